@@ -1,0 +1,132 @@
+"""The two forms side by side: the round trip t → λ → t, and the picture of why it closes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from convexreg import fitting, plots
+from convexreg.estimators.base import Estimator, Shrinkage
+from convexreg.estimators.parameters import check_levels
+from convexreg.path import Path
+from convexreg.solvers import Solver
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(repr=False)
+class FormComparison:
+    """The constrained fits, and the penalized fits at their multipliers."""
+
+    constrained: Path
+    penalized: Path
+    table: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each budget `t`.
+
+        `lam` is its multiplier, and `t_back` the penalty of the penalized fit at that λ.
+        `coef_difference` is the largest difference between the two fits' standardized
+        coefficients. `primal`, `dual` and `gap` certify the first fit; `penalized_gap` the second.
+        """
+        return self.table.copy()
+
+    def plot(self) -> Figure:
+        """Coefficients against t and against λ, the t↔λ curve, and the gaps."""
+        first, second = self.constrained, self.penalized
+        return plots.form_comparison(
+            self.table, first.standardized_coefs, second.standardized_coefs, first.names
+        )
+
+    def __repr__(self) -> str:
+        return self.table.to_string(float_format="{:.7g}".format)
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html(float_format="{:.7g}".format)
+
+
+@singledispatch
+def compare_forms(
+    model: Estimator,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    ts: Any = None,
+    n_points: int = 20,
+    solver: str | Solver | None = None,
+) -> Any:
+    """Solve at each budget, read λ from the dual variable, and solve the penalized form there.
+
+    The budgets are `ts`, or `n_points` even steps up to t₀. The solver is `solver`, or the one
+    that the model names, or else Clarabel through CVXPY, so that λ is a true dual variable.
+    """
+    if not isinstance(model, Shrinkage) or model.penalized_only:
+        reason = getattr(model, "penalized_only", None) or "it has no penalty"
+        raise ValueError(f"{type(model).__name__} has no two forms to compare: {reason}.")
+    solver = solver or ("clarabel" if model.solver == "auto" else model.solver)
+    model = clone(model).set_params(solver=solver)
+    problem = model.problem(model.prepare(X, y, sample_weight))
+    if ts is None:
+        budgets = fitting.resolve_shares(problem, np.linspace(0, 1, n_points + 1)[1:])
+    else:
+        budgets = check_levels(ts, "ts")
+    first = model.solve(problem, "t", budgets)
+    found = first.assessment
+    if np.isinf(found.lam).any():
+        raise ValueError(
+            f"No finite λ corresponds to t = {budgets[np.isinf(found.lam)][0]:g} for this "
+            "penalty. Leave that budget out."
+        )
+    second = model.solve(problem, "lam", found.lam)
+    table = pd.DataFrame(
+        {
+            "t": budgets,
+            "lam": found.lam,
+            "t_back": second.assessment.penalty,
+            "primal": found.primal,
+            "dual": found.dual,
+            "gap": found.gap,
+            "penalized_gap": second.assessment.gap,
+            "coef_difference": np.abs(first.solution.beta - second.solution.beta).max(axis=1),
+        }
+    )
+    return FormComparison(Path(first), Path(second), table)
+
+
+def plot_geometry(
+    model: Shrinkage, X: Any, y: Any, sample_weight: Any = None, ax: Axes | None = None
+) -> Figure:
+    """For two predictors: the contours of the loss, touching the set P(β) ≤ t at the fit."""
+    problem = model.posed(model.prepare(X, y, sample_weight))
+    if problem.design.p != 2:
+        raise ValueError(f"The picture needs exactly two predictors; X has {problem.design.p}.")
+    fit = model.solve(problem, problem.form, np.array([problem.level]))
+    free = model.solve(problem, "lam", np.zeros(1))
+    corners = np.vstack([fit.solution.beta, free.solution.beta])
+    radius = 1.35 * np.abs(corners).max() or 1.0
+    budget = float(fit.assessment.penalty[0]) if problem.t is None else problem.t
+
+    steps = np.linspace(-radius, radius, 241 if problem.closed_form else 81)
+    points = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    intercept = fit.solution.intercept
+    losses = [problem.loss.value(block, intercept) for block in np.split(points, len(steps))]
+    excess = problem.penalty.value(points) - budget
+    if problem.constraints:
+        excess = np.where(problem.constraints.violation(points) > 1e-9, np.inf, excess)
+    return plots.geometry(
+        steps,
+        np.array(losses),
+        excess.reshape(len(steps), -1),
+        corners,
+        float(problem.loss.value(fit.solution.beta, intercept)[0]),
+        problem.design.columns.names,
+        ax,
+    )

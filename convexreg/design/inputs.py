@@ -1,0 +1,113 @@
+"""Checks on X, y and the sample weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import column_or_1d
+
+from convexreg.arrays import Floats, Matrix
+from convexreg.design.columns import Columns, as_floats, as_table
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows with positive weight, as float64. X may be the user's own array: never write."""
+
+    X: Matrix
+    y: Floats
+    weights: Floats | None
+    columns: Columns
+
+
+def read_data(X: Any, y: Any, sample_weight: Any = None, fit_intercept: bool = True) -> Data:
+    """Check and convert the data. The values of X are checked later, as they are measured."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    table = as_table(X)
+    if isinstance(X, pd.DataFrame):
+        _require_same_index(X, y, "y")
+        _require_same_index(X, sample_weight, "sample_weight")
+    y = _read_vector(y, "y", table.shape[0])
+    weights = None if sample_weight is None else _read_weights(sample_weight, len(y))
+    kept = None if weights is None or weights.all() else weights > 0
+    columns = Columns.learn(table, kept, fit_intercept)
+    if kept is not None and weights is not None:
+        table, y, weights = table[kept], y[kept], weights[kept]
+    matrix = columns.encode(table)
+    if matrix.shape[1] == 0:
+        raise ValueError("X has nothing to fit on: each of its columns has a single level.")
+    return Data(matrix, y, weights, columns)
+
+
+def read_new_rows(X: Any, columns: Columns, owner: str) -> Matrix:
+    """Rows to predict for, coded as the training rows were."""
+    matrix = columns.encode(as_table(X), owner)
+    if not np.isfinite(matrix.sum()):
+        require_finite(matrix, columns)
+    return matrix
+
+
+def require_finite(X: Matrix, columns: Columns) -> None:
+    if sparse.issparse(X):
+        entries = X.tocoo()
+        counts = np.bincount(entries.col[~np.isfinite(entries.data)], minlength=X.shape[1])
+    else:
+        counts = (~np.isfinite(X)).sum(axis=0)
+    if counts.any():
+        names, bad = columns.names, np.flatnonzero(counts)
+        listed = ", ".join(f"column {names[j]!r} ({_rows(counts[j])})" for j in bad[:5])
+        more = f" and {len(bad) - 5} more columns" if len(bad) > 5 else ""
+        raise ValueError(f"X has NaN or infinity in {listed}{more}. Drop or fill those rows.")
+
+
+def _read_vector(values: Any, name: str, rows: int) -> Floats:
+    if isinstance(values, pd.Series):
+        values = as_floats(values, name)
+    elif np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    values = np.asarray(values)
+    if values.ndim != 1:
+        if values.shape[1:] != (1,):
+            raise ValueError(f"{name} should be a 1d array; its shape is {values.shape}.")
+        values = column_or_1d(values, warn=True)
+    if values.dtype != np.float64:
+        values = as_floats(pd.Series(values), name)
+    if len(values) != rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {rows} rows, {name} has {len(values)}."
+        )
+    if bad := rows - np.count_nonzero(np.isfinite(values)):
+        raise ValueError(f"{name} has NaN or infinity in {_rows(bad)}. Drop or fill those rows.")
+    return values
+
+
+def _read_weights(sample_weight: Any, rows: int) -> Floats:
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    weights = _read_vector(sample_weight, "sample_weight", rows)
+    if negative := np.count_nonzero(weights < 0):
+        raise ValueError(f"sample_weight is negative in {_rows(negative)}.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    return weights
+
+
+def _require_same_index(X: pd.DataFrame, other: Any, name: str) -> None:
+    if not isinstance(other, pd.Series | pd.DataFrame) or len(other) != len(X):
+        return
+    if not X.index.equals(other.index):
+        row = int(np.argmax(X.index.to_numpy(object) != other.index.to_numpy(object)))
+        raise ValueError(
+            f"X and {name} have different indexes: row {row} is {X.index.tolist()[row]!r} in X "
+            f"and {other.index.tolist()[row]!r} in {name}. Align them, or pass "
+            f"{name}.to_numpy() to pair the rows by position."
+        )
+
+
+def _rows(count: Any) -> str:
+    return f"{count} row" + "s" * (int(count) != 1)

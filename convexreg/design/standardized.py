@@ -1,0 +1,205 @@
+"""The standardized design Z, known through its products so that X is never copied to make it."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.design.centring import Centred, centre
+from convexreg.design.columns import Columns
+from convexreg.design.inputs import Data, read_data
+from convexreg.design.spectrum import Spectrum
+
+MAX_DENSE_ENTRIES = 500_000_000
+# The loss from a Gram matrix is off by about ε·(Σ|βⱼ|‖zⱼ‖)². Up to this multiple of ‖y‖,
+# that is 2e-12 of the null loss.
+MAX_GRAM_AMPLIFICATION = 100.0
+
+
+class Design:
+    """Z and y such that the weighted squared loss, at the best intercept, is ½‖y − Zβ‖².
+
+    Coefficient vectors are rows: methods take and return one row for each point of a path.
+    """
+
+    def __init__(
+        self,
+        centred: Centred,
+        columns: Columns,
+        fit_intercept: bool,
+        standardize: bool,
+        data: Data | None = None,
+    ) -> None:
+        self.centred, self.columns, self.data = centred, columns, data
+        self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.n, self.p = centred.n, len(centred.squares)
+        self.response = centred.response
+        self.null_loss = 0.5 * float(self.response @ self.response)
+
+        lengths, live = np.sqrt(centred.squares), centred.squares > 0
+        #: coef = β · to_user
+        self.to_user = np.ones(self.p)
+        if standardize:
+            np.divide(centred.total_weight**0.5, lengths, out=self.to_user, where=live)
+        #: Z = centred columns · multiplier; 0 for a constant column
+        self.multiplier = self.to_user * live
+        self.norms = lengths * self.multiplier
+        self.max_rank = min(self.n - fit_intercept, int(np.count_nonzero(live)))
+        self.full_gram: Floats | None = None
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+    ) -> Design:
+        data = read_data(X, y, sample_weight, fit_intercept)
+        return cls(centre(data, fit_intercept), data.columns, fit_intercept, standardize, data)
+
+    def user_units(self, betas: Floats, intercepts: Floats | None) -> tuple[Floats, Floats]:
+        """Slopes and intercepts for X and y as given. The default intercept is the best one."""
+        coefs = betas * self.to_user
+        at_means = self.centred.y_mean if intercepts is None else intercepts
+        return coefs, at_means - coefs @ self.centred.means
+
+    @cached_property
+    def xty(self) -> Floats:
+        return self.correlate(self.response)
+
+    @cached_property
+    def inverse_norms(self) -> Floats:
+        """1 / ‖zⱼ‖. A zero column gets the value of a typical standardized one."""
+        return ratio(1.0, self.norms, self.centred.total_weight**-0.5)
+
+    def fitted(self, betas: Floats) -> Floats:
+        """Zβ."""
+        scaled = betas * self.multiplier
+        fitted = scaled @ self.centred.rows.T
+        if self.centred.offset is not None:
+            fitted -= np.multiply.outer(scaled @ self.centred.offset, self.centred.root_weights)
+        return fitted
+
+    def correlate(self, residuals: Floats) -> Floats:
+        """Z'r. Residuals are centred already, so the columns' offset drops out."""
+        products = np.ascontiguousarray(residuals @ self.centred.rows)
+        products *= self.multiplier
+        return products
+
+    def evaluate(self, betas: Floats) -> tuple[Floats, Floats]:
+        """The loss ½‖r‖² and the correlations Z'r at each β."""
+        if self.full_gram is not None:
+            size = (np.abs(betas) @ self.norms).max()
+            if size**2 <= 2 * self.null_loss * MAX_GRAM_AMPLIFICATION**2:
+                correlations = self.xty - betas @ self.full_gram
+                explained = 0.5 * np.vecdot(betas, correlations + self.xty)
+                return np.maximum(self.null_loss - explained, 0.0), correlations
+        used = np.flatnonzero(betas.any(axis=0))
+        if 8 * len(used) < self.p:
+            residuals = self.response - self.restrict(used).fitted(betas[:, used])
+        else:
+            residuals = self.response - self.fitted(betas)
+        return 0.5 * np.vecdot(residuals, residuals), self.correlate(residuals)
+
+    def gram(self, columns: Indices | None = None) -> Floats:
+        """Z'Z on the given columns, as a new array that the caller may overwrite."""
+        if self.full_gram is not None:
+            whole = self.full_gram
+            return whole.copy() if columns is None else whole.take(columns, 0).take(columns, 1)
+        if columns is not None:
+            return self.restrict(columns).gram()
+        require_room(self.p, self.p, "The Gram matrix")
+        rows, offset = self.centred.rows, self.centred.offset
+        gram = (rows.T @ rows).toarray(order="C") if sparse.issparse(rows) else rows.T @ rows
+        # By blocks, so that the outer products stay small.
+        for start in range(0, self.p, 64):
+            block = slice(start, start + 64)
+            if offset is not None:
+                gram[block] -= (self.centred.total_weight * offset[block, None]) * offset
+            gram[block] *= self.multiplier[block, None] * self.multiplier
+        if 2 * self.p <= self.n:
+            self.full_gram = gram.copy()
+        return gram
+
+    def matrix(self) -> Floats:
+        """Z itself, as a new dense array."""
+        rows, offset = self.centred.rows, self.centred.offset
+        require_room(rows.shape[0], self.p, "A dense copy of X")
+        dense = rows.toarray() if sparse.issparse(rows) else rows
+        if offset is not None:
+            dense = dense - np.outer(self.centred.root_weights, offset)
+        return dense * self.multiplier
+
+    @property
+    def can_factor(self) -> bool:
+        """Whether `spectrum` takes a reasonable time and memory."""
+        return self.p <= 3000 or len(self.response) * self.p <= 50_000_000
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """Of Z with unit columns, so that the rank does not depend on anyone's units."""
+        unit, found = self.inverse_norms, None
+        if self.max_rank == np.count_nonzero(self.norms):
+            gram = self.gram() * unit * unit[:, None]
+            found = Spectrum.of_gram(gram, self.xty * unit, self.null_loss, self.max_rank)
+        if found is None:
+            matrix = self.matrix()
+            matrix *= unit
+            if self.n <= self.p:
+                found = Spectrum.of_wide(matrix, self.response, self.max_rank)
+            found = found or Spectrum.of_matrix(matrix, self.response, self.n)
+        found.vectors[:, self.norms == 0] = 0.0
+        return found
+
+    @cached_property
+    def reduced(self) -> tuple[Floats, Floats, float]:
+        """R, q and c with loss = ½‖q − Rβ‖² + c. R is triangular, or Z itself if that is wide."""
+        if self.n <= self.p:
+            return self.matrix(), self.response, 0.0
+        spectrum = self.spectrum
+        if spectrum.rank == 0:
+            return np.zeros((1, self.p)), np.zeros(1), self.null_loss
+        rotation, factor = np.linalg.qr(spectrum.values[:, None] * spectrum.vectors)
+        return factor * self.norms, spectrum.projection @ rotation, spectrum.least_loss
+
+    def restrict(self, columns: Indices) -> Design:
+        """The design with these columns alone."""
+        whole = self.centred
+        rows = whole.rows
+        by_rows = isinstance(rows, np.ndarray) and rows.flags.c_contiguous
+        part = replace(
+            whole,
+            rows=rows.take(columns, axis=1) if by_rows else rows[:, columns],
+            offset=None if whole.offset is None else whole.offset[columns],
+            squares=whole.squares[columns] * (self.multiplier[columns] > 0),
+            means=whole.means[columns],
+        )
+        design = Design(part, Columns(len(columns)), self.fit_intercept, self.standardize)
+        design.full_gram = None if self.full_gram is None else self.gram(columns)
+        return design
+
+    def without(self, excluded: Mask) -> Design:
+        """The same columns, but with the excluded ones' slopes 0 whatever β says."""
+        centred = copy.copy(self.centred)
+        centred.squares = centred.squares * ~excluded
+        design = Design(centred, self.columns, self.fit_intercept, self.standardize, self.data)
+        design.to_user[excluded] = 0.0
+        if self.full_gram is not None:
+            design.full_gram = self.full_gram * np.outer(~excluded, ~excluded)
+        return design
+
+
+def require_room(rows: int, columns: int, what: str, limit: int = MAX_DENSE_ENTRIES) -> None:
+    if rows * columns > limit:
+        raise ValueError(
+            f"{what} would have {rows:,} × {columns:,} entries; the limit is {limit:,}. "
+            "Use fewer columns, or a sparse penalty with solver='auto'."
+        )

@@ -1,0 +1,55 @@
+"""Which levels to solve at: the budget for a share s, and the automatic grid of λ."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.fitting.pipeline import Settings, least_budget, solve
+from convexreg.problem import Problem
+
+# These are properties of the problem, so the fastest solver finds them for all the others.
+FASTEST = Settings()
+
+
+def budget_range(problem: Problem) -> tuple[float, float]:
+    """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
+    unpenalized = solve(problem.at("lam"), np.zeros(1), FASTEST)
+    most = float(unpenalized.assessment.penalty[0])
+    return min(least_budget(problem), most), most
+
+
+def resolve_shares(problem: Problem, shares: Floats) -> Floats:
+    """The budgets t_min + s·(t₀ − t_min)."""
+    least, most = budget_range(problem)
+    if least == -np.inf:
+        raise ValueError("s has no meaning for a penalty with no least value. Give t or lam.")
+    return least + shares * (most - least)
+
+
+def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Floats:
+    """Log-spaced λ, from the null fit or nearly, down to a nearly unpenalized one."""
+    design, top = problem.design, problem.lam_max
+    span = min_ratio or (1e-2 if design.p > design.n else 1e-3)
+    if top is None or top == np.inf:
+        top, weakest = _multipliers_near_the_ends(problem)
+        if min_ratio is None and weakest > 0:
+            span = float(np.clip(weakest / top, 1e-12, span))
+    elif min_ratio is None and top > 0 and problem.penalty.elastic is not None:
+        # One lightly penalized column sets λ_max, and must not keep the grid from the rest.
+        weights = problem.penalty.elastic[0]
+        if weights is not None and weights.min() < weights.max():
+            usual = np.abs(problem.null_fit[1]).max() / np.median(weights[weights > 0])
+            span *= min(usual / top, 1.0)
+    return (top or 1.0) * span ** (np.arange(count) / max(count - 1, 1))
+
+
+def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
+    least, most = budget_range(problem)
+    if not 0 < most - least < np.inf:
+        return 100 * problem.loss_size / problem.typical_penalty, 0.0
+    # Collinear columns make t₀ huge, so a small share of it need not be a small budget.
+    small = 1e-4 * min(most - least, problem.typical_penalty)
+    budgets = np.array([least + small, least + 0.99 * (most - least)])
+    top, weakest = solve(problem.at("t"), budgets, FASTEST).assessment.lam
+    return float(top), float(weakest)

@@ -1,0 +1,77 @@
+"""Certified fits along a grid of levels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from convexreg import plots
+from convexreg.arrays import Floats
+from convexreg.design.inputs import read_new_rows
+from convexreg.fitting import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class Path:
+    """One row for each point, in the order that the levels were given.
+
+    Attributes:
+        lams, ts: Both levels: the one that was given, and the one read back.
+        coefs, intercepts: In the user's units; `coefs` is (points, p).
+        losses: The loss f(β).
+        gaps: The certified relative duality gaps.
+        solver: The solver that found them.
+    """
+
+    def __init__(self, result: Result) -> None:
+        found, design = result.assessment, result.problem.design
+        self.lams, self.ts = found.lam, found.penalty
+        self.losses, self.gaps = found.loss, found.gap
+        self.coefs, self.intercepts = result.coefficients()
+        self.solver = result.solver
+        self._columns, self._to_user = design.columns, design.to_user
+
+    def __len__(self) -> int:
+        return len(self.lams)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Path of {len(self)} points, λ from {self.lams.max():.4g} to {self.lams.min():.4g}, "
+            f"by {self.solver}; largest gap {self.gaps.max():.1e}>"
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return self._columns.names
+
+    @property
+    def standardized_coefs(self) -> Floats:
+        """The β that the penalty sees."""
+        return self.coefs / np.where(self._to_user > 0, self._to_user, 1.0)
+
+    def predict(self, X: Any) -> Floats:
+        """Predictions with one column for each point."""
+        return read_new_rows(X, self._columns, "the path") @ self.coefs.T + self.intercepts
+
+    def to_frame(self) -> pd.DataFrame:
+        """The levels, gap and intercept of each point, then its coefficients by name."""
+        facts = {"lam": self.lams, "t": self.ts, "gap": self.gaps, "intercept": self.intercepts}
+        return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
+
+    def plot(self, against: str = "lam", ax: Axes | None = None) -> Figure:
+        """The standardized coefficients against "lam" or "t"."""
+        if against not in ("lam", "t"):
+            raise ValueError(f"against must be 'lam' or 't'; got {against!r}.")
+        levels = self.lams if against == "lam" else self.ts
+        return plots.coefficient_paths(levels, self.standardized_coefs, self.names, against, ax)
+
+
+def with_coefficients(facts: pd.DataFrame, coefs: Floats, names: list[str]) -> pd.DataFrame:
+    """Append a column for each coefficient. A predictor named like a fact becomes "coef[name]"."""
+    labels = [f"coef[{name}]" if name in facts.columns else name for name in names]
+    return pd.concat([facts, pd.DataFrame(coefs, columns=labels, index=facts.index)], axis=1)

@@ -1,0 +1,180 @@
+"""Weighted ℓ1 and squared ℓ2 penalties: the lasso, ridge and every mixture of them."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.design import Design, Spectrum, Subspace
+from convexreg.penalties.base import Penalty
+
+
+class Elastic(Penalty):
+    """P(β) = Σ l1ⱼ·|βⱼ| + ½ Σ l2ⱼ·βⱼ². A column with both weights 0 is free."""
+
+    closed_form = True
+
+    def __init__(self, l1: Floats, l2: Floats) -> None:
+        self.l1, self.l2 = l1, l2
+        self.kinked, self.curved = np.count_nonzero(l1), np.count_nonzero(l2)
+        self.elastic = (l1 if self.kinked else None, l2 if self.curved else None)
+        penalized = np.count_nonzero(l1 + l2)
+        self.sparse = self.separable = self.kinked == penalized
+        if penalized < len(l1):
+            self.null_space = Subspace(len(l1), np.flatnonzero(l1 + l2 == 0))
+
+    @classmethod
+    def mixing(cls, weights: Floats, l1_ratio: float) -> Elastic:
+        return cls(l1_ratio * weights, (1 - l1_ratio) * weights)
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        terms = []
+        if self.kinked:
+            terms.append(_weighted(self.l1, cp.norm1, cp.abs, beta))
+        if self.curved:
+            terms.append(_weighted(self.l2 / 2, cp.sum_squares, cp.square, beta))
+        return sum(terms[1:], terms[0]) if terms else cp.Constant(0.0)
+
+    def value(self, betas: Floats) -> Floats:
+        return _values(betas, self.l1, self.l2)
+
+    def degrees_of_freedom(self, design: Design, betas: Floats, lams: Floats) -> Floats:
+        """The number of non-zeros for a lasso; otherwise the trace of the hat matrix on them."""
+        if self.kinked and not self.curved:
+            return np.minimum(np.count_nonzero(betas, axis=1), design.max_rank).astype(float)
+        if not self.kinked:
+            return _hat_trace(design, self.l2, lams)
+        supports = map(np.flatnonzero, betas)
+        return np.concatenate(
+            [
+                _hat_trace(design.restrict(support), self.l2[support], lams[[point]])
+                for point, support in enumerate(supports)
+            ]
+        )
+
+    def entry_levels(self, correlations: Floats) -> Floats:
+        return ratio(np.abs(correlations), self.l1, np.inf)
+
+    def restrict(self, columns: Indices) -> Penalty:
+        return Elastic(self.l1[columns], self.l2[columns])
+
+    def dual_norm(self, correlations: Floats) -> Floats:
+        # A squared term makes the conjugate finite everywhere.
+        weights = np.where(self.l2 > 0, 0.0, self.l1) if self.curved else self.l1
+        return _largest_ratios(correlations, weights)
+
+    def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
+        if not self.curved:
+            return np.zeros(len(lams))
+        excess = np.abs(correlations) * shrink[:, None]
+        if self.kinked:
+            excess = np.maximum(excess - np.outer(lams, self.l1), 0.0)
+        return ratio(excess**2 @ ratio(0.5, self.l2), lams)
+
+    def into_domain(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
+        limits = np.where(np.outer(lams, self.l2) > 0, np.inf, np.outer(lams, self.l1))
+        return np.clip(correlations, -limits, limits)
+
+    def lam_max(self, correlations: Floats) -> float:
+        return float(_largest_ratios(correlations[None], self.l1)[0]) if self.sparse else np.inf
+
+    def stationarity(
+        self, betas: Floats, correlations: Floats, lams: Floats, scales: Floats
+    ) -> Floats:
+        return _stationarity(betas, correlations, lams, scales, self.l1, self.l2)
+
+    def kinks(self, beta: Floats, typical: Floats) -> Floats:
+        return (beta / typical)[self.l1 > 0]
+
+    def face(self, held: Mask, p: int) -> Subspace:
+        moving = np.ones(p, dtype=bool)
+        moving[self.l1 > 0] = ~held
+        return Subspace(p, np.flatnonzero(moving))
+
+    def gradient(self, betas: Floats) -> Floats:
+        return self.l1 * np.sign(betas) + self.l2 * betas
+
+    def hessian(self, beta: Floats, columns: Indices) -> Floats | None:
+        return np.diag(self.l2[columns]) if self.curved else None
+
+
+def _weighted(
+    weights: Floats, total: cp.Atom, elementwise: cp.Atom, beta: cp.Expression
+) -> cp.Expression:
+    """The textbook atom where the weights are equal, so that the declaration prints as one."""
+    if np.ptp(weights) == 0:
+        return total(beta) if weights[0] == 1 else weights[0] * total(beta)
+    used = np.flatnonzero(weights)
+    return weights[used] @ elementwise(beta if weights.all() else beta[used])
+
+
+def ridge_spectrum(design: Design, l2: Floats) -> tuple[Spectrum, Floats]:
+    """The penalized columns as plain ridge in z = β / scales, free columns projected out."""
+    scales, spectrum = np.sqrt(ratio(1.0, l2)), design.spectrum
+    stretch = (scales * design.norms)[design.norms > 0]
+    if spectrum.rank == 0:
+        return spectrum, scales
+    if l2.all() and np.ptp(stretch) <= 1e-14 * stretch[0]:
+        values = spectrum.values * stretch[0]
+        return Spectrum(values, spectrum.vectors, spectrum.projection, 0.0), scales
+    unit, response = spectrum.values[:, None] * spectrum.vectors, spectrum.projection
+    free = Spectrum.of_matrix(unit[:, l2 == 0].T, np.zeros(np.count_nonzero(l2 == 0)), design.n)
+    outside = np.linalg.qr(free.vectors.T, mode="complete")[0][:, free.rank :].T
+    # The rank is known already, so every singular value that is left counts, however small.
+    left, values, vectors = np.linalg.svd(outside @ unit * (scales * design.norms), False)
+    kept = values > 0
+    return Spectrum(values[kept], vectors[kept], (outside @ response @ left)[kept], 0.0), scales
+
+
+def _hat_trace(design: Design, l2: Floats, lams: Floats) -> Floats:
+    squares = ridge_spectrum(design, l2)[0].values ** 2
+    free = design.spectrum.rank - len(squares)
+    return free + (squares / (squares + lams[:, None])).sum(axis=1)
+
+
+# One pass each: on a wide path these arrays are as large as X.
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def _values(betas: Floats, l1: Floats, l2: Floats) -> Floats:
+    values = np.empty(len(betas))
+    for point in range(len(betas)):
+        total = 0.0
+        for j in range(len(l1)):
+            size = abs(betas[point, j])
+            total += size * (l1[j] + 0.5 * l2[j] * size)
+        values[point] = total
+    return values
+
+
+@njit(cache=True)
+def _largest_ratios(correlations: Floats, weights: Floats) -> Floats:
+    ratios = np.empty(len(correlations))
+    for point in range(len(correlations)):
+        largest = 0.0
+        for j in range(len(weights)):
+            if abs(correlations[point, j]) > largest * weights[j] and weights[j] > 0:
+                largest = abs(correlations[point, j]) / weights[j]
+        ratios[point] = largest
+    return ratios
+
+
+@njit(cache=True)
+def _stationarity(
+    betas: Floats, correlations: Floats, lams: Floats, scales: Floats, l1: Floats, l2: Floats
+) -> Floats:
+    residuals = np.empty(len(betas))
+    for point in range(len(betas)):
+        lam, largest = lams[point], 0.0
+        for j in range(len(l1)):
+            beta, correlation = betas[point, j], correlations[point, j]
+            if beta == 0:
+                residual = abs(correlation) - lam * l1[j]
+            else:
+                residual = abs(correlation - lam * (l2[j] * beta + (l1[j] if beta > 0 else -l1[j])))
+            if residual * scales[j] > largest:
+                largest = residual * scales[j]
+        residuals[point] = largest
+    return residuals

@@ -1,0 +1,64 @@
+"""Ridge and least squares, in both forms, from one singular value decomposition."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.penalties.elastic import ridge_spectrum
+from convexreg.problem import Problem, Solution
+from convexreg.solvers.base import Solver
+
+
+class Factorization(Solver):
+    name = "factorization"
+    exact = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        if not problem.loss.squared:
+            return "it needs the squared loss"
+        if problem.penalty.elastic is None or problem.penalty.elastic[0] is not None:
+            return "it needs a ridge penalty, or none"
+        return "it takes no constraints" if problem.constraints else None
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        if options:
+            raise ValueError(f"The solver {self.name!r} takes no options; got {list(options)}.")
+        assert problem.penalty.elastic is not None
+        design, l2 = problem.design, problem.penalty.elastic[1]
+        least_squares = design.spectrum.solution * design.inverse_norms
+        if l2 is None:
+            lams = levels * (problem.form == "lam")
+            return Solution(np.tile(least_squares, (len(levels), 1)), lams)
+
+        spectrum, scales = ridge_spectrum(design, l2)
+        squares, pulls = spectrum.values**2, spectrum.values * spectrum.projection
+        lams = levels if problem.form == "lam" else _multipliers(squares, pulls, levels)
+        betas = (pulls / (squares + lams[:, None])) @ spectrum.vectors
+        betas *= scales
+        if problem.penalty.null_space is not None:
+            betas += problem.free_step(design.evaluate(betas)[1])
+        if design.spectrum.rank == np.count_nonzero(design.norms):
+            betas[lams == 0] = least_squares  # the same, but accurate whatever the columns' units
+        return Solution(betas, lams)
+
+
+def _multipliers(squares: Floats, pulls: Floats, budgets: Floats) -> Floats:
+    """The λ ≥ 0 at which ½‖z(λ)‖² = t, where z(λ) = pulls / (squares + λ).
+
+    1/‖z(λ)‖ is concave and nearly linear, so Newton's method on it rises to the root from 0.
+    """
+    radii, lams = np.sqrt(2 * budgets), np.zeros(len(budgets))
+    if not pulls.any():
+        return lams
+    for _ in range(100):
+        shifted = squares + lams[:, None]
+        terms = (pulls / shifted) ** 2
+        total = terms.sum(axis=1)
+        excess = np.sqrt(total) / radii - 1
+        if excess.max() < 1e-14:
+            break
+        lams += np.where(excess < 1e-14, 0.0, excess * total / (terms / shifted).sum(axis=1))
+    return lams

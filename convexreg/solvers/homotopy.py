@@ -1,0 +1,165 @@
+"""The exact lasso path, in both forms.
+
+The path is followed in stretches, each on a working set of columns. A stretch is then checked
+against all the other columns in one matrix product, and kept as far as it is right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from convexreg.arrays import Floats, Indices
+from convexreg.errors import SolverError
+from convexreg.problem import Problem, Solution
+from convexreg.solvers import tableau as tb
+from convexreg.solvers.base import Solver
+
+SMALLEST_WORKING_SET = 160
+NEVER = 2**62
+
+
+class Homotopy(Solver):
+    name = "homotopy"
+    exact = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        elastic = problem.penalty.elastic
+        if not problem.loss.squared:
+            return "it needs the squared loss"
+        if elastic is None or elastic[1] is not None:
+            return "it needs a lasso penalty"
+        if problem.signs is None:
+            return "it takes no constraints other than signs on penalized coefficients"
+        return None
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        if options:
+            raise ValueError(f"The solver {self.name!r} takes no options; got {list(options)}.")
+        betas, lams = np.zeros((len(levels), problem.design.p)), np.empty(len(levels))
+        walk = _Walk(problem, levels, knots=False)
+        for columns, record in walk:
+            wanted = record.targets >= 0
+            rows = record.targets[wanted]
+            betas[rows[:, None], columns], lams[rows] = record.betas[wanted], record.lams[wanted]
+        duals = None
+        if problem.constraints:
+            duals = problem.sign_multipliers(betas, problem.design.evaluate(betas)[1], lams)
+        return Solution(betas, lams, duals=duals, iterations=walk.pivots)
+
+    def knots(self, problem: Problem) -> Floats:
+        """Each λ at which a column enters or leaves, from the largest down, and then 0."""
+        walk = _Walk(problem.at("lam"), np.zeros(1), knots=True)
+        return np.unique(np.concatenate([record.lams for _, record in walk]))[::-1]
+
+
+class _Walk:
+    """Yields the path's verified stretches: the columns of each, and its points on them."""
+
+    def __init__(self, problem: Problem, targets: Floats, knots: bool) -> None:
+        assert problem.penalty.elastic is not None
+        self.design, self.y_norm = problem.design, problem.loss.reach
+        self.targets, self.by_budget, self.knots = targets, problem.form == "t", knots
+        weights = problem.penalty.elastic[0]
+        self.weights = np.zeros(self.design.p) if weights is None else weights
+        self.forbidden = np.zeros(self.design.p)
+        if problem.constraints and problem.signs is not None:
+            may_rise, may_fall = problem.signs
+            self.forbidden = np.where(may_rise, may_fall - 1.0, 2.0 - may_fall)
+        self.start_correlations = problem.null_fit[1]
+        self.free = problem.penalty.null_space
+        self.pivots = 0
+
+    def __iter__(self) -> Iterator[tuple[Indices, tb.Record]]:
+        design = self.design
+        lam, reached, signs = np.inf, 0, np.zeros(design.p)
+        if self.free is not None:
+            signs[self.free.columns] = 1.0
+        size, scores = self._first_size(), None
+        if size < design.p:
+            scores = self._check(self.start_correlations[None], np.ones(1), np.zeros(0, np.intp))[1]
+
+        while reached < len(self.targets):
+            if self.pivots > 1000 + 100 * (design.max_rank + len(self.targets)):
+                raise SolverError("the path does not end; the columns are too nearly collinear")
+            if scores is None or 3 * size > 2 * design.p:
+                columns, part = np.arange(design.p), design
+            else:
+                scores[signs != 0] = np.inf
+                columns = np.sort(np.argpartition(-scores, size)[:size])
+                part = design.restrict(columns)
+            record = self._stretch(part, columns, signs[columns], lam, reached)
+            stalled = False
+            if part is not design:
+                residuals = part.response - part.fitted(record.betas)
+                valid, scores = self._check(design.correlate(residuals), record.lams, columns)
+                record = record.head(valid)
+                stalled = valid == 0 or record.lams[-1] >= lam
+            if len(record.lams):
+                yield columns, record
+                lam, reached = record.lams[-1], max(reached, record.targets.max() + 1)
+                signs[columns] = np.where(self.weights[columns] > 0, np.sign(record.betas[-1]), 1)
+            if reached < len(self.targets):
+                active = int(np.count_nonzero(signs))
+                size = 2 * size if stalled else max(size, active + min(3 * active, 400) + 100)
+
+    def _first_size(self) -> int:
+        design = self.design
+        long_path = len(self.targets) > 1 or (self.targets[0] == 0 and not self.by_budget)
+        if design.full_gram is not None or (long_path and design.p <= min(1.2 * design.n, 2000)):
+            return design.p
+        return SMALLEST_WORKING_SET + (0 if self.free is None else self.free.dimension)
+
+    def _stretch(
+        self, part: Any, columns: Indices, signs: Floats, lam: float, reached: int
+    ) -> tb.Record:
+        """Follow the path on these columns, on a fresh tableau, until they are likely used up."""
+        tableau = tb.start(part.gram(), part.xty, self.weights[columns], self.forbidden[columns])
+        if reached or lam < np.inf or self.free is not None:
+            tb.activate(tableau, signs)
+        tableau.counts[tb.REACHED] = reached
+        max_pivots, record_every = 20 * len(columns) + 100, NEVER
+        if part is not self.design:
+            max_pivots = (len(columns) - int(np.count_nonzero(signs))) // 2
+            record_every = max(max_pivots // 8, 1)
+        if self.knots:
+            max_pivots, record_every = min(max_pivots, 2000), 1
+
+        rows = len(self.targets) - reached + max_pivots // record_every + 3
+        record = tb.Record(np.empty((rows, len(columns))), np.empty(rows), np.empty(rows, np.intp))
+        limits = (self.y_norm, self.design.max_rank, max_pivots, record_every)
+        while True:
+            stop, lam = tb.follow(tableau, record, lam, self.targets, self.by_budget, *limits)
+            if stop != tb.BATCH_FULL:
+                break
+            tb.apply_pending(tableau)
+        self.pivots += int(tableau.counts[tb.PIVOTS])
+        return record.head(tableau.counts[tb.RECORDED])
+
+    def _check(self, correlations: Floats, lams: Floats, inside: Indices) -> tuple[int, Floats]:
+        """How many points no outside column objects to, and how near each column is to entering."""
+        if self.forbidden.any():
+            barred = (np.sign(correlations) == self.forbidden) | (self.forbidden == 2)
+            correlations = np.where(barred, 0.0, correlations)
+        noise = self.design.norms * (100 * tb.NOISE * self.y_norm)
+        noise[inside] = np.inf
+        valid = _count_valid(correlations, lams, self.weights, noise)
+        # The last good point shows who is close, and the first bad ones who was missing.
+        near = slice(max(valid - 1, 0), valid + 3)
+        levels = np.maximum(lams[near], 1e-3 * lams[near][0]) + 1e-100
+        closeness = (np.abs(correlations[near]) / levels[:, None]).max(axis=0)
+        return valid, closeness / (self.weights + 1e-100)
+
+
+@njit(cache=True)
+def _count_valid(correlations: Floats, lams: Floats, weights: Floats, noise: Floats) -> int:
+    for point in range(len(lams)):
+        violations = 0
+        for j in range(len(weights)):
+            violations += abs(correlations[point, j]) > lams[point] * weights[j] + noise[j]
+        if violations:
+            return point
+    return len(lams)

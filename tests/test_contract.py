@@ -1,0 +1,206 @@
+"""What every convex estimator promises, in both forms, on every solver. One row each."""
+
+import pickle
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from helpers import assert_close, make_data, minimum, named, standardized
+from sklearn.base import clone
+from sklearn.utils.estimator_checks import check_estimator
+
+import convexreg as cr
+from convexreg.certificate import assess
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    model: Any
+    #: P written afresh, from the variable and the standardized data.
+    penalty: Any
+    #: The solver that "auto" should pick.
+    fastest: str
+    #: The gap that refinement reaches.
+    gap: float = 1e-9
+    #: Whether the fit follows a rescaling of y.
+    equivariant: bool = True
+    #: Whether check_estimator applies: it needs a model that suits any number of columns.
+    any_width: bool = True
+
+
+P = 12
+WEIGHTS = np.array([0, 1, 2, 0.5] * 3)
+ROWS = {
+    "lasso": Row(cr.Lasso(), lambda b, Z, y: cp.norm1(b), "homotopy"),
+    "weighted lasso": Row(
+        cr.Lasso(penalty_weights=WEIGHTS),
+        lambda b, Z, y: WEIGHTS @ cp.abs(b),
+        "homotopy",
+        any_width=False,
+    ),
+    "ridge": Row(cr.Ridge(), lambda b, Z, y: cp.sum_squares(b), "factorization"),
+    "weighted ridge": Row(
+        cr.Ridge(penalty_weights=WEIGHTS),
+        lambda b, Z, y: WEIGHTS @ cp.square(b),
+        "factorization",
+        any_width=False,
+    ),
+    "custom": Row(
+        cr.Regression(penalty=cp.norm_inf),
+        lambda b, Z, y: cp.max(cp.abs(b)),
+        "clarabel",
+        gap=1e-6,
+    ),
+}
+SHAPES = {"tall": (40, P), "wide": (9, P)}
+
+each_row = pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
+each_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+each_form = pytest.mark.parametrize("form", ["t", "lam"])
+
+
+def at(row, **parameters):
+    return clone(row.model).set_params(**parameters)
+
+
+@cache
+def reference(row, shape):
+    """Both levels of one point, and the optimum of each form, declared here in CVXPY."""
+    X, y = make_data(*shape)
+    fit = at(row, s=0.4).fit(X, y)
+    Z, centred = standardized(X, y)
+    Z = Z if row.model.standardize else X - X.mean(axis=0)
+    beta = cp.Variable(P)
+    loss, penalty = 0.5 * cp.sum_squares(centred - Z @ beta), row.penalty(beta, Z, centred)
+    optima = {"t": minimum(loss, [penalty <= fit.t_]), "lam": minimum(loss + fit.lam_ * penalty)}
+    return {"t": fit.t_, "lam": fit.lam_}, optima, 0.5 * centred @ centred
+
+
+@each_row
+@each_shape
+@each_form
+@pytest.mark.parametrize("solver", named("auto", "clarabel", "ecos", "osqp", "scs"))
+def test_reaches_the_independent_optimum_and_reads_back_the_other_level(row, shape, form, solver):
+    levels, optima, null_loss = reference(row, shape)
+    model = at(row, solver=solver, **{form: levels[form]})
+    X, y = make_data(*shape)
+    if solver == "osqp" and not model.declare(X, y).problem.is_qp():
+        with pytest.raises(cr.UnsuitedSolverError, match="osqp"):
+            model.fit(X, y)
+        return
+    proof = model.fit(X, y).certificate_
+    assert proof.status == "optimal"
+    assert proof.solver == (row.fastest if solver == "auto" else solver)
+    assert 0 <= proof.gap <= row.gap
+    assert abs(proof.primal - optima[form]) <= 1e-7 * null_loss
+    assert (model.t_, model.lam_) == pytest.approx((levels["t"], levels["lam"]), rel=100 * row.gap)
+
+
+@each_row
+@each_form
+def test_the_declaration_is_dpp_and_solves_alone(row, form):
+    shape = SHAPES["tall"]
+    levels, optima, _ = reference(row, shape)
+    X, y = make_data(*shape)
+    model = at(row, **{form: levels[form]})
+    declared = model.declare(X, y)
+    assert declared.problem.is_dpp()
+    assert declared.beta.value is None
+    assert declared.problem.solve(solver="CLARABEL") == pytest.approx(optima[form], rel=1e-6)
+    assert_close(
+        X @ declared.coef.value + declared.intercept.value, model.fit(X, y).predict(X), 1e-3
+    )
+    if form == "t":
+        assert declared.budget.dual_value == pytest.approx(levels["lam"], rel=1e-3)
+
+
+@each_row
+@each_shape
+def test_the_round_trip_closes(row, shape):
+    table = cr.compare_forms(row.model, *make_data(*shape), n_points=5).to_frame()
+    assert_close(table["t_back"], table["t"], 100 * row.gap)
+    assert table["lam"].is_monotonic_decreasing
+    assert table["lam"].iloc[-1] == 0
+
+
+@each_row
+@each_shape
+def test_a_path_equals_separate_fits(row, shape):
+    X, y = make_data(*shape)
+    path = row.model.path(X, y, n_points=8)
+    assert (np.diff(path.ts) >= -row.gap * path.ts.max()).all()
+    assert path.ts[0] < 0.01 * path.ts[-1]
+    order = [5, 1, 7, 5]
+    shuffled = row.model.path(X, y, lams=path.lams[order])
+    for position, point in enumerate(order):
+        alone = at(row, lam=path.lams[point]).fit(X, y).predict(X)
+        assert_close(path.predict(X)[:, point], alone, 100 * row.gap)
+        assert_close(shuffled.predict(X)[:, position], alone, 100 * row.gap)
+
+
+@each_row
+@each_shape
+@each_form
+def test_the_dual_is_a_lower_bound_at_any_coefficients(row, shape, form, rng):
+    levels, optima, null_loss = reference(row, shape)
+    model = at(row, **{form: levels[form]})
+    X, y = make_data(*shape)
+    problem = model.posed(model.prepare(X, y))
+    if not problem.closed_form:
+        pytest.skip("its bound comes from the solver's conic pair, not from the coefficients")
+    noise = rng.normal(size=(200, P)) * np.geomspace(1e-6, 10, 200)[:, None]
+    points = cr.Solution(model.fit(X, y).standardized_coef_ + noise, np.full(200, levels["lam"]))
+    found = assess(problem, np.full(200, problem.level), points)
+    assert (found.dual <= optima[form] + 1e-8 * null_loss).all()
+    assert found.dual[0] >= optima[form] - 1e-3 * null_loss
+    assert (found.error[50:] > 1e-6).all()
+
+
+@each_row
+@pytest.mark.parametrize("solver", named("auto", "clarabel", "ecos", "scs"))
+@pytest.mark.parametrize("factor", [1e-6, 1e6])
+def test_the_scale_of_y_does_not_matter(row, solver, factor):
+    X, y = make_data(*SHAPES["tall"])
+    scaled = at(row, s=0.4, solver=solver).fit(X, factor * y)
+    again = at(row, lam=scaled.lam_, solver=solver).fit(X, factor * y)
+    expected = at(row, s=0.4).fit(X, y).coef_ * factor if row.equivariant else scaled.coef_
+    assert_close(scaled.coef_, expected, 100 * row.gap)
+    assert_close(again.coef_, expected, 100 * row.gap)
+
+
+@each_row
+def test_integer_weights_repeat_rows(row, rng):
+    X, y = make_data(*SHAPES["tall"])
+    counts = rng.integers(0, 4, len(y))
+    weighted = at(row, s=0.4).fit(X, y, sample_weight=counts)
+    repeated = at(row, s=0.4).fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert_close(weighted.predict(X), repeated.predict(X), 100 * row.gap)
+    assert weighted.lam_ == pytest.approx(repeated.lam_, rel=100 * row.gap)
+
+
+@each_row
+def test_constraints_hold_and_their_multiplier_is_the_price(row):
+    X, y = make_data(*SHAPES["tall"])
+    lam = reference(row, SHAPES["tall"])[0]["lam"]
+
+    def fit(total):
+        return at(row, lam=lam, constraints=lambda b: [cp.sum(b) == total, b >= -0.3]).fit(X, y)
+
+    middle = fit(1.0)
+    assert middle.coef_.sum() == pytest.approx(1.0)
+    assert middle.coef_.min() >= -0.3 - 1e-8
+    assert middle.certificate_.gap <= row.gap
+    slope = (fit(1.001).certificate_.primal - fit(0.999).certificate_.primal) / 0.002
+    assert middle.multipliers_[0] == pytest.approx(-slope, rel=1e-3)
+    assert middle.certificate_.duals["constraint_0"] == pytest.approx(-slope, rel=1e-3)
+    assert_close(pickle.loads(pickle.dumps(middle)).predict(X), middle.predict(X))
+
+
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.any_width])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learn_accepts_it(name):
+    results = check_estimator(at(ROWS[name], lam=0.1), on_fail=None)
+    assert not [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"]
