@@ -1,0 +1,52 @@
+"""The benchmarks' data, clock and judge."""
+
+import time
+
+import numpy as np
+from scipy.signal import lfilter
+
+# Rows, columns, and the correlation of neighbouring columns.
+SHAPES = [
+    (20, 8, 0.5),
+    (442, 10, 0.5),
+    (20_000, 300, 0.5),
+    (1_000, 1_000, 0.5),
+    (200, 20_000, 0.5),
+    (500, 2_000, 0.95),
+]
+
+
+def make_data(n, p, rho, seed=0, signal_to_noise=3.0):
+    """AR(1) columns, and up to 20 evenly spaced true coefficients of 1."""
+    rng = np.random.default_rng(seed)
+    shocks = rng.normal(size=(n, p))
+    shocks[:, 1:] *= np.sqrt(1 - rho**2)
+    X = np.ascontiguousarray(lfilter([1], [1, -rho], shocks, axis=1))
+    signal = X[:, np.linspace(0, p - 1, min(p // 2, 20)).astype(int)].sum(axis=1)
+    return X, signal + rng.normal(size=n) * signal.std() / np.sqrt(signal_to_noise)
+
+
+def standardized(X, y):
+    """What a peer is given, outside its timing: standardized columns in Fortran order."""
+    return np.asfortranarray((X - X.mean(axis=0)) / X.std(axis=0)), y - y.mean()
+
+
+def best_time(work, budget=1.0):
+    """The least time in seconds, and the result. A first run is untimed unless it is long."""
+    time.sleep(0.15)  # lets the threads of the previous contestant's BLAS stop spinning
+    times = []
+    while not times or sum(times) < budget or (len(times) < 4 and sum(times) < 3 * budget):
+        started = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - started)
+    return min(times[1:] or times), result
+
+
+def lasso_gap(Z, y, betas, lams):
+    """The largest duality gap along a path, as a share of the null loss."""
+    residuals = y - betas @ Z.T
+    shrink = np.minimum(1, lams / np.abs(residuals @ Z).max(axis=1))
+    squares = (residuals**2).sum(axis=1)
+    primal = squares / 2 + lams * np.abs(betas).sum(axis=1)
+    dual = shrink * (residuals @ y) - shrink**2 * squares / 2
+    return (primal - dual).max() / (y @ y / 2)
