@@ -151,12 +151,13 @@ def _values(betas: Floats, l1: Floats, l2: Floats) -> Floats:
 
 @njit(cache=True)
 def _largest_ratios(correlations: Floats, weights: Floats) -> Floats:
-    ratios = np.empty(len(correlations))
+    ratios, inverses = np.empty(len(correlations)), np.empty(len(weights))
+    for j in range(len(weights)):
+        inverses[j] = 1 / weights[j] if weights[j] > 0 else 0.0
     for point in range(len(correlations)):
         largest = 0.0
         for j in range(len(weights)):
-            if abs(correlations[point, j]) > largest * weights[j] and weights[j] > 0:
-                largest = abs(correlations[point, j]) / weights[j]
+            largest = max(largest, abs(correlations[point, j]) * inverses[j])
         ratios[point] = largest
     return ratios
 

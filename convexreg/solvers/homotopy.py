@@ -19,6 +19,7 @@ from convexreg.solvers import tableau as tb
 from convexreg.solvers.base import Solver
 
 SMALLEST_WORKING_SET = 160
+K = [3,400,100,2]
 NEVER = 2**62
 
 
@@ -104,7 +105,7 @@ class _Walk:
                 signs[columns] = np.where(self.weights[columns] > 0, np.sign(record.betas[-1]), 1)
             if reached < len(self.targets):
                 active = int(np.count_nonzero(signs))
-                size = 2 * size if stalled else max(size, active + min(3 * active, 400) + 100)
+                size = 2 * size if stalled else max(size, active + min(K[0] * active, K[1]) + K[2])
 
     def _first_size(self) -> int:
         design = self.design
@@ -123,8 +124,9 @@ class _Walk:
         tableau.counts[tb.REACHED] = reached
         max_pivots, record_every = 20 * len(columns) + 100, NEVER
         if part is not self.design:
-            max_pivots = (len(columns) - int(np.count_nonzero(signs))) // 2
-            record_every = max(max_pivots // 8, 1)
+            max_pivots = (len(columns) - int(np.count_nonzero(signs))) * K[3] // 4
+            if len(self.targets) - reached < 10:
+                record_every = max(max_pivots // 6, 1)
         if self.knots:
             max_pivots, record_every = min(max_pivots, 2000), 1
 
