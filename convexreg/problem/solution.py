@@ -10,7 +10,7 @@ import numpy as np
 
 from convexreg.arrays import Floats
 
-PER_POINT = ("beta", "lam", "intercept", "duals", "bound", "residual")
+PER_POINT = ("beta", "lam", "intercept", "duals", "bound", "residual", "selected")
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Solution:
         duals: The multipliers of the user's constraints, flattened and joined.
         bound: A lower bound on the optimum, for problems with no closed-form dual.
         residual: The relative residual of the conic pair that the bound rests on.
+        selected: For a subset problem, 1 for each group that is chosen and 0 for the others.
         iterations: The solver's own count, over all points.
         compile_seconds: The time that went into building the solver's input.
     """
@@ -37,13 +38,14 @@ class Solution:
     duals: Any = None
     bound: Any = None
     residual: Any = None
+    selected: Any = None
     iterations: int | None = None
     compile_seconds: float = 0.0
 
     def __post_init__(self) -> None:
         for name in PER_POINT:
             if (value := getattr(self, name)) is not None:
-                axes = 2 if name in ("beta", "duals") else 1
+                axes = 2 if name in ("beta", "duals", "selected") else 1
                 setattr(self, name, np.array(value, float, copy=None, order="C", ndmin=axes))
 
     def take(self, points: Any) -> Solution:
