@@ -111,7 +111,7 @@ def multipliers(problem: Problem, solution: Solution) -> Floats:
     if solution.lam is not None:
         return np.maximum(solution.lam, 0.0)
     betas = solution.beta
-    correlations = _lagrangian(problem, betas, _feasible_duals(problem, solution))[2]
+    correlations = lagrangian(problem, betas, feasible_duals(problem, solution))[2]
     slopes = np.vecdot(betas, problem.penalty.gradient(betas))
     return np.maximum(ratio(np.vecdot(betas, correlations), slopes), 0.0)
 
@@ -132,22 +132,30 @@ def _closed_form(
     that puts g = Z'r − A'μ into the domain of the conjugate of λP.
     """
     penalty, design, betas = problem.penalty, problem.design, solution.beta
-    duals = _feasible_duals(problem, solution)
-    losses, slack, correlations = _lagrangian(problem, betas, duals)
-    scales = design.inverse_norms / problem.reach
+    duals = feasible_duals(problem, solution)
+    losses, slack, correlations = lagrangian(problem, betas, duals)
+    scales, at_beta = design.inverse_norms, correlations
     kkt = penalty.stationarity(betas, correlations, lams, scales)
 
     loss, usable = losses, lams > 0
-    if (free := penalty.null_space) is not None:
+    drift: Any = 0.0
+    if penalty.null_space is not None:
         # The conjugate is infinite unless g vanishes along the free directions: move until it does.
-        betas = betas + problem.free_step(correlations)
-        loss, slack, correlations = _lagrangian(problem, betas, duals)
-        usable &= np.abs(free.expand(free.project(correlations)) * scales).max(axis=1) < ROUNDING
+        drift = _free_part(problem, correlations)
+        if drift.max() > 1e-3 * ROUNDING:
+            betas = betas + problem.free_step(correlations)
+            loss, slack, correlations = lagrangian(problem, betas, duals)
+            usable &= _free_part(problem, correlations) < ROUNDING
     shrink = usable * lams / np.maximum(np.maximum(penalty.dual_norm(correlations), lams), 1e-300)
     linear = shrink * np.vecdot(betas, correlations)
     linear -= penalty.conjugate(correlations, shrink, lams)
     kept = shrink * (2 - shrink)
     dual = kept * loss + linear - shrink * slack
+    if kkt is None:
+        outside = (1 - shrink) * np.abs(at_beta * scales).max(axis=1)
+        unspent = np.abs(lams * values - np.vecdot(solution.beta, at_beta)) / problem.reach
+        kkt = np.maximum(np.maximum(outside, unspent), drift * problem.reach)
+    kkt /= problem.reach
 
     # Where λ is as small as the rounding in g, shrinking all of r gives away too much. The bound
     # min over β of f(β) + μ'(Aβ − b) + u'β, less the conjugate at u, corrects g alone.
@@ -162,15 +170,23 @@ def _closed_form(
     return losses, dual, kkt
 
 
-def _feasible_duals(problem: Problem, solution: Solution) -> Floats | None:
+def _free_part(problem: Problem, correlations: Floats) -> Floats:
+    """The relative size of g along the directions that the penalty ignores."""
+    free = problem.penalty.null_space
+    assert free is not None
+    return (
+        np.abs(free.project(correlations) / free.lengths(problem.design)).max(axis=1)
+        / problem.reach
+    )
+
+
+def feasible_duals(problem: Problem, solution: Solution) -> Floats | None:
     if problem.rows is None or solution.duals is None:
         return None
     return np.where(problem.rows.equality, solution.duals, np.maximum(solution.duals, 0.0))
 
 
-def _lagrangian(
-    problem: Problem, betas: Floats, duals: Floats | None
-) -> tuple[Floats, Any, Floats]:
+def lagrangian(problem: Problem, betas: Floats, duals: Floats | None) -> tuple[Floats, Any, Floats]:
     """The loss, the slack μ'(b − Aβ), and g = Z'r − A'μ."""
     losses, correlations = problem.design.evaluate(betas)
     if problem.rows is None or duals is None:

@@ -33,6 +33,30 @@ class Row:
 
 P = 12
 WEIGHTS = np.array([0, 1, 2, 0.5] * 3)
+GROUPS = np.array(list("bacbacbaddde"))
+TALL = np.random.default_rng(0).integers(-1, 2, (20, P))
+
+
+def pilot(Z, y):
+    ridge = 0.01 * len(y) * (len(y) <= P)
+    return np.linalg.solve(Z.T @ Z + ridge * np.eye(P), y @ Z)
+
+
+def garrote(b, Z, y):
+    factors = b / pilot(Z, y)
+    return cp.sum(factors) + cp.transforms.indicator([factors >= 0])
+
+
+def groups(b, first=None):
+    members = [np.flatnonzero(label == GROUPS) for label in "abcde"]
+    sizes = [1 if first is None else np.linalg.norm(first[m]) for m in members]
+    return sum(len(m) ** 0.5 * cp.norm(b[m]) / s for m, s in zip(members, sizes, strict=True))
+
+
+def bends(p):
+    return np.diff(np.eye(p), 2, axis=0)
+
+
 ROWS = {
     "lasso": Row(cr.Lasso(), lambda b, Z, y: cp.norm1(b), "homotopy"),
     "weighted lasso": Row(
@@ -47,6 +71,54 @@ ROWS = {
         lambda b, Z, y: WEIGHTS @ cp.square(b),
         "factorization",
         any_width=False,
+    ),
+    "elastic net": Row(
+        cr.ElasticNet(l1_ratio=0.3),
+        lambda b, Z, y: 0.3 * cp.norm1(b) + 0.35 * cp.sum_squares(b),
+        "homotopy",
+        equivariant=False,
+    ),
+    "bridge 1.5": Row(cr.Bridge(), lambda b, Z, y: cp.sum(cp.abs(b) ** 1.5), "descent"),
+    "bridge 3": Row(cr.Bridge(gamma=3), lambda b, Z, y: cp.sum(cp.abs(b) ** 3), "descent"),
+    "adaptive": Row(
+        cr.AdaptiveLasso(gamma=2), lambda b, Z, y: cp.norm1(b / pilot(Z, y) ** 2), "homotopy"
+    ),
+    "garrote": Row(cr.Garrote(), garrote, "homotopy"),
+    "groups of one": Row(cr.GroupLasso(), lambda b, Z, y: cp.norm1(b), "descent"),
+    "group": Row(
+        cr.GroupLasso(groups=GROUPS), lambda b, Z, y: groups(b), "descent", any_width=False
+    ),
+    "sparse group": Row(
+        cr.GroupLasso(groups=GROUPS, l1_ratio=0.4),
+        lambda b, Z, y: 0.6 * groups(b) + 0.4 * cp.norm1(b),
+        "descent",
+        any_width=False,
+    ),
+    "adaptive group": Row(
+        cr.GroupLasso(groups=GROUPS, adaptive=True),
+        lambda b, Z, y: groups(b, pilot(Z, y)),
+        "descent",
+        any_width=False,
+    ),
+    "fused": Row(
+        cr.FusedLasso(l1_ratio=0.3), lambda b, Z, y: 0.3 * cp.norm1(b) + 0.7 * cp.tv(b), "clarabel"
+    ),
+    "total variation": Row(cr.FusedLasso(l1_ratio=0), lambda b, Z, y: cp.tv(b), "clarabel"),
+    "trend": Row(cr.GeneralizedLasso(D=bends), lambda b, Z, y: cp.norm1(cp.diff(b, 2)), "clarabel"),
+    "tall D": Row(
+        cr.GeneralizedLasso(D=TALL), lambda b, Z, y: cp.norm1(TALL @ b), "clarabel", any_width=False
+    ),
+    "smooth": Row(
+        cr.SmoothLasso(c=0.2),
+        lambda b, Z, y: sum(cp.norm(cp.hstack([b[j], 0.2])) - 0.2 for j in range(P)),
+        "descent",
+        equivariant=False,
+    ),
+    "huber": Row(
+        cr.SmoothLasso(c=0.2, kind="huber"),
+        lambda b, Z, y: cp.sum(cp.huber(b, 0.2)) / 0.4,
+        "descent",
+        equivariant=False,
     ),
     "custom": Row(
         cr.Regression(penalty=cp.norm_inf),

@@ -94,6 +94,15 @@ class Columns:
             raise ValueError(f"{name} has {len(values)} values, but X has {self.count} columns.")
         return values
 
+    def groups(self, labels: Any) -> Indices:
+        """A code from 0 up for each column of the model. By default each column of X is a group."""
+        if labels is None:
+            return np.unique(self.sources, return_inverse=True)[1] if self.levels else self.sources
+        codes, _ = pd.factorize(pd.Series(self.spread(labels, "groups"), dtype=object))
+        if (codes < 0).any():
+            raise ValueError(f"groups has no label for {self.names[int(codes.argmin())]!r}.")
+        return codes
+
     def _spread_by_name(self, values: dict[Any, Any], name: str, default: Any) -> list[Any]:
         labels: list[Any] = self.labels or list(range(self.count))
         keys = [(own, labels[source]) for own, source in zip(self.names, self.sources, strict=True)]

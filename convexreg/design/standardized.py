@@ -170,6 +170,19 @@ class Design:
         rotation, factor = np.linalg.qr(spectrum.values[:, None] * spectrum.vectors)
         return factor * self.norms, spectrum.projection @ rotation, spectrum.least_loss
 
+    def pilot(self) -> Floats:
+        """Least squares; where that is not unique, ridge with 1% added to the diagonal of Z'Z."""
+        spectrum = self.spectrum
+        ridge = 0.0 if spectrum.rank == np.count_nonzero(self.norms) else 0.01
+        shrunk = spectrum.projection * spectrum.values / (spectrum.values**2 + ridge)
+        return shrunk @ spectrum.vectors * self.inverse_norms
+
+    def rescaled(self, standardize: bool) -> Design:
+        """The same data, standardized or not."""
+        if standardize == self.standardize:
+            return self
+        return Design(self.centred, self.columns, self.fit_intercept, standardize, self.data)
+
     def restrict(self, columns: Indices) -> Design:
         """The design with these columns alone."""
         whole = self.centred

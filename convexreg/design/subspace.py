@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg.arrays import Floats, Indices
+from convexreg.arrays import Floats, Indices, ratio
 from convexreg.design.standardized import Design
 
 
@@ -35,10 +35,20 @@ class Subspace:
         vectors[..., self.columns] = coordinates if self.basis is None else coordinates @ self.basis
         return vectors
 
-    def matrix(self, design: Design) -> Floats:
-        """The design in these coordinates."""
-        part = design.restrict(self.columns)
-        return part.matrix() if self.basis is None else part.fitted(self.basis).T
+    def lengths(self, design: Design) -> Floats:
+        """For each coordinate, the norm of its column of the design if nothing cancels."""
+        norms = 1 / design.inverse_norms[self.columns]
+        return norms if self.basis is None else np.sqrt(self.basis**2 @ norms**2)
+
+    def unit_matrix(self, design: Design) -> tuple[Floats, Floats]:
+        """The design in these coordinates with unit columns, and what each was multiplied by."""
+        if self.basis is None:
+            matrix = design.restrict(self.columns).matrix()
+        else:
+            matrix = design.fitted(self.expand(np.eye(self.dimension))).T
+        lengths = np.linalg.norm(matrix, axis=0)
+        scales = ratio(lengths > 1e-10 * self.lengths(design), lengths)
+        return matrix * scales, scales
 
     def compress(self, square: Floats) -> Floats:
         """A quadratic form on `columns`, in these coordinates."""

@@ -23,6 +23,7 @@ from convexreg.estimators.parameters import check_choice, check_levels, check_nu
 from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.problem import Constraints, Declaration, Form, Loss, Problem
+from convexreg.problem.concave import ConcaveProblem
 from convexreg.solvers import Solver
 from convexreg.summary import Summary, number
 
@@ -76,6 +77,9 @@ class Estimator(RegressorMixin, PicklesLambdas, ABC):
     solver: str | Solver = "auto"
     solver_options: dict[str, Any] | None = None
     tol: float = 1e-6
+
+    #: Whether the problem itself depends on an earlier fit to the same data.
+    two_stage: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the problem and certify the answer."""
@@ -159,8 +163,8 @@ class Estimator(RegressorMixin, PicklesLambdas, ABC):
         return fitting.solve(problem.at(form), levels, self.settings())
 
     def fit_design(self, design: Design) -> Self:
-        problem = self.posed(design)
-        self._store(self.solve(problem, problem.form, np.array([problem.level])))
+        problem, (name, value) = self.problem(design), self._given_level()
+        self._store(self.solve(problem, *self.levels(problem, name, np.array([value]))))
         return self
 
     @abstractmethod
@@ -253,12 +257,10 @@ class Shrinkage(Estimator):
         return fitting.lam_grid(problem, n_points, min_ratio)
 
     def problem(self, design: Design) -> Problem:
-        weights = self._weights(design)
-        if weights.max() == np.inf:
-            excluded = np.isinf(weights)
-            design, weights = design.without(excluded), np.where(excluded, 1.0, weights)
+        design, weights = self._excluding(design, self._weights(design))
         penalty = self._penalty(design, weights)
-        return Problem(design, penalty, self._loss(design), self._constraints(design))
+        kind = Problem if penalty.convex else ConcaveProblem
+        return kind(design, penalty, self._loss(design), self._constraints(design))
 
     def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
         if name != "lam" and self.penalized_only:
@@ -271,6 +273,12 @@ class Shrinkage(Estimator):
 
     def _loss(self, design: Design) -> Loss | None:
         return None
+
+    def _excluding(self, design: Design, weights: Floats) -> tuple[Design, Floats]:
+        """Turn infinite weights into columns that play no part."""
+        if weights.max() < np.inf:
+            return design, weights
+        return design.without(np.isinf(weights)), np.where(np.isinf(weights), 1.0, weights)
 
     def _weights(self, design: Design) -> Floats:
         if self.penalty_weights is None:

@@ -11,8 +11,10 @@ from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import Shrinkage, estimator
+from convexreg.estimators.parameters import check_choice, check_number
 from convexreg.path import Path
 from convexreg.penalties import CustomPenalty, Elastic, Penalty
+from convexreg.penalties.separable import Huber, Hyperbolic
 from convexreg.problem import CustomLoss, Loss
 from convexreg.solvers.homotopy import Homotopy
 
@@ -38,6 +40,34 @@ class Lasso(Shrinkage):
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         return Elastic(weights, np.zeros(design.p))
+
+
+@estimator
+class ElasticNet(Shrinkage):
+    """P(β) = Σ vⱼ·(ρ·|βⱼ| + ½(1 − ρ)·βⱼ²), with ρ the `l1_ratio`."""
+
+    l1_ratio: float = 0.5
+
+    def _penalty(self, design: Design, weights: Floats) -> Penalty:
+        return Elastic.mixing(weights, check_number(self.l1_ratio, "l1_ratio", most=1))
+
+
+@estimator
+class SmoothLasso(Shrinkage):
+    """The lasso with the corner of |βⱼ| rounded off, so that no coefficient is exactly 0.
+
+    Parameters:
+        c: The width of the rounding.
+        kind: "sqrt" for √(βⱼ² + c²) − c; "huber" for βⱼ²/2c up to |βⱼ| = c, then |βⱼ| − c/2.
+    """
+
+    c: float = 0.1
+    kind: str = "sqrt"
+
+    def _penalty(self, design: Design, weights: Floats) -> Penalty:
+        check_choice(self.kind, "kind", ("sqrt", "huber"))
+        width = check_number(self.c, "c", open_below=True)
+        return (Hyperbolic if self.kind == "sqrt" else Huber)(weights, width)
 
 
 @estimator

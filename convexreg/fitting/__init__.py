@@ -1,5 +1,6 @@
 """The one way from a problem to a certified result."""
 
+from convexreg.fitting import reweighting  # noqa: F401 (registers the non-convex steps)
 from convexreg.fitting.levels import budget_range, lam_grid, resolve_shares
 from convexreg.fitting.pipeline import Result, Settings, finish, raw_solution, solve
 from convexreg.fitting.refinement import refine

@@ -105,6 +105,8 @@ def _newton(
         if hessian is not None and (penalty.kinks(beta, problem.typical) * sides < 0)[~held].any():
             break  # off the face, where the caller takes over
         previous = size
+    if budget and 0 < lam * np.abs(slope * design.inverse_norms).max() < 1e-13 * problem.reach:
+        lam = 0.0  # the budget is met, but only just
     return replace(start, beta=beta, lam=lam, duals=None if rows is None else duals)
 
 

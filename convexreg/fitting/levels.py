@@ -6,6 +6,8 @@ import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.fitting.pipeline import Settings, least_budget, solve
+from convexreg.penalties import Elastic
+from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.problem import Problem
 
 # These are properties of the problem, so the fastest solver finds them for all the others.
@@ -14,7 +16,8 @@ FASTEST = Settings()
 
 def budget_range(problem: Problem) -> tuple[float, float]:
     """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
-    unpenalized = solve(problem.at("lam"), np.zeros(1), FASTEST)
+    form, level = problem.unpenalized_level()
+    unpenalized = solve(problem.at(form), np.array([level]), FASTEST)
     most = float(unpenalized.assessment.penalty[0])
     return min(least_budget(problem), most), most
 
@@ -30,7 +33,10 @@ def resolve_shares(problem: Problem, shares: Floats) -> Floats:
 def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Floats:
     """Log-spaced λ, from the null fit or nearly, down to a nearly unpenalized one."""
     design, top = problem.design, problem.lam_max
-    span = min_ratio or (1e-2 if design.p > design.n else 1e-3)
+    if top is None and not problem.penalty.convex:  # it starts as the lasso does
+        lasso = Elastic.mixing(np.ones(design.p), 1.0)
+        return lam_grid(Problem(design, lasso, None, problem.constraints), count, min_ratio)
+    span = min_ratio or (1e-2 if np.count_nonzero(design.norms) > design.n else 1e-3)
     if top is None or top == np.inf:
         top, weakest = _multipliers_near_the_ends(problem)
         if min_ratio is None and weakest > 0:
@@ -45,6 +51,12 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
 
 
 def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
+    elastic = problem.penalty.elastic
+    if problem.lam_max is not None and elastic and elastic[0] is None and elastic[1] is not None:
+        # Ridge shrinks each direction by σ² / (σ² + λ).
+        squares = ridge_spectrum(problem.design, elastic[1])[0].values ** 2
+        if len(squares):
+            return 100 * squares[0], squares[-1] / 200
     least, most = budget_range(problem)
     if not 0 < most - least < np.inf:
         return 100 * problem.loss_size / problem.typical_penalty, 0.0

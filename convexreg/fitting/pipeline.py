@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from dataclasses import dataclass, field
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from convexreg.arrays import Floats
 from convexreg.certificate import ROUNDING, Assessment, Certificate, assess
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.fitting.refinement import refine
+from convexreg.fitting.search import search
 from convexreg.problem import Problem, Solution
 from convexreg.solvers import Solver, candidates
 from convexreg.solvers.cvxpy_solver import REFEREE
@@ -47,14 +49,14 @@ class Result:
     def degrees_of_freedom(self) -> Floats | None:
         """Of the slopes at each point, or None where no formula is known."""
         problem = self.problem
-        if problem.constraints or not problem.loss.squared:
+        if not problem.loss.squared or (problem.constraints and problem.signs is None):
             return None
         lams = self.assessment.lam
         return problem.penalty.degrees_of_freedom(problem.design, self.solution.beta, lams)
 
     def certificate(self, point: int = 0) -> Certificate:
         found, problem, duals = self.assessment, self.problem, {}
-        if problem.form == "t" and self.raw.lam is not None:
+        if (problem.form == "t" or not problem.adds_penalty) and self.raw.lam is not None:
             duals["budget"] = float(self.raw.lam[point])
         if problem.constraints and self.raw.duals is not None:
             parts = problem.constraints.split(self.raw.duals[point])
@@ -72,7 +74,7 @@ class Result:
 def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     """Certified solutions at these levels of `problem.form`, or an error that says why not."""
     started, failures = time.perf_counter(), []
-    for solver in candidates(settings.solver, problem):
+    for solver in candidates(settings.solver, problem, len(levels)):
         try:
             raw = raw_solution(problem, levels, solver, settings.options)
             result = finish(problem, levels, raw, solver, settings.tol)
@@ -94,6 +96,7 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     )
 
 
+@singledispatch
 def raw_solution(
     problem: Problem, levels: Floats, solver: Solver, options: dict[str, Any]
 ) -> Solution:
@@ -107,6 +110,8 @@ def raw_solution(
         if len(levels) > 1:
             parts.append(raw_solution(problem, levels[1:], solver, options))
         return Solution.join(parts)
+    if solver.needs_search(problem):
+        return search(problem, levels, solver, options)
     solution = solver.path(problem.at(problem.form, float(levels[0])), levels, **options)
     if not isinstance(solution, Solution) or solution.beta.shape != (len(levels), problem.design.p):
         raise TypeError(
@@ -160,7 +165,14 @@ def least_budget(problem: Problem) -> float:
 
 def _require_feasible(problem: Problem, levels: Floats) -> None:
     """Blame the input, not the solver, where nothing is feasible."""
-    least = least_budget(problem)
+    least = least_budget(problem if problem.penalty.convex else problem.as_seen(whole=False))
+    if problem.form == "lam" and not problem.adds_penalty and problem.constraints:
+        closest = REFEREE.program(problem).least_loss()
+        if levels.min() < (loss := problem.loss.value(closest.beta, closest.intercept)[0]):
+            raise ValueError(
+                f"lam = {levels.min():.7g} is infeasible: under the constraints it must be at "
+                f"least {loss:.7g}."
+            ) from None
     if problem.form == "t" and levels.min() < least * (1 - 1e-7):
         raise ValueError(
             f"t = {levels.min():.7g} is infeasible: the penalty cannot fall below t_min = "

@@ -27,7 +27,7 @@ def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
         solution = replace(solution, lam=multipliers(problem, solution))
         if np.isinf(solution.lam[0]):
             return solution
-    else:
+    elif problem.adds_penalty:
         solution = replace(solution, lam=problem.level)
     if not problem.closed_form:
         return _snap_zeros(problem, solution, tol)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask
+from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.design import Design, Subspace
+from convexreg.penalties.blocks import Blocks, linear
 
 
 class Penalty(ABC):
@@ -22,8 +24,15 @@ class Penalty(ABC):
     """
 
     closed_form = False
+    convex = True
+    #: Whether β = 0 is a local minimum at every λ, so that a search must start elsewhere.
+    sticks_at_zero = False
     #: P = Σ l1ⱼ·|βⱼ| + ½ Σ l2ⱼ·βⱼ², for the solvers that need that shape. None is all zeros.
     elastic: tuple[Floats | None, Floats | None] | None = None
+    #: P = Σ l1ⱼ·|βⱼ| + jump·Σ |βⱼ − βⱼ₋₁|, likewise.
+    chain: tuple[Floats, float] | None = None
+    #: The φ of `blocks`.
+    profile: Any = staticmethod(linear)
     #: The directions along which P is constant, if there are any.
     null_space: Subspace | None = None
     #: Whether β = 0 is optimal for a finite λ.
@@ -40,7 +49,24 @@ class Penalty(ABC):
         """P(β)."""
 
     def degrees_of_freedom(self, design: Design, betas: Floats, lams: Floats) -> Floats | None:
-        """Of the fitted slopes, where a formula is known."""
+        """Of the fitted slopes: the trace of the hat matrix, with the face held fixed."""
+        if not self.closed_form:
+            return None
+        typical, traces = (2 * design.null_loss) ** 0.5 * design.inverse_norms + 1e-300, []
+        for beta, lam in zip(betas, lams, strict=True):
+            face = self.face(np.abs(self.kinks(beta, typical)) < 1e-13, design.p)
+            gram, hessian = (
+                face.compress(design.gram(face.columns)),
+                self.hessian(beta, face.columns),
+            )
+            system = gram if hessian is None or lam == 0 else gram + lam * face.compress(hessian)
+            unit = np.sqrt(ratio(1.0, system.diagonal()))
+            inverse = np.linalg.pinv(system * unit * unit[:, None], 1e-12, hermitian=True)
+            traces.append(np.sum(inverse * gram * unit * unit[:, None]))
+        return np.array(traces)
+
+    def blocks(self) -> Blocks | None:
+        """P as a sum over blocks of columns, if it is one. The descent solver then applies."""
         return None
 
     # Working sets, for a penalty that is `separable`.
@@ -73,9 +99,12 @@ class Penalty(ABC):
 
     def stationarity(
         self, betas: Floats, correlations: Floats, lams: Floats, scales: Floats
-    ) -> Floats:
-        """The largest entry of scales·(g − λ∂P(β)), at the nearest subgradient."""
-        return np.abs(scales * (correlations - lams[:, None] * self.gradient(betas))).max(axis=1)
+    ) -> Floats | None:
+        """The largest entry of scales·(g − λ∂P(β)), at the nearest subgradient.
+
+        A norm needs none: its conditions are that g is within the dual ball and g'β = λP(β).
+        """
+        return None
 
     # Refinement. P is twice differentiable on a face: a subspace where some of its kinks are 0.
 

@@ -9,6 +9,7 @@ from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.design import Design, Spectrum, Subspace
 from convexreg.penalties.base import Penalty
+from convexreg.penalties.blocks import Blocks
 
 
 class Elastic(Penalty):
@@ -53,6 +54,9 @@ class Elastic(Penalty):
                 for point, support in enumerate(supports)
             ]
         )
+
+    def blocks(self) -> Blocks:
+        return Blocks.singletons(np.zeros(len(self.l1)), self.l1, self.l2)
 
     def entry_levels(self, correlations: Floats) -> Floats:
         return ratio(np.abs(correlations), self.l1, np.inf)

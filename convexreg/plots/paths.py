@@ -1,4 +1,4 @@
-"""Coefficient paths."""
+"""Coefficients as functions of a level, or of the least-squares coefficient."""
 
 from __future__ import annotations
 
@@ -56,3 +56,14 @@ def lam_axis(ax: Axes, lams: Floats) -> None:
         ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())), linscale=0.3)
         ax.set_xlim(0, 1.3 * positive.max())
     ax.xaxis.set_inverted(True)
+
+
+def thresholding(values: Floats, curves: dict[str, Floats], ax: Axes | None = None) -> Figure:
+    """Each estimator's coefficient against the least-squares one."""
+    figure, ax = canvas(ax, (6.0, 5.0))
+    lines = ax.plot(values, values, ":", color="0.5")
+    lines += [ax.plot(values, curve)[0] for curve in curves.values()]
+    ax.set(xlabel="least-squares coefficient", ylabel="estimate")
+    ax.grid(color="0.92")
+    legend(ax, lines, ["OLS", *curves], loc="upper left")
+    return figure

@@ -64,10 +64,16 @@ class Constraints:
     Their multipliers travel as one flat vector: each constraint's in turn, column-major.
     """
 
-    def __init__(self, function: Callable[[cp.Expression], Any], design: Design) -> None:
-        if not callable(function):
+    def __init__(
+        self,
+        function: Callable[[cp.Expression], Any] | None,
+        design: Design,
+        implied: Callable[[cp.Expression], cp.Constraint] | None = None,
+    ) -> None:
+        """`implied` is a last constraint that belongs to the estimator, and is not reported."""
+        if function is not None and not callable(function):
             raise TypeError("constraints must be a function, such as lambda b: [b >= 0].")
-        self.function, self.design = function, design
+        self.function, self.design, self.implied = function, design, implied
         self._coef = cp.Variable(design.p, name="coef")
         self._declared = self.declare(self._coef)
         for index, constraint in enumerate(self._declared):
@@ -84,13 +90,14 @@ class Constraints:
         return len(self._declared)
 
     def declare(self, coef: cp.Expression) -> list[cp.Constraint]:
-        declared = self.function(coef)
-        return list(declared) if isinstance(declared, list | tuple) else [declared]
+        declared = [] if self.function is None else self.function(coef)
+        declared = list(declared) if isinstance(declared, list | tuple) else [declared]
+        return declared if self.implied is None else [*declared, self.implied(coef)]
 
     def split(self, multipliers: Floats) -> list[Any]:
         """The flat multipliers as one scalar or array for each constraint."""
         parts = []
-        for constraint in self._declared:
+        for constraint in self._declared[: len(self) - (self.implied is not None)]:
             duals = constraint.dual_variables
             size = sum(dual.size for dual in duals)
             part, multipliers = multipliers[:size], multipliers[size:]

@@ -22,6 +22,8 @@ class Loss(ABC):
     """A loss on one design. Its intercept is the fitted value at the columns' means."""
 
     squared = False
+    #: Whether it is piecewise linear, so that different fitted values can be equally good.
+    flat = False
     #: Whether the intercept is a variable of the problem, since centring does not remove it.
     has_intercept = False
     #: The value with all slopes 0, and the intercept there.
@@ -91,6 +93,7 @@ class CustomLoss(Loss):
                 f"The loss must be elementwise, of shape {(design.n,)}, but has shape "
                 f"{self._terms.shape}. Leave out the sum: the library weights and sums it."
             )
+        self.flat = self._terms.is_pwl()
         self._measure(design)
 
     def expression(

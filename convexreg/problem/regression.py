@@ -47,6 +47,8 @@ class Problem:
 
     form: Form = "lam"
     level: float = 0.0
+    #: Whether the "lam" form is the loss plus λ times the penalty.
+    adds_penalty = True
 
     def __init__(
         self,
@@ -98,6 +100,19 @@ class Problem:
     def combine(self, loss: Any, penalty: Any, level: Any) -> tuple[Any, Any]:
         """This form's objective and budget, for CVXPY expressions or for arrays."""
         return (loss + level * penalty, None) if self.form == "lam" else (loss, penalty <= level)
+
+    def as_seen(self, whole: bool) -> Problem:
+        """The kind of problem that a solver is handed; `whole` if it takes non-convex ones."""
+        return self
+
+    def sizes(self) -> tuple[float, float]:
+        """The sizes of a change that matters in this form's objective, and in its level."""
+        loss, penalty = self.loss_size, self.typical_penalty
+        return loss, (loss / penalty if self.form == "lam" else penalty)
+
+    def unpenalized_level(self) -> tuple[Form, float]:
+        """A level at which the answer is the minimizer of the loss that has the least penalty."""
+        return "lam", 0.0
 
     @property
     def separable(self) -> bool:
@@ -176,13 +191,8 @@ class Problem:
     @cached_property
     def _free_spectrum(self) -> tuple[Spectrum, Floats]:
         assert self.penalty.null_space is not None
-        free = self.penalty.null_space
-        matrix = free.matrix(self.design)
-        lengths = np.linalg.norm(matrix, axis=0)
-        if free.basis is not None:  # a direction in which the columns cancel has no length
-            lengths[lengths < 1e-12 * np.abs(free.basis) @ self.design.norms[free.columns]] = 0
-        scales = ratio(1.0, lengths)
-        return Spectrum.of_matrix(matrix * scales, self.design.response, self.design.n), scales
+        matrix, scales = self.penalty.null_space.unit_matrix(self.design)
+        return Spectrum.of_matrix(matrix, self.design.response, self.design.n), scales
 
     def _forced_reach(self) -> float:
         """How far from 0 the linear constraints push the fitted values, at least."""

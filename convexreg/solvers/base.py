@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
+
+import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.problem import Problem, Solution
@@ -18,10 +21,22 @@ class Solver:
     name: str = "custom"
     #: Whether answers are exact to rounding, zeros included, so that they rarely need refining.
     exact: ClassVar[bool] = False
+    #: Whether it takes a non-convex penalty whole. Any other gets a sequence of weighted lassos.
+    finds_stationary_points: ClassVar[bool] = False
+    #: Whether it takes λ = 0 even where it `needs_search`.
+    reaches_zero: ClassVar[bool] = False
 
     def unsuited(self, problem: Problem) -> str | None:
         """Why this solver cannot do the problem, or None if it can."""
         return None
+
+    def slow(self, problem: Problem, points: int) -> bool:
+        """Whether "auto" should first try the other native solvers on this many levels."""
+        return False
+
+    def needs_search(self, problem: Problem) -> bool:
+        """Whether it does positive λ only. The library then finds the λ for a budget t."""
+        return False
 
     def solve(self, problem: Problem, **options: Any) -> Solution:
         """Solve at `problem.lam` or `problem.t`, whichever is not None."""
@@ -30,7 +45,15 @@ class Solver:
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         """Solve at each level of `problem.form`. The strongest shrinkage comes first."""
         points = [self.solve(problem.at(problem.form, float(level)), **options) for level in levels]
-        return Solution.join(points)
+        return points[0] if len(points) == 1 else Solution.join(points)
+
+    def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
+        """Solves at any λ, again and again. Override it to start each from the one before."""
+        return lambda lam: self.path(problem.at("lam", lam), np.array([lam]), **options)
+
+    def refuse_options(self, options: dict[str, Any]) -> None:
+        if options:
+            raise ValueError(f"The solver {self.name!r} takes no options; got {list(options)}.")
 
     def __repr__(self) -> str:
         return f"<solver {self.name!r}>"

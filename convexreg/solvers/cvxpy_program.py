@@ -40,12 +40,10 @@ class Program:
             self.intercept += problem.reach / design.centred.total_weight**0.5 * self.shift
         balancer = Balancer([self.z, self.shift])
 
-        self.loss_size = problem.loss_size
         expression, self.loss_constant = loss.expression(self.beta, self.intercept, reduced=True)
-        self.loss = balancer.expression(expression) / self.loss_size
-        self.penalty_size = problem.typical_penalty
+        self.loss = balancer.expression(expression) / problem.loss_size
         self.penalty = balancer.expression(problem.penalty.expression(self.beta))
-        self.penalty /= self.penalty_size
+        self.penalty /= problem.typical_penalty
         self.constraints: list[cp.Constraint] = []
         self.constraint_sizes: list[Any] = []
         if problem.constraints:
@@ -59,9 +57,8 @@ class Program:
     def solve(self, level: float, reuse: bool) -> Solution:
         """At one level. With `reuse` the level is a parameter: slower once, and quick after."""
         problem = self.problem
-        scaled = level / self.penalty_size
-        if problem.form == "lam":
-            scaled = level * self.penalty_size / self.loss_size
+        objective_size, level_size = problem.sizes()
+        scaled = level / level_size
         if self._compiled is None or not reuse:
             parameter = cp.Parameter(nonneg=True) if reuse else scaled
             objective, budget = problem.combine(self.loss, self.penalty, parameter)
@@ -72,25 +69,28 @@ class Program:
         if reuse and self._compiled is not None:
             program, parameter, budget = self._compiled
             parameter.value = scaled
-        solution = self._run(program)
+        solution = self._run(program, objective_size)
         solution.lam = np.array([level])
         if budget is not None:
-            solution.lam[0] = _dual(budget)[0] * self.loss_size / self.penalty_size
+            solution.lam[0] = _dual(budget)[0] * objective_size / level_size
         return solution
 
     def least_loss(self) -> Solution:
         """Some minimizer of the loss under the user's constraints."""
-        return self._run(cp.Problem(cp.Minimize(self.loss), self.constraints))
+        return self._run(
+            cp.Problem(cp.Minimize(self.loss), self.constraints), self.problem.loss_size
+        )
 
     def least_penalty(self, *conditions: cp.Constraint) -> Solution:
         """A minimizer of the penalty under the user's constraints and these."""
         program = cp.Problem(cp.Minimize(self.penalty), [*self.constraints, *conditions])
-        solution = self._run(program, checked=True)
+        solution = self._run(program, self.problem.typical_penalty, checked=True)
         if not solution.residual[0] <= 1e-6:
             raise SolverError("the least penalty could not be found accurately")
         return solution
 
-    def _run(self, program: cp.Problem, checked: bool = False) -> Solution:
+    def _run(self, program: cp.Problem, unit: float, checked: bool = False) -> Solution:
+        """Solve, and return to the problem's units, in which the objective is `unit` times this."""
         started, options = time.perf_counter(), dict(self.options)
         try:
             data, chain, inverse = program.get_problem_data(self.solver, solver_opts=options)
@@ -118,13 +118,13 @@ class Program:
         if self.z.value is None or not np.isfinite(self.z.value).all():
             raise SolverError("it returned no finite answer")
         duals = [
-            _dual(constraint) * self.loss_size / np.ravel(size, order="F")
+            _dual(constraint) * unit / np.ravel(size, order="F")
             for constraint, size in zip(self.constraints, self.constraint_sizes, strict=True)
         ]
         bound = residual = None
         if (checked or not self.problem.closed_form) and self.solver in PAIRS:
             gap, residual = _conic_pair(data, *PAIRS[self.solver](raw)).check()
-            bound = (program.solution.opt_val - gap) * self.loss_size + self.loss_constant
+            bound = (program.solution.opt_val - gap) * unit + self.loss_constant
         return Solution(
             beta=self.problem.typical * self.z.value,
             lam=0.0,

@@ -67,7 +67,7 @@ class _Run:
     def solve(self, level: float) -> Solution:
         problem = self.problem
         if problem.form == "lam":
-            if level == 0:
+            if level == 0 and problem.adds_penalty:
                 return self.unpenalized
             # Every λ past λ_max has the same answer, and a huge one would upset the solver.
             if not problem.constraints and problem.lam_max is not None:
@@ -94,14 +94,15 @@ class _Run:
         """The minimizer of the loss that has the least penalty."""
         problem, spectrum = self.problem, self.problem.design.spectrum
         solution = self.whole.least_loss()
-        flat_loss = not problem.loss.squared and self.whole.loss.is_pwl()
+        flat_loss = problem.loss.flat
         if spectrum.rank == problem.design.p and not flat_loss:
             return solution
         # The named solver has found an optimum. Choosing among the optima is a degenerate
         # problem, on which first-order methods stop far from the answer.
         program = REFEREE.program(problem)
         if flat_loss:
-            ties = [program.loss <= self.whole.loss.value + 1e-10]
+            least_loss = problem.loss.value(solution.beta, solution.intercept)[0]
+            ties = [program.loss <= least_loss / problem.loss_size + 1e-10]
         else:
             moved = program.z - self.whole.z.value
             ties = [spectrum.vectors @ moved == 0] if spectrum.rank else []
@@ -129,7 +130,7 @@ class _Run:
     def _extend(self, correlations: Floats) -> None:
         """Add the columns that are nearest to entering; give up once that is half of them."""
         problem = self.problem
-        scores = problem.penalty.entry_levels(correlations)
+        scores = problem.penalty.entry_levels(correlations[None])[0]
         size = SMALLEST_WORKING_SET
         if self.working is not None:
             scores[self.working[0]] = np.inf

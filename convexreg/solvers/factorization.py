@@ -23,9 +23,11 @@ class Factorization(Solver):
             return "it needs a ridge penalty, or none"
         return "it takes no constraints" if problem.constraints else None
 
+    def slow(self, problem: Problem, points: int) -> bool:
+        return not problem.penalty.convex
+
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
-        if options:
-            raise ValueError(f"The solver {self.name!r} takes no options; got {list(options)}.")
+        self.refuse_options(options)
         assert problem.penalty.elastic is not None
         design, l2 = problem.design, problem.penalty.elastic[1]
         least_squares = design.spectrum.solution * design.inverse_norms

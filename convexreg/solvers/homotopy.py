@@ -19,7 +19,7 @@ from convexreg.solvers import tableau as tb
 from convexreg.solvers.base import Solver
 
 SMALLEST_WORKING_SET = 160
-K = [3,400,100,2]
+K = [3, 400, 100, 2]
 NEVER = 2**62
 
 
@@ -31,15 +31,23 @@ class Homotopy(Solver):
         elastic = problem.penalty.elastic
         if not problem.loss.squared:
             return "it needs the squared loss"
-        if elastic is None or elastic[1] is not None:
+        if elastic is None or not problem.penalty.sparse:
             return "it needs a lasso penalty"
         if problem.signs is None:
             return "it takes no constraints other than signs on penalized coefficients"
         return None
 
+    def needs_search(self, problem: Problem) -> bool:
+        # With a squared term the path is curved: each λ is a lasso on its own Gram matrix.
+        return problem.penalty.elastic is not None and problem.penalty.elastic[1] is not None
+
+    def slow(self, problem: Problem, points: int) -> bool:
+        return not problem.penalty.convex or (points > 1 and self.needs_search(problem))
+
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
-        if options:
-            raise ValueError(f"The solver {self.name!r} takes no options; got {list(options)}.")
+        self.refuse_options(options)
+        if len(levels) > 1 and self.needs_search(problem):
+            return Solution.join([self.path(problem, level) for level in levels[:, None]])
         betas, lams = np.zeros((len(levels), problem.design.p)), np.empty(len(levels))
         walk = _Walk(problem, levels, knots=False)
         for columns, record in walk:
@@ -64,7 +72,9 @@ class _Walk:
         assert problem.penalty.elastic is not None
         self.design, self.y_norm = problem.design, problem.loss.reach
         self.targets, self.by_budget, self.knots = targets, problem.form == "t", knots
-        weights = problem.penalty.elastic[0]
+        weights, l2 = problem.penalty.elastic
+        self.ridge = None if l2 is None else targets[0] * l2
+        self.max_active = self.design.max_rank if l2 is None else self.design.p
         self.weights = np.zeros(self.design.p) if weights is None else weights
         self.forbidden = np.zeros(self.design.p)
         if problem.constraints and problem.signs is not None:
@@ -84,7 +94,7 @@ class _Walk:
             scores = self._check(self.start_correlations[None], np.ones(1), np.zeros(0, np.intp))[1]
 
         while reached < len(self.targets):
-            if self.pivots > 1000 + 100 * (design.max_rank + len(self.targets)):
+            if self.pivots > 1000 + 100 * (self.max_active + len(self.targets)):
                 raise SolverError("the path does not end; the columns are too nearly collinear")
             if scores is None or 3 * size > 2 * design.p:
                 columns, part = np.arange(design.p), design
@@ -118,7 +128,10 @@ class _Walk:
         self, part: Any, columns: Indices, signs: Floats, lam: float, reached: int
     ) -> tb.Record:
         """Follow the path on these columns, on a fresh tableau, until they are likely used up."""
-        tableau = tb.start(part.gram(), part.xty, self.weights[columns], self.forbidden[columns])
+        gram = part.gram()
+        if self.ridge is not None:
+            gram[np.diag_indices(len(gram))] += self.ridge[columns]
+        tableau = tb.start(gram, part.xty, self.weights[columns], self.forbidden[columns])
         if reached or lam < np.inf or self.free is not None:
             tb.activate(tableau, signs)
         tableau.counts[tb.REACHED] = reached
@@ -132,7 +145,7 @@ class _Walk:
 
         rows = len(self.targets) - reached + max_pivots // record_every + 3
         record = tb.Record(np.empty((rows, len(columns))), np.empty(rows), np.empty(rows, np.intp))
-        limits = (self.y_norm, self.design.max_rank, max_pivots, record_every)
+        limits = (self.y_norm, self.max_active, max_pivots, record_every)
         while True:
             stop, lam = tb.follow(tableau, record, lam, self.targets, self.by_budget, *limits)
             if stop != tb.BATCH_FULL:

@@ -48,13 +48,17 @@ def get_solver(solver: str | Solver) -> Solver:
     )
 
 
-def candidates(solver: str | Solver, problem: Problem) -> Iterator[Solver]:
+def candidates(solver: str | Solver, problem: Problem, points: int = 1) -> Iterator[Solver]:
     """The one named solver, or for "auto" each that can do the problem, fastest first."""
+
+    def rank(name: str) -> float:
+        return max(_auto_ranks[name], 60 * _solvers[name].slow(problem, points))
+
     automatic = isinstance(solver, str) and solver.lower() == "auto"
-    names = sorted(_auto_ranks, key=_auto_ranks.__getitem__) if automatic else [solver]
+    names = sorted(_auto_ranks, key=rank) if automatic else [solver]
     refusals = []
     for each in map(get_solver, names):
-        if (reason := each.unsuited(problem)) is None:
+        if (reason := each.unsuited(problem.as_seen(each.finds_stationary_points))) is None:
             yield each
         else:
             refusals.append(f"The solver {each.name!r} cannot do this problem: {reason}.")

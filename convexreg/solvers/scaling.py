@@ -38,7 +38,9 @@ class Balancer:
         if not 0 < size.max() < np.inf or (size.min() > 0.1 and size.max() < 10):
             return node.copy(args)
         if isinstance(node, cp.HuberAtom):  # homogeneous once its threshold is scaled too
-            return size.max() ** 2 * cp.huber(args[0] / size.max(), node.M.value / size.max())
+            # Its quadratic part is of the threshold's size and its linear part of the argument's.
+            unit = np.sqrt(size.max() * min(size.max(), node.M.value)) or size.max()
+            return unit**2 * cp.huber(args[0] / unit, node.M.value / unit)
         for scaled in (1, len(args)):  # the first argument alone, or all of them
             factor = self._factor(node, samples, size, scaled)
             if factor is not None:

@@ -1,0 +1,77 @@
+"""The constrained form, and λ = 0, for a solver that only does positive λ."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from convexreg.arrays import Floats
+from convexreg.errors import SolverError
+from convexreg.fitting.refinement import refine
+from convexreg.problem import Problem, Solution
+from convexreg.solvers import Solver
+from convexreg.solvers.cvxpy_solver import REFEREE
+
+
+def search(problem: Problem, levels: Floats, solver: Solver, options: dict[str, Any]) -> Solution:
+    """Solutions at these levels, the strongest shrinkage first."""
+    penalized = problem.at("lam")
+    if problem.form == "t":
+        return _search_budgets(penalized, levels, solver, options)
+    positive = levels if solver.reaches_zero else levels[levels > 0]
+    parts = (
+        [solver.path(problem.at("lam", levels[0]), positive, **options)] if len(positive) else []
+    )
+    if len(positive) < len(levels):
+        parts.append(_unpenalized(penalized, solver))
+    return parts[0] if len(parts) == 1 else Solution.join(parts)
+
+
+def _search_budgets(
+    problem: Problem, budgets: Floats, solver: Solver, options: dict[str, Any]
+) -> Solution:
+    """The penalty at the fit falls as λ rises: bracket the budget, then use Brent's method."""
+    solve_at, points = solver.follower(problem, **options), []
+    unpenalized = cache(lambda: _unpenalized(problem, solver))
+    top = problem.lam_max or np.inf
+    usual = lam = top if top < np.inf else problem.loss_size / problem.typical_penalty
+
+    def spent(solution: Solution) -> float:
+        return float(problem.penalty.value(solution.beta)[0])
+
+    def find(budget: float, lam: float) -> Solution:
+        excess = cache(lambda lam: spent(solve_at(lam)) - budget)
+        low = high = lam
+        while excess(high) > 0:
+            low, high = high, 4 * high
+            if high > 1e100 * usual:
+                raise SolverError("no λ meets the budget")
+        while excess(low) < 0:
+            # Finding t₀ can be slow, so it is left until the budget looks slack.
+            if low < 1e-3 * usual and spent(unpenalized()) <= budget * (1 + 1e-9):
+                return unpenalized()
+            if low < 1e-16 * usual:
+                raise SolverError("no λ spends the budget")
+            low, high = low / 4, low
+        root = low if low == high else brentq(excess, low, high, xtol=1e-13 * low, rtol=1e-13)
+        solution = solve_at(root)
+        solution.lam = np.array([root])
+        return solution
+
+    for budget in budgets:
+        points.append(find(budget, lam))
+        lam = points[-1].lam[0] or lam
+    return Solution.join(points)
+
+
+def _unpenalized(problem: Problem, solver: Solver) -> Solution:
+    """Least squares; where that is not unique, the solution of least penalty."""
+    design = problem.design
+    if solver.reaches_zero:
+        return solver.path(problem, np.zeros(1))
+    if not problem.constraints and design.spectrum.rank == np.count_nonzero(design.norms):
+        return Solution(design.spectrum.solution * design.inverse_norms, 0.0)
+    return refine(problem, REFEREE.path(problem, np.zeros(1)), 1e-6)

@@ -1,0 +1,158 @@
+"""Penalties that are one function of each |βⱼ|: the bridge and the smooth lassos."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numba import njit
+
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.design import Subspace
+from convexreg.penalties.base import Penalty
+from convexreg.penalties.blocks import Blocks, pointer
+
+
+class Profiled(Penalty):
+    """Σ φ(|βⱼ|; weightsⱼ), for the φ in `profile`. Its value and derivatives follow from that."""
+
+    closed_form = True
+
+    def __init__(self, weights: Floats, a: float, b: float = 0.0) -> None:
+        self.weights, self.a, self.b = weights, a, b
+        if not weights.all():
+            self.null_space = Subspace(len(weights), np.flatnonzero(weights == 0))
+
+    def terms(self, order: int, betas: Floats, lams: Floats | None = None) -> Floats:
+        """φ or its derivative at each |βⱼ|, for λ = 1 or for each point's λ."""
+        lams = np.ones(len(betas)) if lams is None else lams
+        return _terms(pointer(self.profile), order, betas, lams, self.weights, self.a, self.b)
+
+    def value(self, betas: Floats) -> Floats:
+        return self.terms(0, betas).sum(axis=1)
+
+    def gradient(self, betas: Floats) -> Floats:
+        return self.terms(1, betas) * np.sign(betas)
+
+    def hessian(self, beta: Floats, columns: Indices) -> Floats:
+        return np.diag(self.terms(2, beta[None])[0, columns])
+
+    def stationarity(
+        self, betas: Floats, correlations: Floats, lams: Floats, scales: Floats
+    ) -> Floats:
+        # Where φ bends sharply, a large residual is only a tiny error in β.
+        residuals = np.abs(correlations - lams[:, None] * self.gradient(betas)) * scales
+        return (residuals / (1 + self.terms(2, betas, lams) * scales**2)).max(axis=1)
+
+    def blocks(self) -> Blocks:
+        none = np.zeros(len(self.weights))
+        return Blocks.singletons(self.weights, none, none, self.a, self.b)
+
+    def restrict(self, columns: Indices) -> Self:
+        part = copy.copy(self)
+        part.null_space = None
+        Profiled.__init__(part, self.weights[columns], self.a, self.b)
+        return part
+
+    def _penalized(self, function: Callable[[Any], Any], beta: cp.Expression) -> cp.Expression:
+        used = np.flatnonzero(self.weights)
+        return self.weights[used] @ function(beta[used]) if len(used) else cp.Constant(0.0)
+
+
+def power(order: int, size: float, level: float, gamma: float, _: float) -> float:
+    factor = 1.0 if order == 0 else gamma if order == 1 else gamma * (gamma - 1)
+    return level * factor * size ** (gamma - order)
+
+
+class Power(Profiled):
+    """P(β) = Σ weightsⱼ·|βⱼ|^a, with a > 1."""
+
+    profile = staticmethod(power)
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return self._penalized(lambda used: cp.power(cp.abs(used), self.a), beta)
+
+    def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
+        slopes = np.abs(correlations) * shrink[:, None]
+        with np.errstate(over="ignore"):
+            sizes = ratio(slopes, self.a * np.outer(lams, self.weights)) ** (1 / (self.a - 1))
+            return (1 - 1 / self.a) * np.vecdot(slopes, sizes)
+
+    def kinks(self, beta: Floats, typical: Floats) -> Floats:
+        """Below a = 2 the curvature at 0 is infinite, which is a kink to Newton's method."""
+        return (beta / typical)[(self.weights > 0) & (self.a < 2)]
+
+    def face(self, held: Mask, p: int) -> Subspace:
+        kinked = np.flatnonzero((self.weights > 0) & (self.a < 2))
+        return Subspace(p, np.delete(np.arange(p), kinked[held]))
+
+
+class _Rounded(Profiled):
+    """|βⱼ|, rounded off within about a of 0. Its slope stays within ±1."""
+
+    def dual_norm(self, correlations: Floats) -> Floats:
+        return ratio(np.abs(correlations), self.weights).max(axis=1)
+
+    def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
+        levels = np.outer(lams, self.weights)
+        squares = np.minimum(ratio(correlations * shrink[:, None], levels) ** 2, 1.0)
+        return self.a * np.vecdot(levels, self._unit_conjugate(squares))
+
+    def _unit_conjugate(self, squares: Floats) -> Floats:
+        raise NotImplementedError
+
+
+def hyperbola(order: int, size: float, level: float, c: float, _: float) -> float:
+    root = np.hypot(size, c)
+    if order == 0:
+        return level * size**2 / (root + c)
+    return level * size / root if order == 1 else level * c**2 / root**3
+
+
+class Hyperbolic(_Rounded):
+    """P(β) = Σ weightsⱼ·(√(βⱼ² + a²) − a)."""
+
+    profile = staticmethod(hyperbola)
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        def rounded(used: cp.Expression) -> cp.Expression:
+            return cp.norm(cp.vstack([used, np.full(used.size, self.a)]), axis=0) - self.a
+
+        return self._penalized(rounded, beta)
+
+    def _unit_conjugate(self, squares: Floats) -> Floats:
+        return squares / (1 + np.sqrt(1 - squares))
+
+
+def huber(order: int, size: float, level: float, c: float, _: float) -> float:
+    if size > c:
+        return level * (size - c / 2 if order == 0 else 1.0 if order == 1 else 0.0)
+    return level / c * (size**2 / 2 if order == 0 else size if order == 1 else 1.0)
+
+
+class Huber(_Rounded):
+    """P(β) = Σ weightsⱼ·(βⱼ²/2a up to |βⱼ| = a, and |βⱼ| − a/2 beyond)."""
+
+    profile = staticmethod(huber)
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return self._penalized(lambda used: cp.huber(used, self.a) / (2 * self.a), beta)
+
+    def _unit_conjugate(self, squares: Floats) -> Floats:
+        return squares / 2
+
+
+@njit(cache=True)
+def _terms(
+    profile: Any, order: int, betas: Floats, lams: Floats, weights: Floats, a: float, b: float
+) -> Floats:
+    terms = np.zeros(betas.shape)
+    for point in range(len(betas)):
+        for j in range(len(weights)):
+            level, size = lams[point] * weights[j], abs(betas[point, j])
+            if level > 0 and (size > 0 or order > 0):
+                terms[point, j] = profile(order, size, level, a, b)
+    return terms

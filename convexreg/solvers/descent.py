@@ -1,0 +1,196 @@
+"""Descent on working sets, for every penalty that is a sum over columns or groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats, Indices
+from convexreg.errors import SolverError
+from convexreg.penalties.blocks import pointer
+from convexreg.problem import Problem, Solution
+from convexreg.solvers import block_descent as bd
+from convexreg.solvers.base import Solver
+from convexreg.solvers.homotopy import Homotopy
+
+MAX_DENSE_COLUMNS = 2000
+MAX_SWEEPS = 20_000
+SPARE_COLUMNS = 150
+#: λ falls by no more than this between solves, so that each starts near its answer.
+LARGEST_FALL = 0.75
+
+
+class Descent(Solver):
+    name = "descent"
+    exact = finds_stationary_points = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        if not problem.loss.squared:
+            return "it needs the squared loss"
+        if problem.penalty.blocks() is None:
+            return "it needs a penalty that is a sum over columns or groups"
+        if not problem.penalty.separable and problem.design.p > MAX_DENSE_COLUMNS:
+            return f"it takes at most {MAX_DENSE_COLUMNS:,} columns where no coefficient is 0"
+        return "it takes no constraints" if problem.constraints else None
+
+    def needs_search(self, problem: Problem) -> bool:
+        return True
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        self.refuse_options(options)
+        return _Walk(problem).through(levels)
+
+    def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
+        self.refuse_options(options)
+        walk = _Walk(problem)
+        return lambda lam: walk.through(np.array([lam]))
+
+
+class _Walk:
+    """Solves at one λ after another, each from the answer before."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.design, self.penalty = problem, problem.design, problem.penalty
+        self.beta, self.correlations = (each.copy() for each in problem.null_fit)
+        self.lam, self.sweeps = problem.lam_max or 0.0, 0
+        self.working: _WorkingSet | None = None
+
+    def through(self, lams: Floats) -> Solution:
+        betas, self.sweeps = np.zeros((len(lams), self.design.p)), 0
+        if self.penalty.sticks_at_zero:
+            for point, lam in enumerate(lams):
+                self._restart(lam)
+                self._walk(lams[[point]], np.array([point]), betas)
+        else:
+            # The null fit is set, not solved for, since rounding could let a column in at λ_max.
+            null = np.count_nonzero(lams >= (self.problem.lam_max or 0.0))
+            betas[:null] = self.problem.null_fit[0]
+            self._walk(*self._with_stepping_stones(lams[null:]), betas[null:])
+        return Solution(betas, lams, iterations=self.sweeps)
+
+    def _restart(self, lam: float) -> None:
+        """From the first weighted lasso of the sequence, since no column can enter later."""
+        problem: Any = self.problem
+        first = problem.tangent(problem.start, lam)
+        self.beta, self.working = Homotopy().path(first, np.array([lam])).beta[0], None
+
+    def _with_stepping_stones(self, lams: Floats) -> tuple[Floats, Indices]:
+        """More λ where they fall steeply, and for each its row in the answer, or −1."""
+        steps, rows = [], []
+        for row, (high, low) in enumerate(pairwise([self.lam, *lams.tolist()])):
+            if low < LARGEST_FALL * high < np.inf:
+                count = min(int(np.log(low / high) / np.log(LARGEST_FALL)), 40)
+                steps += np.geomspace(high, low, count + 2)[1:-1].tolist()
+                rows += [-1] * count
+            steps.append(low)
+            rows.append(row)
+        return np.array(steps), np.array(rows)
+
+    def _walk(self, lams: Floats, rows: Indices, out: Floats) -> None:
+        design, done, batch, spare = self.design, 0, 8, SPARE_COLUMNS
+        everything = design.full_gram is not None or not self.penalty.separable
+        everything |= len(lams) > 15 and design.p <= min(design.n, 1000)
+        scores = (
+            np.zeros(0) if everything else self.penalty.entry_levels(self.correlations[None])[0]
+        )
+        while done < len(lams):
+            if self.working is None or not self.working.whole:
+                self.working = _WorkingSet(self.problem, self._choose(scores, spare), self.beta)
+            working = self.working
+            these = lams[done:] if working.whole else lams[done : done + batch]
+            betas, valid = working.solve(these, self.lam), len(these)
+            self.sweeps, working.sweeps = self.sweeps + working.sweeps, 0
+            if not working.whole:
+                valid, scores = self._check(working, betas, these)
+                batch = 3 * batch // 2 + 1 if valid == len(these) else max(valid + 1, 2)
+                spare = spare if valid else 2 * spare
+            if valid:
+                wanted = np.flatnonzero(rows[done : done + valid] >= 0)
+                out[rows[done + wanted, None], working.columns] = betas[wanted]
+                self.beta[working.columns], self.lam = betas[valid - 1], these[valid - 1]
+                done += valid
+
+    def _choose(self, scores: Floats, spare: int) -> Indices:
+        size = int(np.count_nonzero(self.beta) * 1.3) + spare
+        if 3 * size > 2 * len(scores):
+            return np.arange(self.design.p)
+        blocks = self.penalty.blocks()
+        assert blocks is not None
+        used = np.add.reduceat(self.beta[blocks.columns] != 0, blocks.starts[:-1]) > 0
+        scores[blocks.columns[np.repeat(used, np.diff(blocks.starts))]] = np.inf
+        # The columns of a block share their score, so the cut keeps blocks whole.
+        chosen = (scores >= np.partition(scores, -size)[-size]) & (scores > 0)
+        return np.flatnonzero(chosen) if chosen.any() else blocks.columns[: blocks.starts[1]]
+
+    def _check(self, working: _WorkingSet, betas: Floats, lams: Floats) -> tuple[int, Floats]:
+        """How many points no outside column objects to, and how near each is to entering."""
+        part = working.design
+        correlations = self.design.correlate(part.response - part.fitted(betas[:, working.undo]))
+        levels = self.penalty.entry_levels(correlations)
+        inside = levels[:, working.columns]
+        levels[:, working.columns] = 0.0
+        valid = int(np.append(levels.max(axis=1) > lams * (1 + 1e-11), True).argmax())
+        levels[:, working.columns] = inside
+        if valid:
+            self.correlations = correlations[valid - 1]
+        near = slice(max(valid - 1, 0), valid + 3)
+        return valid, (levels[near] / lams[near, None]).max(axis=0)
+
+
+class _WorkingSet:
+    """The descent's state on some of the columns, in the order of their blocks."""
+
+    def __init__(self, problem: Problem, columns: Indices, beta: Floats) -> None:
+        self.whole = len(columns) == problem.design.p
+        part = problem if self.whole else problem.restrict(columns)
+        blocks = part.penalty.blocks()
+        assert blocks is not None
+        self.design, self.y_norm = part.design, problem.reach
+        self.columns, self.undo = columns[blocks.columns], np.argsort(blocks.columns)
+        gram = self.design.gram()
+        if (np.diff(blocks.columns) < 0).any():
+            gram = gram[np.ix_(blocks.columns, blocks.columns)]
+        state = bd.start(gram, self.design.xty[blocks.columns], beta[self.columns], blocks)
+        self.state, self.model = state, (state, blocks, pointer(part.penalty.profile))
+        self.factor: Any = np.empty((0, 0))
+        self.support, self.sweeps = np.empty(0, np.intp), 0
+
+    def solve(self, lams: Floats, previous: float) -> Floats:
+        state, betas = self.state, np.empty((len(lams) + 1, len(self.columns)))
+        betas[0], falls = state.beta, np.diff(lams, prepend=previous)
+        for point, lam in enumerate(lams.tolist()):
+            if point > 0 and 0 < abs(falls[point - 1]) < np.inf:  # carry on in the same direction
+                trend = (state.beta - betas[point - 1]) * (falls[point] / falls[point - 1])
+                np.multiply(trend, state.beta != 0, out=state.step)
+                bd.try_step(*self.model, lam)
+            self._converge(lam)
+            betas[point + 1] = state.beta
+        return betas[1:]
+
+    def _converge(self, lam: float) -> None:
+        limit = self.sweeps + MAX_SWEEPS
+        for _ in range(300):
+            left = min(limit - self.sweeps, 1000)
+            converged, sweeps = bd.descend(
+                *self.model, lam, self.y_norm, self.factor, self.support, left
+            )
+            self.sweeps += sweeps
+            if converged or self.sweeps >= limit:
+                break
+            self._factorize(lam)
+        if not np.isfinite(self.state.beta.sum()):
+            raise SolverError("the descent diverged")
+
+    def _factorize(self, lam: float) -> None:
+        support = np.flatnonzero(self.state.beta)
+        self.factor, self.support = np.empty((0, 0)), support[:0]
+        for floor in (-np.inf, 0.0):  # without the concave part, if with it there is no minimum
+            try:
+                self.factor = np.linalg.cholesky(bd.hessian(*self.model, lam, support, floor))
+            except np.linalg.LinAlgError:
+                continue
+            self.support = support
+            return
