@@ -1,0 +1,101 @@
+"""The data of a search, and the accurate arithmetic that has the last word on every subset.
+
+Gram matrices only ever rule subsets out. A subset's value comes from here, by orthogonalizing the
+columns themselves, which does not square the condition number.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+# Sums may be reordered, so that they vectorize. Infinities keep their meaning.
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+
+# A column left with this share of its squared length lies in the span of the others.
+DEPENDENT = 1e-22
+# A Gram entry that has shrunk to this share of itself is computed again from the data.
+CANCELLED = 1e-7
+
+
+class Data(NamedTuple):
+    """The objective ‖y − Xβ‖² + ridge·‖β‖², called the RSS throughout this package."""
+
+    vectors: np.ndarray  # row 0 is y; the other rows are the columns of X, group after group
+    starts: np.ndarray  # group g is the rows starts[g]:starts[g + 1]
+    group_of: np.ndarray  # each row's group; −1 for y and the forced-in columns, which come first
+    ridge: float
+
+
+def arrange(X: np.ndarray, y: np.ndarray, groups: np.ndarray, ridge: float = 0.0) -> Data:
+    """Lay out X by `groups`: a code from 0 up for each column, or −1 to force it in."""
+    order = np.argsort(groups, kind="stable")
+    vectors = np.empty((X.shape[1] + 1, len(y)))
+    vectors[0] = y
+    vectors[1 + np.argsort(order)] = X.T
+    group_of = np.concatenate(([-1], groups[order]))
+    starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
+    return Data(vectors, starts, group_of, float(ridge))
+
+
+def rows_of(data: Data, groups: Iterable[int]) -> np.ndarray:
+    """The rows of the forced-in columns and of `groups`."""
+    spans = [np.arange(data.starts[g], data.starts[g + 1]) for g in groups]
+    return np.concatenate([np.arange(1, data.starts[0]), *spans])
+
+
+def gram_of(data: Data, rows: np.ndarray) -> np.ndarray:
+    """The Gram matrix of `rows`, the first of them the response, with the ridge term."""
+    vectors = data.vectors[rows]
+    gram = vectors @ vectors.T
+    gram.flat[len(rows) + 1 :: len(rows) + 1] += data.ridge
+    return gram
+
+
+@kernel
+def dot(left: np.ndarray, right: np.ndarray) -> float:
+    """The inner product, over the length of `left`."""
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@kernel
+def residualize(vector: np.ndarray, basis: np.ndarray, rank: int) -> float:
+    """Project `basis[:rank]` out of `vector`. Return the squared length left, 0 if it is noise."""
+    before = after = dot(vector, vector)
+    for _ in range(2):  # a second pass restores orthogonality where the first cancelled
+        for b in range(rank):
+            overlap = dot(vector, basis[b])
+            for i in range(len(vector)):
+                vector[i] -= overlap * basis[b, i]
+        after = dot(vector, vector)
+        if after > 0.01 * before:
+            break
+    return after if after > DEPENDENT * before else 0.0
+
+
+@kernel
+def residual_on(data: Data, columns: np.ndarray, target: int) -> tuple[np.ndarray, float]:
+    """What `columns` leave of the vector `target`, and its squared length.
+
+    The ridge term is one more coordinate for each of `columns`.
+    """
+    n, count = data.vectors.shape[1], len(columns)
+    basis = np.zeros((count + 1, n + count))
+    rank = 0
+    for c in range(count + 1):
+        vector = basis[rank]
+        source = data.vectors[columns[c] if c < count else target]
+        for i in range(n):
+            vector[i] = source[i]
+        for i in range(count):
+            vector[n + i] = np.sqrt(data.ridge) if i == c else 0.0
+        length = residualize(vector, basis, rank)
+        if c < count and length > 0:
+            for i in range(n + count):
+                vector[i] *= 1 / np.sqrt(length)
+            rank += 1
+    return vector, length

@@ -1,0 +1,139 @@
+"""A least-squares model as an orthogonal factor, updated as groups enter and leave."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .data import CANCELLED, DEPENDENT, Data, dot, kernel, residualize
+
+
+@dataclass(frozen=True)
+class Factor:
+    """The model of the forced-in columns and `groups`. It leaves out any ridge term."""
+
+    data: Data
+    lengths: np.ndarray  # squared, of every row of the data
+    groups: tuple[int, ...]
+    spanning: tuple[int, ...]  # the model's independent rows
+    aliased: tuple[int, ...]  # its other rows
+    basis: np.ndarray  # orthonormal rows with the same span
+    coordinates: np.ndarray  # of every row in `basis`; triangular on the spanning ones
+
+    @classmethod
+    def start(cls, data: Data) -> "Factor":
+        """The model of the forced-in columns alone."""
+        count, n = data.vectors.shape
+        lengths = np.einsum("ij,ij->i", data.vectors, data.vectors)
+        empty = cls(data, lengths, (), (), (), np.empty((0, n)), np.empty((0, count)))
+        return empty._extended(range(1, data.starts[0]))
+
+    @property
+    def rank(self) -> int:
+        return len(self.spanning)
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        residual = self.data.vectors[0].copy()
+        return residual * (residualize(residual, self.basis, self.rank) > 0)
+
+    @property
+    def rss(self) -> float:
+        return float(self.residual @ self.residual)
+
+    def add(self, *groups: int) -> "Factor":
+        rows = [row for group in groups for row in self._rows(group)]
+        return replace(self._extended(rows), groups=(*self.groups, *groups))
+
+    def remove(self, group: int) -> "Factor":
+        leaving, spanning = self._rows(group), list(self.spanning)
+        basis, coordinates = self.basis.copy(), self.coordinates.copy()
+        for place in reversed([i for i, row in enumerate(spanning) if row in leaving]):
+            del spanning[place]
+            _retriangulate(basis, coordinates, np.array(spanning, np.int64), place)
+        groups, rank = tuple(g for g in self.groups if g != group), len(spanning)
+        smaller = Factor(
+            self.data, self.lengths, groups, tuple(spanning), (), basis[:rank], coordinates[:rank]
+        )
+        return smaller._extended([row for row in self.aliased if row not in leaving])
+
+    def additions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The RSS and the rank after adding each group; inf for those in the model."""
+        starts, coordinates = self.data.starts, self.coordinates
+        firsts = starts[:-1]
+        left = (self.lengths - np.einsum("ij,ij->j", coordinates, coordinates))[firsts]
+        slopes = (self.data.vectors @ self.residual)[firsts]
+        outside = np.ones(len(firsts), bool)
+        outside[list(self.groups)] = False
+        plain = (np.diff(starts) == 1) & (left > CANCELLED * self.lengths[firsts])
+        rss, ranks = np.full(len(firsts), np.inf), np.full(len(firsts), self.rank + 1)
+        rss[plain] = self.rss - slopes[plain] ** 2 / left[plain]
+        for group in np.flatnonzero(outside & ~(plain & (rss > CANCELLED * self.rss))):
+            rows = self._rows(group)
+            basis, added = _orthonormalize(self.basis, self.data.vectors[rows.start : rows.stop])
+            ranks[group] = len(basis)
+            rss[group] = residualize(self.data.vectors[0].copy(), basis, len(basis))
+        return np.where(outside, rss, np.inf), ranks
+
+    def removals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The RSS and the rank after removing each of `groups`."""
+        if self.aliased or not self.groups:  # an aliased column may take over from one that leaves
+            models = [self.remove(group) for group in self.groups]
+            return np.array([m.rss for m in models]), np.array([m.rank for m in models])
+        # Row i of the inverse factor is the direction that only the i-th column supplies.
+        directions = lapack.dtrtri(np.triu(self.coordinates[:, self.spanning]))[0]
+        response, groups = self.coordinates[:, 0], np.array(self.groups)
+        widths = np.diff(self.data.starts)[groups]
+        places = np.empty(len(self.lengths), np.int64)
+        places[list(self.spanning)] = np.arange(self.rank)
+        costs = (directions @ response) ** 2 / np.einsum("ij,ij->i", directions, directions)
+        costs = costs[places[self.data.starts[groups]]]
+        for i in np.flatnonzero(widths > 1):
+            lost = np.linalg.qr(directions[places[self._rows(groups[i])]].T)[0]
+            costs[i] = np.sum((response @ lost) ** 2)
+        rss = self.rss + costs
+        return rss * (rss > DEPENDENT * self.lengths[0]), self.rank - widths
+
+    def _rows(self, group: int) -> range:
+        return range(self.data.starts[group], self.data.starts[group + 1])
+
+    def _extended(self, rows: range | list[int]) -> "Factor":
+        if not rows:
+            return self
+        basis, added = _orthonormalize(self.basis, self.data.vectors[rows])
+        return replace(
+            self,
+            spanning=(*self.spanning, *np.compress(added, rows).tolist()),
+            aliased=(*self.aliased, *np.compress(~added, rows).tolist()),
+            basis=basis,
+            coordinates=np.vstack((self.coordinates, basis[self.rank :] @ self.data.vectors.T)),
+        )
+
+
+def _orthonormalize(basis: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Extend `basis` to span `vectors`. Also say which of them added a direction."""
+    rank, added = len(basis), np.zeros(len(vectors), bool)
+    basis = np.vstack((basis, vectors))
+    for i, vector in enumerate(vectors):
+        basis[rank] = vector
+        if length := residualize(basis[rank], basis, rank):
+            basis[rank] /= np.sqrt(length)
+            rank, added[i] = rank + 1, True
+    return basis[:rank], added
+
+
+@kernel
+def _retriangulate(
+    basis: np.ndarray, coordinates: np.ndarray, spanning: np.ndarray, place: int
+) -> None:
+    """Givens rotations that clear the subdiagonal left by deleting the column at `place`."""
+    for i in range(place, len(spanning)):
+        upper, lower = coordinates[i, spanning[i]], coordinates[i + 1, spanning[i]]
+        radius = np.hypot(upper, lower)
+        cosine, sine = upper / radius, lower / radius
+        for matrix in (basis, coordinates):
+            for j in range(matrix.shape[1]):
+                upper, lower = matrix[i, j], matrix[i + 1, j]
+                matrix[i, j] = cosine * upper + sine * lower
+                matrix[i + 1, j] = cosine * lower - sine * upper

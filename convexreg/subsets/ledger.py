@@ -1,0 +1,97 @@
+"""The best subsets found so far, and the RSS that another must beat to matter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .data import Data, kernel, residual_on
+
+TIE = 1e-12  # objectives this close, relatively, are equal, and the smaller subset wins
+TINY = 1e-300  # lets a smaller exact fit replace a larger one
+
+
+class Ledger(NamedTuple):
+    """Goal i is the least RSS + prices[i] × size over the subsets of at most caps[i] groups."""
+
+    caps: np.ndarray
+    prices: np.ndarray
+    rss: np.ndarray  # [size, place], ascending in place; inf where empty
+    members: np.ndarray  # [size, place, :size], the groups in ascending order
+    limits: np.ndarray  # [size]: only an RSS below this can serve a goal
+    winners: np.ndarray  # [goal]: the size of its best subset
+
+
+def open_ledger(caps: np.ndarray, prices: np.ndarray, n_best: int) -> Ledger:
+    """An empty ledger. With `n_best` > 1 it lists that many subsets of every size."""
+    sizes = caps.max() + 1
+    rss = np.full((sizes, n_best), np.inf)
+    members = np.zeros((sizes, n_best, sizes), np.int32)
+    return Ledger(caps, prices, rss, members, np.full(sizes, np.inf), np.zeros_like(caps))
+
+
+def fork(ledger: Ledger) -> Ledger:
+    """A copy for one task to write to."""
+    return Ledger(ledger.caps, ledger.prices, *(part.copy() for part in ledger[2:]))
+
+
+def merge(ledger: Ledger, other: Ledger) -> None:
+    """Take over what a fork has found."""
+    for size, place in np.argwhere(other.rss < ledger.limits[:, None]):
+        enter(ledger, other.members[size, place, :size], other.rss[size, place])
+
+
+@kernel
+def offer(ledger: Ledger, data: Data, columns: np.ndarray) -> int:
+    """Evaluate and enter the subset of `columns` (whole groups, in any order). Return the work."""
+    ordered = np.empty(len(columns), np.int64)  # so that a subset always gets the same value
+    for column in columns:
+        place = 0
+        for other in columns:
+            place += other < column
+        ordered[place] = column
+    groups, size = np.empty(len(columns), np.int32), np.int64(0)
+    for column in ordered:
+        group = data.group_of[column]
+        if group >= 0 and data.starts[group] == column:
+            groups[size] = group
+            size += 1
+    enter(ledger, groups[:size], residual_on(data, ordered, np.int64(0))[1])
+    return 2 * data.vectors.shape[1] * (len(columns) + 2) ** 2
+
+
+@kernel
+def enter(ledger: Ledger, groups: np.ndarray, value: float) -> None:
+    """Put a subset in its place among those of its size, unless it is listed or too poor."""
+    size = len(groups)
+    rss, members = ledger.rss[size], ledger.members[size]
+    place = 0
+    while place < len(rss) and rss[place] <= value:
+        shared = 0
+        for i in range(size):
+            shared += members[place, i] == groups[i]
+        if shared == size:
+            return
+        place += 1
+    for later in range(len(rss) - 1, place - 1, -1):
+        rss[later] = rss[later - 1] if later > place else value
+        for i in range(size):
+            members[later, i] = members[later - 1, i] if later > place else groups[i]
+    if place < len(rss):
+        update_limits(ledger)
+
+
+@kernel
+def update_limits(ledger: Ledger) -> None:
+    rss, limits = ledger.rss, ledger.limits
+    for size in range(len(limits)):
+        limits[size] = rss[size, -1] * (1 - TIE) if rss.shape[1] > 1 else 0.0
+    for goal in range(len(ledger.caps)):
+        price, best, winner = ledger.prices[goal], np.inf, 0
+        for size in range(ledger.caps[goal] + 1):
+            if rss[size, 0] + price * size < best * (1 - TIE):
+                best, winner = rss[size, 0] + price * size, size
+        ledger.winners[goal] = winner
+        for size in range(ledger.caps[goal] + 1):
+            to_beat = best * (1 + TIE) + TINY if size < winner else best * (1 - TIE)
+            if to_beat - price * size > limits[size]:
+                limits[size] = to_beat - price * size

@@ -1,0 +1,189 @@
+"""The exact search: a pool of tasks, worked off on all cores.
+
+Results are taken up in the order in which their tasks were handed out, and a task stops on a count
+of work, never on the clock. So a search that finishes takes the same steps on every run.
+"""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
+
+import numba
+import numpy as np
+
+from . import wide
+from .data import Data, rows_of
+from .factor import Factor
+from .ledger import Ledger, fork, merge, offer, open_ledger
+from .stepwise import backward, forward, swaps
+from .tasks import MIN_RIDGE, Explorer, Outcome, Task, enter_task
+
+MAX_DENSE = 4096  # the most columns whose Gram matrix is formed
+MAX_DENSE_RIDGE = 1024  # for p > n with a ridge term, where screening soon gets below it
+POOL_BYTES = 2**27  # beyond this the pool is worked depth first, and so stops growing
+WINDOW = 12  # tasks handed out at a time, unless there are cores for more
+# In units of work, of which a core does about three million in a millisecond:
+FIRST_BUDGET, MAX_BUDGET = 2 * 10**6, 10**8  # of a task
+FIRST_POLISH = 3 * 10**7  # a search shorter than this is not worth a warm start
+PATIENCE = 10**10  # in looking for a smaller exact fit, which cannot lower the objective
+
+
+@dataclass(frozen=True)
+class Selection:
+    """For each goal its best subset, that subset's objective, and a bound on every other's."""
+
+    subsets: list[np.ndarray]
+    objectives: np.ndarray
+    bounds: np.ndarray
+    ranking: list[tuple[np.ndarray, float]]  # the listed subsets and their RSS, size after size
+    nodes: int
+    finished: bool
+
+
+def search(
+    data: Data,
+    caps: np.ndarray,
+    prices: np.ndarray,
+    *,
+    n_best: int = 1,
+    time_limit: float = np.inf,
+    report: Callable[[Selection], None] | None = None,
+) -> Selection:
+    """For each i, minimize RSS + prices[i] × size over the subsets of at most caps[i] groups.
+
+    With `n_best` > 1, also list that many subsets of each size. `report` is called about twice a
+    second with the state of the search.
+    """
+    return _Search(data, caps, prices, n_best, time_limit).run(report)
+
+
+class _Search:
+    def __init__(
+        self, data: Data, caps: np.ndarray, prices: np.ndarray, n_best: int, time_limit: float
+    ) -> None:
+        self.data, self.deadline = data, time.monotonic() + time_limit
+        (rows, n), prices = data.vectors.shape, np.array(prices, float)
+        caps = np.minimum(caps, len(data.starts) - 1)
+        if n_best == 1:  # no best subset costs more than the empty one, or has a needless group
+            with np.errstate(divide="ignore", invalid="ignore"):
+                caps = np.fmin(caps, data.vectors[0] @ data.vectors[0] / prices)
+            caps = caps if data.ridge else np.minimum(caps, n)
+        self.ledger = open_ledger(caps.astype(np.int64), prices, n_best)
+        self.price = float(prices[0]) if len(prices) == 1 else 0.0
+        longest = np.einsum("ij,ij->i", data.vectors[1:], data.vectors[1:]).max(initial=0)
+        self.relax = data.ridge > MIN_RIDGE * longest
+        self.narrow = MAX_DENSE_RIDGE if self.relax and rows > n + 1 else MAX_DENSE
+        self.explorer = Explorer(data, self.price, whole_gram=rows - 1 <= self.narrow)
+        self.pool: list[tuple[float, int, Task]] = []
+        self.running: deque[tuple[Task, Future]] = deque()
+        self.serial = count()
+        self.nodes = self.work = 0
+        self.polished: set[tuple[int, ...]] = set()
+
+    def run(self, report: Callable[[Selection], None] | None) -> Selection:
+        data, forced = self.data, rows_of(self.data, ())
+        offer(self.ledger, data, forced)
+        free = np.arange(data.starts[0], len(data.vectors), dtype=np.int32)
+        root = Task(forced, free, 0, np.zeros(len(self.ledger.limits)))
+        if len(free) > 200:
+            self._polish()
+        self._take(*self._work_on(root, self.ledger, FIRST_BUDGET))
+        if self.pool:
+            self._work_off_pool(report)
+        return self._selection()
+
+    def _work_off_pool(self, report: Callable[[Selection], None] | None) -> None:
+        threads = numba.config.NUMBA_NUM_THREADS
+        executor = ThreadPoolExecutor(threads)
+        next_polish, next_report = FIRST_POLISH, time.monotonic() + 0.5
+        try:
+            while (self.pool or self.running) and time.monotonic() < self.deadline:
+                while self.pool and len(self.running) < max(WINDOW, 2 * threads):
+                    task = heapq.heappop(self.pool)[-1]
+                    budget = min(MAX_BUDGET, FIRST_BUDGET + self.work // 8)
+                    future = executor.submit(self._work_on, task, fork(self.ledger), budget)
+                    self.running.append((task, future))
+                self._take(*self.running.popleft()[1].result())
+                if self.work > next_polish:
+                    self._polish()
+                    next_polish = 4 * self.work
+                if self.work > PATIENCE and not self._objectives().any():
+                    break
+                if report and time.monotonic() > next_report:
+                    report(self._selection())
+                    next_report = time.monotonic() + 0.5
+        finally:
+            executor.shutdown(cancel_futures=True)
+
+    def _work_on(self, task: Task, ledger: Ledger, budget: int) -> tuple[Ledger, Outcome]:
+        entered = enter_task(self.data, ledger, task)
+        if entered is None:
+            return ledger, Outcome([], 1, 0)
+        if len(task.free) <= self.narrow:
+            return ledger, self.explorer.run(ledger, entered, budget)
+        return ledger, wide.split(self.data, ledger, entered, self.price, self.relax, self.narrow)
+
+    def _take(self, ledger: Ledger, outcome: Outcome) -> None:
+        """Take up a task's finds, and queue what it left, the lowest bound first."""
+        if ledger is not self.ledger:
+            merge(self.ledger, ledger)
+        self.nodes += outcome.nodes
+        self.work += outcome.work
+        for task in outcome.tasks:
+            slack = (task.floors - self.ledger.limits)[task.size :].min()
+            crowded = len(self.pool) * (1000 + 12 * len(self.data.vectors)) > POOL_BYTES
+            if slack < 0:
+                heapq.heappush(self.pool, (-np.inf if crowded else slack, -next(self.serial), task))
+
+    def _polish(self) -> None:
+        """Offer what stepwise selection and swaps find, for as long as there is time."""
+        for groups in self._greedy_subsets():
+            offer(self.ledger, self.data, rows_of(self.data, groups))
+            if time.monotonic() > self.deadline:
+                return
+
+    def _greedy_subsets(self) -> Iterator[tuple[int, ...]]:
+        ledger, start = self.ledger, Factor.start(self.data)
+        if not self.polished:
+            for model in forward(start, len(ledger.limits) - 1):
+                yield model.groups
+                if len(model.groups) > 2 * ledger.winners.max() + 5:
+                    break
+        for size in np.unique(ledger.winners):
+            groups = tuple(ledger.members[size, 0, :size].tolist())
+            if groups not in self.polished:
+                model = start.add(*groups)
+                for model in swaps(model):  # noqa: B020
+                    yield model.groups
+                self.polished |= {groups, tuple(sorted(model.groups))}
+                if size:
+                    yield next(backward(model, 0)).groups
+
+    def _objectives(self) -> np.ndarray:
+        return self.ledger.rss[self.ledger.winners, 0] + self.ledger.prices * self.ledger.winners
+
+    def _selection(self) -> Selection:
+        ledger, objectives = self.ledger, self._objectives()
+        floors = np.full(len(ledger.limits), np.inf)
+        for task in [entry[-1] for entry in self.pool] + [task for task, _ in self.running]:
+            np.minimum(floors[task.size :], task.floors[task.size :], out=floors[task.size :])
+        floors[floors >= ledger.limits] = np.inf
+        bounds = [
+            np.min(floors[: cap + 1] + price * np.arange(cap + 1))
+            for cap, price in zip(ledger.caps, ledger.prices, strict=True)
+        ]
+        return Selection(
+            subsets=[ledger.members[size, 0, :size].copy() for size in ledger.winners],
+            objectives=objectives,
+            bounds=np.minimum(objectives, bounds),
+            ranking=[
+                (ledger.members[size, place, :size].copy(), ledger.rss[size, place])
+                for size, place in np.argwhere(ledger.rss < np.inf)
+            ],
+            nodes=self.nodes,
+            finished=bool(np.all(floors == np.inf) or not objectives.any()),
+        )

@@ -1,0 +1,277 @@
+"""Depth-first branch and bound on the Gram matrix of the free columns.
+
+Each step bounds the deepest node, then chooses its most important group in one child and bars it
+in the other. The last two groups of a subset are found by closed-form scans.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from .data import Data, kernel
+from .ledger import Ledger, offer
+from .matrices import copy_triangle, group_effects, invert, mirror, padded
+from .node import POINT, ROW, Node, bar, choose, find_edges, move_last, open_room
+from .perspective import descend, raise_floors, score, set_slopes
+
+MAX_INVERTED = 2048  # inverting more columns than this would hold up Ctrl-C
+NODE_WORK = 2000  # work is counted in matrix entries touched, plus this for each node
+SWEEPS = 3  # of the relaxation at each node; children carry on from their parent's point
+GAIN_WEIGHT = 0.25  # collinear columns cost little to bar, so their gain counts towards branching
+
+
+class Scratch(NamedTuple):
+    """Vectors that one step fills and the next overwrites."""
+
+    gains: np.ndarray  # by group: the fall in RSS from choosing it
+    costs: np.ndarray  # the rise from barring it
+    scores: np.ndarray  # in the relaxation
+    priorities: np.ndarray  # for branching
+    top: np.ndarray  # the largest costs or scores, descending
+    slopes: np.ndarray  # by position
+    pivots: np.ndarray
+    barred: np.ndarray  # by size: the floors of the child that bars the branching group
+
+
+@kernel
+def explore(
+    data: Data,
+    ledger: Ledger,
+    stack: Node,
+    scratch: Scratch,
+    price: float,
+    shift: float,
+    budget: int,
+) -> tuple[int, int, int]:
+    """Search below the node at depth 0. Return how many nodes stay open, nodes seen, and work.
+
+    Past `budget` it stops at the first shallow node, so that few nodes are left over. `price` is
+    the cost of a group, if there is just one.
+    """
+    limits, all_edges = ledger.limits, np.empty(len(scratch.gains) + 1, np.int64)
+    depth, nodes, work = np.int64(0), 0, 0
+    while depth >= 0 and 4 * work < budget * (4 + depth):
+        node = node_at(stack, depth)
+        state, size = node.state, node.state.size
+        groups = find_edges(data.group_of, node.tags, state.count, all_edges)
+        edges, ungrouped = all_edges[: groups + 1], state.count == groups + 1
+        nodes += 1
+        work += NODE_WORK + state.count**2
+
+        room = open_room(node.floors, limits, size, groups)
+        if room > 0:
+            group_effects(node.gram, edges, groups, scratch.gains)
+            if node.floors[size + 1] < limits[size + 1]:
+                work += scan_singles(data, ledger, node, edges, scratch.gains)
+        if room == 2 and ungrouped:
+            work += scan_pairs(data, ledger, node, scratch.slopes, scratch.pivots)
+        if open_room(node.floors, limits, size, groups) == 0:
+            depth -= 1
+            continue
+
+        dependent = 0
+        could_invert = state.count + state.taken <= data.vectors.shape[1] + 1
+        if not state.inverted and could_invert and state.count <= MAX_INVERTED:
+            work += state.count**3 // 2
+            dependent = invert(node.gram, node.inverse, state.count, shift)
+            state.inverted = dependent == 0
+        branch = bound_by_inverse(node, edges, scratch, room)
+        room = open_room(node.floors, limits, size, groups)
+        if state.level > 0 and room > 0 and open_room(scratch.barred, limits, size, groups) > 0:
+            work += 2 * SWEEPS * state.count**2
+            branch, cutoff = bound_by_relaxation(node, edges, scratch, limits, price)
+            room = open_room(node.floors, limits, size, groups)
+            if room > 0 and not state.inverted and screen(data, node, edges, scratch, cutoff):
+                continue
+        if room == 0:
+            depth -= 1
+            continue
+        if dependent > 0 and state.level == 0:  # no bound until the dependency is broken up
+            for g in range(groups):
+                branch = g if edges[g] <= dependent else branch
+
+        width = move_last(data, node, edges[branch], edges[branch + 1])
+        if open_room(scratch.barred, limits, size, groups - 1) > 0:
+            if depth + 1 == len(stack.state):
+                break
+            depth += 1
+            push(stack, depth, scratch.barred, room > 3 or not ungrouped)
+            bar(node, width)
+            node = node_at(stack, depth)
+        node.state.size += 1
+        choose(data, node, width, shift)
+    return depth + 1, nodes, work
+
+
+@njit(inline="always")  # Numba cannot return a record inside a tuple
+def node_at(stack: Node, depth: int) -> Node:
+    return Node(
+        stack.state[depth],
+        stack.gram[depth],
+        stack.inverse[depth],
+        stack.tags[depth],
+        stack.floors[depth],
+        stack.chosen,
+    )
+
+
+@kernel
+def push(stack: Node, depth: int, barred: np.ndarray, needs_inverse: bool) -> None:
+    """Copy the node above `depth` down to it, and give the original the floors `barred`."""
+    stack.state[depth] = stack.state[depth - 1]
+    state = stack.state[depth]
+    state.inverted = state.inverted and needs_inverse
+    copy_triangle(stack.gram[depth - 1], stack.gram[depth], state.count)
+    if state.inverted:
+        copy_triangle(stack.inverse[depth - 1], stack.inverse[depth], state.count)
+    for tag in range(stack.tags.shape[1]):
+        for j in range(state.count):
+            stack.tags[depth, tag, j] = stack.tags[depth - 1, tag, j]
+    for s in range(len(barred)):
+        stack.floors[depth, s] = stack.floors[depth - 1, s]
+        stack.floors[depth - 1, s] = barred[s]
+
+
+@kernel
+def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> int:
+    """Put the `wanted` largest of `count` values in `top`, then zeros. Return the argmax."""
+    best = 0
+    for r in range(wanted):
+        top[r] = 0.0
+    for g in range(count):
+        if values[g] > top[wanted - 1]:
+            r = wanted - 1
+            while r > 0 and top[r - 1] < values[g]:
+                top[r] = top[r - 1]
+                r -= 1
+            top[r] = values[g]
+            best = g if r == 0 else best
+    return best
+
+
+@kernel
+def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, room: int) -> int:
+    """Raise the floors, pick the group to branch on, and set the floors for barring it.
+
+    With only r more groups, one of the r + 1 that cost most to bar must go.
+    """
+    groups, size, floors, costs = len(edges) - 1, node.state.size, node.floors, scratch.costs
+    full = 0.0  # the RSS with every free group, where known
+    if node.state.inverted:
+        full = -node.inverse[0, 0]
+        group_effects(node.inverse, edges, groups, costs)
+    for g in range(groups):
+        costs[g] = costs[g] if node.state.inverted and costs[g] < np.inf else 0.0
+        scratch.priorities[g] = costs[g] + GAIN_WEIGHT * scratch.gains[g]
+    branch = largest(scratch.priorities, groups, scratch.top, np.int64(1))
+    largest(costs, groups, scratch.top, room + 1)
+    for r in range(1, room + 1):
+        floors[size + r] = larger(floors[size + r], full + scratch.top[r])
+    for s in range(len(floors)):
+        scratch.barred[s] = larger(floors[s], full + costs[branch])
+    return branch
+
+
+@kernel
+def bound_by_relaxation(
+    node: Node, edges: np.ndarray, scratch: Scratch, limits: np.ndarray, price: float
+) -> tuple[int, float]:
+    """As `bound_by_inverse`, by the perspective relaxation. Also return its cutoff score."""
+    state, gram, tags, floors = node.state, node.gram, node.tags, node.floors
+    groups, size, top, scores = len(edges) - 1, state.size, scratch.top, scratch.scores
+    mirror(gram, state.count)
+    set_slopes(gram, tags, state.count, scratch.slopes)
+    room = open_room(floors, limits, size, groups)
+    for _ in range(SWEEPS):
+        level = descend(gram, tags, edges, scratch.slopes, state.level, room)
+        state.level = level if price == 0 else state.level
+        base = score(tags, edges, scratch.slopes, scores)
+        largest(scores, groups, top, room + 1)
+        cutoff = raise_floors(floors[size:], limits[size:], base, top[:room])
+        room = open_room(floors, limits, size, groups)
+        if room == 0:
+            return 0, cutoff
+    branch, strongest = 0, 0.0
+    for g in range(groups):
+        strength = 0.0
+        for j in range(edges[g], edges[g + 1]):
+            strength += tags[POINT, j] * tags[POINT, j] * gram[j, j]
+        if strength > strongest:
+            branch, strongest = g, strength
+    without = scratch.costs[branch] - node.inverse[0, 0] if state.inverted else 0.0
+    for s in range(len(floors)):
+        scratch.barred[s] = larger(floors[s], without)
+    for r in range(1, room + 1):
+        base -= top[r - 1]
+        replaced = base + larger(scores[branch] - top[r], 0.0)
+        scratch.barred[size + r] = larger(scratch.barred[size + r], replaced)
+    return branch, cutoff
+
+
+@kernel
+def larger(known: float, other: float) -> float:
+    return other if other > known else known
+
+
+@kernel
+def screen(data: Data, node: Node, edges: np.ndarray, scratch: Scratch, cutoff: float) -> bool:
+    """Bar the groups that score at most `cutoff`. Return whether there were any."""
+    count = node.state.count
+    for g in range(len(edges) - 2, -1, -1):
+        if scratch.scores[g] <= cutoff:
+            bar(node, move_last(data, node, edges[g], edges[g + 1]))
+    return node.state.count < count
+
+
+@kernel
+def scan_singles(
+    data: Data, ledger: Ledger, node: Node, edges: np.ndarray, gains: np.ndarray
+) -> int:
+    """Close the next size: offer each one more group that may beat it. Return the work."""
+    size, work = node.state.size + 1, 0
+    for g in range(len(edges) - 1):
+        if larger(0.0, node.gram[0, 0] - gains[g]) < ledger.limits[size]:
+            end = node.state.taken
+            for j in range(edges[g], edges[g + 1]):
+                node.chosen[end] = node.tags[ROW, j]
+                end += 1
+            work += offer(ledger, data, node.chosen[:end])
+    node.floors[size] = np.inf
+    return work
+
+
+@kernel
+def scan_pairs(
+    data: Data, ledger: Ledger, node: Node, slopes: np.ndarray, pivots: np.ndarray
+) -> int:
+    """Close the size after next: offer each two more columns that may beat it. Return the work."""
+    gram, size, taken, work = node.gram, node.state.size + 2, node.state.taken, 0
+    for j in range(node.state.count):
+        slopes[j], pivots[j] = gram[j, 0], gram[j, j]
+    for i in range(2, node.state.count):
+        scale = 1 / pivots[i]
+        coef = slopes[i] * scale
+        after = gram[0, 0] - coef * slopes[i]  # the RSS with column i
+        needed = after - ledger.limits[size]
+        hits = 0  # nearly always none, so count them in a loop that vectorizes
+        for j in range(padded(i)):
+            hits += (j > 0) & (j < i) & beats(slopes[j], pivots[j], gram[i, j], coef, scale, needed)
+        for j in range(1, i if hits else 0):
+            limit = ledger.limits[size]
+            if limit > 0 and beats(slopes[j], pivots[j], gram[i, j], coef, scale, after - limit):
+                node.chosen[taken] = node.tags[ROW, i]
+                node.chosen[taken + 1] = node.tags[ROW, j]
+                work += offer(ledger, data, node.chosen[: taken + 2])
+    node.floors[size] = np.inf
+    return work
+
+
+@kernel
+def beats(
+    slope: float, pivot: float, overlap: float, coef: float, scale: float, needed: float
+) -> bool:
+    """Whether a second column may gain more than `needed`, once the first is eliminated."""
+    slope -= coef * overlap
+    pivot -= overlap * overlap * scale
+    return (slope * slope > needed * pivot) | (pivot <= 0)

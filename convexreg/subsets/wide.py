@@ -1,0 +1,111 @@
+"""One step of the search for a task with too many free columns to hold their Gram matrix.
+
+It bounds, screens and splits the task, until the pieces are narrow enough for the tree.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from .data import Data, gram_of, residual_on
+from .ledger import Ledger
+from .matrices import LANES
+from .node import POINT, SPARE, TAGS, open_room
+from .perspective import descend, raise_floors, set_slopes
+from .tasks import Outcome, Task, free_edges
+
+ROUNDS = 5  # of growing the working set
+SWEEPS = 20  # in each round
+MAX_WORKING = 1500  # columns
+
+
+def split(data: Data, ledger: Ledger, task: Task, price: float, relax: bool, narrow: int) -> Outcome:
+    """The tasks that replace `task`. `narrow` is the most free columns that the tree takes."""
+    work = 4 * data.vectors.size
+    if relax:
+        task = _bound_and_screen(data, ledger, task, price)
+        work *= ROUNDS
+    edges = free_edges(data, task.free)
+    room = open_room(task.floors, ledger.limits, task.size, max(len(edges) - 1, 0))
+    if room == 0 or len(task.free) <= narrow:
+        return Outcome([task] if room else [], 1, work)
+    # One or two more groups lie within one or two slices of the free columns.
+    stride = min(256 * room**2, narrow // 2) // np.diff(edges).max()
+    if room <= 2 and stride > 0:
+        slices = np.split(task.free, edges[stride:-1:stride])
+        pieces = [np.concatenate(some) for some in combinations(slices, room)]
+        return Outcome([task._replace(free=free, point=None) for free in pieces], 1, work)
+
+    strengths = task.point
+    if strengths is None:
+        residual = residual_on(data, task.chosen, 0)[0][: data.vectors.shape[1]]
+        strengths = (data.vectors @ residual)[task.free]
+    branch = np.argmax(np.add.reduceat(strengths**2, edges[:-1]))
+    rest = np.ones(len(task.free), bool)
+    rest[edges[branch] : edges[branch + 1]] = False
+    barred = _restrict(task, rest)
+    chosen = np.concatenate((task.chosen, task.free[~rest]))
+    floors = task.floors.copy()
+    return Outcome([barred, barred._replace(chosen=chosen, size=task.size + 1, floors=floors)], 1, work)
+
+
+def _restrict(task: Task, kept: np.ndarray) -> Task:
+    point = None if task.point is None else task.point[kept]
+    return task._replace(free=task.free[kept], point=point)
+
+
+def _bound_and_screen(data: Data, ledger: Ledger, task: Task, price: float) -> Task:
+    """Solve the perspective relaxation on a growing working set, and bar what it rules out."""
+    point = np.zeros(len(task.free)) if task.point is None else task.point.copy()
+    floors, limits, size, level = task.floors, ledger.limits, task.size, task.level
+    edges = free_edges(data, task.free)
+    widths = np.diff(edges)
+    room = open_room(floors, limits, size, len(widths))
+    working = np.add.reduceat(point**2, edges[:-1]) > 0
+    useful = np.ones(len(widths), bool)
+    for _ in range(ROUNDS):
+        inside = np.repeat(working, widths)
+        point[inside], level, residual = _relax(
+            data, task.chosen, task.free[inside], point[inside], level, 0 if price else room
+        )
+        # Any residual gives a valid bound, so rounding in the solve above does no harm.
+        slopes = data.vectors @ residual
+        base = 2 * slopes[0] - residual @ residual - np.sum(slopes[task.chosen] ** 2) / data.ridge
+        scores = np.add.reduceat(slopes[task.free] ** 2, edges[:-1]) / data.ridge
+        order = np.argsort(-scores)
+        useful &= scores > raise_floors(floors[size:], limits[size:], base, scores[order[:room]])
+        room = open_room(floors, limits, size, len(widths))
+        level = level or np.sqrt(price or data.ridge * scores[order[0]] / len(residual) ** 2)
+        active = np.add.reduceat(point**2, edges[:-1]) > 0
+        wanted = order[(scores[order] > level**2) & ~active[order]]
+        space = min(MAX_WORKING - widths[active].sum(), 100 + widths[active].sum())
+        wanted = wanted[np.cumsum(widths[wanted]) <= space]
+        if room == 0 or len(wanted) == 0:
+            break
+        working = active
+        working[wanted] = True
+    return _restrict(task._replace(point=point, level=level), np.repeat(useful, widths))
+
+
+def _relax(
+    data: Data, chosen: np.ndarray, free: np.ndarray, point: np.ndarray, level: float, room: int
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Improve `point` on the columns `free`. Return it, the level and the residual.
+
+    With `room` 0 the level stays as it is.
+    """
+    rows, count = np.concatenate(([0], free, chosen)), len(free) + 1
+    whole = gram_of(data, rows)
+    on_chosen = np.linalg.solve(whole[count:, count:], whole[count:, :count])
+    gram = np.zeros((count, count + LANES))
+    gram[:, :count] = whole[:count, :count] - whole[:count, count:] @ on_chosen
+    tags, slopes = np.zeros((len(TAGS), count)), np.empty(count + LANES)
+    tags[SPARE], tags[POINT, 1:] = data.ridge, point
+    edges = free_edges(data, free) + 1
+    set_slopes(gram, tags, count, slopes)
+    for _ in range(SWEEPS if len(free) else 0):
+        balanced = descend(gram, tags, edges, slopes, level, room)
+        level = balanced if room else level
+    weights = np.concatenate(([1], -tags[POINT, 1:]))
+    residual = np.concatenate((weights, -on_chosen @ weights)) @ data.vectors[rows]
+    return tags[POINT, 1:], level, residual
