@@ -23,6 +23,7 @@ class Data(NamedTuple):
     """The objective ‖y − Xβ‖² + ridge·‖β‖², called the RSS throughout this package."""
 
     vectors: np.ndarray  # row 0 is y; the other rows are the columns of X, group after group
+    lengths: np.ndarray  # each row's, squared
     starts: np.ndarray  # group g is the rows starts[g]:starts[g + 1]
     group_of: np.ndarray  # each row's group; −1 for y and the forced-in columns, which come first
     ridge: float
@@ -33,10 +34,11 @@ def arrange(X: np.ndarray, y: np.ndarray, groups: np.ndarray, ridge: float = 0.0
     order = np.argsort(groups, kind="stable")
     vectors = np.empty((X.shape[1] + 1, len(y)))
     vectors[0] = y
-    vectors[1 + np.argsort(order)] = X.T
+    for first in range(0, len(y), 64):  # a transpose in strips stays in the cache
+        vectors[1:, first : first + 64] = X[first : first + 64].take(order, axis=1).T
     group_of = np.concatenate(([-1], groups[order]))
     starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
-    return Data(vectors, starts, group_of, float(ridge))
+    return Data(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))
 
 
 def rows_of(data: Data, groups: Iterable[int]) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from .data import CANCELLED, DEPENDENT, Data, dot, kernel, residualize
+from .data import CANCELLED, DEPENDENT, Data, kernel, residualize
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Factor:
     """The model of the forced-in columns and `groups`. It leaves out any ridge term."""
 
     data: Data
-    lengths: np.ndarray  # squared, of every row of the data
+    products: np.ndarray  # of every row with the response
     groups: tuple[int, ...]
     spanning: tuple[int, ...]  # the model's independent rows
     aliased: tuple[int, ...]  # its other rows
@@ -25,8 +25,8 @@ class Factor:
     def start(cls, data: Data) -> "Factor":
         """The model of the forced-in columns alone."""
         count, n = data.vectors.shape
-        lengths = np.einsum("ij,ij->i", data.vectors, data.vectors)
-        empty = cls(data, lengths, (), (), (), np.empty((0, n)), np.empty((0, count)))
+        products = data.vectors @ data.vectors[0]
+        empty = cls(data, products, (), (), (), np.empty((0, n)), np.empty((0, count)))
         return empty._extended(range(1, data.starts[0]))
 
     @property
@@ -54,7 +54,7 @@ class Factor:
             _retriangulate(basis, coordinates, np.array(spanning, np.int64), place)
         groups, rank = tuple(g for g in self.groups if g != group), len(spanning)
         smaller = Factor(
-            self.data, self.lengths, groups, tuple(spanning), (), basis[:rank], coordinates[:rank]
+            self.data, self.products, groups, tuple(spanning), (), basis[:rank], coordinates[:rank]
         )
         return smaller._extended([row for row in self.aliased if row not in leaving])
 
@@ -62,16 +62,16 @@ class Factor:
         """The RSS and the rank after adding each group; inf for those in the model."""
         starts, coordinates = self.data.starts, self.coordinates
         firsts = starts[:-1]
-        left = (self.lengths - np.einsum("ij,ij->j", coordinates, coordinates))[firsts]
-        slopes = (self.data.vectors @ self.residual)[firsts]
+        left = (self.data.lengths - np.einsum("ij,ij->j", coordinates, coordinates))[firsts]
+        slopes = (self.products - coordinates[:, 0] @ coordinates)[firsts]
         outside = np.ones(len(firsts), bool)
         outside[list(self.groups)] = False
-        plain = (np.diff(starts) == 1) & (left > CANCELLED * self.lengths[firsts])
+        plain = (np.diff(starts) == 1) & (left > CANCELLED * self.data.lengths[firsts])
         rss, ranks = np.full(len(firsts), np.inf), np.full(len(firsts), self.rank + 1)
         rss[plain] = self.rss - slopes[plain] ** 2 / left[plain]
         for group in np.flatnonzero(outside & ~(plain & (rss > CANCELLED * self.rss))):
             rows = self._rows(group)
-            basis, added = _orthonormalize(self.basis, self.data.vectors[rows.start : rows.stop])
+            basis = _orthonormalize(self.basis, self.data.vectors[rows.start : rows.stop])[0]
             ranks[group] = len(basis)
             rss[group] = residualize(self.data.vectors[0].copy(), basis, len(basis))
         return np.where(outside, rss, np.inf), ranks
@@ -85,7 +85,7 @@ class Factor:
         directions = lapack.dtrtri(np.triu(self.coordinates[:, self.spanning]))[0]
         response, groups = self.coordinates[:, 0], np.array(self.groups)
         widths = np.diff(self.data.starts)[groups]
-        places = np.empty(len(self.lengths), np.int64)
+        places = np.empty(len(self.data.lengths), np.int64)
         places[list(self.spanning)] = np.arange(self.rank)
         costs = (directions @ response) ** 2 / np.einsum("ij,ij->i", directions, directions)
         costs = costs[places[self.data.starts[groups]]]
@@ -93,7 +93,7 @@ class Factor:
             lost = np.linalg.qr(directions[places[self._rows(groups[i])]].T)[0]
             costs[i] = np.sum((response @ lost) ** 2)
         rss = self.rss + costs
-        return rss * (rss > DEPENDENT * self.lengths[0]), self.rank - widths
+        return rss * (rss > DEPENDENT * self.data.lengths[0]), self.rank - widths
 
     def _rows(self, group: int) -> range:
         return range(self.data.starts[group], self.data.starts[group + 1])

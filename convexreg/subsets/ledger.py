@@ -15,28 +15,29 @@ class Ledger(NamedTuple):
 
     caps: np.ndarray
     prices: np.ndarray
+    slack: float  # an improvement smaller than this is not looked for
     rss: np.ndarray  # [size, place], ascending in place; inf where empty
     members: np.ndarray  # [size, place, :size], the groups in ascending order
     limits: np.ndarray  # [size]: only an RSS below this can serve a goal
     winners: np.ndarray  # [goal]: the size of its best subset
 
 
-def open_ledger(caps: np.ndarray, prices: np.ndarray, n_best: int) -> Ledger:
+def open_ledger(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int) -> Ledger:
     """An empty ledger. With `n_best` > 1 it lists that many subsets of every size."""
     sizes = caps.max() + 1
     rss = np.full((sizes, n_best), np.inf)
     members = np.zeros((sizes, n_best, sizes), np.int32)
-    return Ledger(caps, prices, rss, members, np.full(sizes, np.inf), np.zeros_like(caps))
+    return Ledger(caps, prices, slack, rss, members, np.full(sizes, np.inf), np.zeros_like(caps))
 
 
 def fork(ledger: Ledger) -> Ledger:
     """A copy for one task to write to."""
-    return Ledger(ledger.caps, ledger.prices, *(part.copy() for part in ledger[2:]))
+    return Ledger(ledger.caps, ledger.prices, ledger.slack, *(part.copy() for part in ledger[3:]))
 
 
 def merge(ledger: Ledger, other: Ledger) -> None:
     """Take over what a fork has found."""
-    for size, place in np.argwhere(other.rss < ledger.limits[:, None]):
+    for size, place in np.argwhere(other.rss < ledger.rss[:, -1:]):
         enter(ledger, other.members[size, place, :size], other.rss[size, place])
 
 
@@ -93,5 +94,5 @@ def update_limits(ledger: Ledger) -> None:
         ledger.winners[goal] = winner
         for size in range(ledger.caps[goal] + 1):
             to_beat = best * (1 + TIE) + TINY if size < winner else best * (1 - TIE)
-            if to_beat - price * size > limits[size]:
-                limits[size] = to_beat - price * size
+            to_beat -= price * size + ledger.slack
+            limits[size] = to_beat if to_beat > limits[size] else limits[size]

@@ -10,24 +10,26 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 
 import numba
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from . import wide
 from .data import Data, rows_of
 from .factor import Factor
 from .ledger import Ledger, fork, merge, offer, open_ledger
 from .stepwise import backward, forward, swaps
-from .tasks import MIN_RIDGE, Explorer, Outcome, Task, enter_task
+from .tasks import MAX_BUDGET, MIN_RIDGE, Explorer, Outcome, Task, enter_task
 
 MAX_DENSE = 4096  # the most columns whose Gram matrix is formed
 MAX_DENSE_RIDGE = 1024  # for p > n with a ridge term, where screening soon gets below it
 POOL_BYTES = 2**27  # beyond this the pool is worked depth first, and so stops growing
 WINDOW = 12  # tasks handed out at a time, unless there are cores for more
 # In units of work, of which a core does about three million in a millisecond:
-FIRST_BUDGET, MAX_BUDGET = 2 * 10**6, 10**8  # of a task
+FIRST_BUDGET = 2 * 10**6  # of a task; later ones get more
 FIRST_POLISH = 3 * 10**7  # a search shorter than this is not worth a warm start
 PATIENCE = 10**10  # in looking for a smaller exact fit, which cannot lower the objective
 
@@ -49,33 +51,38 @@ def search(
     caps: np.ndarray,
     prices: np.ndarray,
     *,
+    slack: float = 0.0,
     n_best: int = 1,
     time_limit: float = np.inf,
     report: Callable[[Selection], None] | None = None,
 ) -> Selection:
     """For each i, minimize RSS + prices[i] × size over the subsets of at most caps[i] groups.
 
-    With `n_best` > 1, also list that many subsets of each size. `report` is called about twice a
-    second with the state of the search.
+    Objectives are proved to within `slack`. With `n_best` > 1, it also lists that many subsets of
+    each size. `report` is called about twice a second with the state of the search.
     """
-    return _Search(data, caps, prices, n_best, time_limit).run(report)
+    return _Search(data, caps, prices, slack, n_best, time_limit).run(report)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 class _Search:
     def __init__(
-        self, data: Data, caps: np.ndarray, prices: np.ndarray, n_best: int, time_limit: float
+        self, data: Data, caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int, time_limit: float
     ) -> None:
         self.data, self.deadline = data, time.monotonic() + time_limit
         (rows, n), prices = data.vectors.shape, np.array(prices, float)
         caps = np.minimum(caps, len(data.starts) - 1)
         if n_best == 1:  # no best subset costs more than the empty one, or has a needless group
             with np.errstate(divide="ignore", invalid="ignore"):
-                caps = np.fmin(caps, data.vectors[0] @ data.vectors[0] / prices)
+                caps = np.fmin(caps, data.lengths[0] / prices)
             caps = caps if data.ridge else np.minimum(caps, n)
-        self.ledger = open_ledger(caps.astype(np.int64), prices, n_best)
+        self.ledger = open_ledger(caps.astype(np.int64), prices, float(slack), n_best)
         self.price = float(prices[0]) if len(prices) == 1 else 0.0
-        longest = np.einsum("ij,ij->i", data.vectors[1:], data.vectors[1:]).max(initial=0)
-        self.relax = data.ridge > MIN_RIDGE * longest
+        self.relax = data.ridge > MIN_RIDGE * data.lengths[1:].max(initial=0)
         self.narrow = MAX_DENSE_RIDGE if self.relax and rows > n + 1 else MAX_DENSE
         self.explorer = Explorer(data, self.price, whole_gram=rows - 1 <= self.narrow)
         self.pool: list[tuple[float, int, Task]] = []
@@ -91,9 +98,10 @@ class _Search:
         root = Task(forced, free, 0, np.zeros(len(self.ledger.limits)))
         if len(free) > 200:
             self._polish()
-        self._take(*self._work_on(root, self.ledger, FIRST_BUDGET))
-        if self.pool:
-            self._work_off_pool(report)
+        with _thread_pools().limit(limits=1, user_api="blas"):  # the tasks fill the cores
+            self._take(*self._work_on(root, self.ledger, FIRST_BUDGET))
+            if self.pool:
+                self._work_off_pool(report)
         return self._selection()
 
     def _work_off_pool(self, report: Callable[[Selection], None] | None) -> None:
@@ -117,6 +125,7 @@ class _Search:
                     report(self._selection())
                     next_report = time.monotonic() + 0.5
         finally:
+            self.explorer.stop.set()
             executor.shutdown(cancel_futures=True)
 
     def _work_on(self, task: Task, ledger: Ledger, budget: int) -> tuple[Ledger, Outcome]:
@@ -134,10 +143,12 @@ class _Search:
         self.nodes += outcome.nodes
         self.work += outcome.work
         for task in outcome.tasks:
-            slack = (task.floors - self.ledger.limits)[task.size :].min()
-            crowded = len(self.pool) * (1000 + 12 * len(self.data.vectors)) > POOL_BYTES
-            if slack < 0:
-                heapq.heappush(self.pool, (-np.inf if crowded else slack, -next(self.serial), task))
+            unsettled = task.floors < self.ledger.limits
+            if unsettled.any():
+                crowded = len(self.pool) * (1000 + 12 * len(self.data.vectors)) > POOL_BYTES
+                promise = np.min(task.floors[unsettled] - self.ledger.limits[unsettled])
+                entry = (-np.inf if crowded else promise, -next(self.serial), task)
+                heapq.heappush(self.pool, entry)
 
     def _polish(self) -> None:
         """Offer what stepwise selection and swaps find, for as long as there is time."""
@@ -151,7 +162,7 @@ class _Search:
         if not self.polished:
             for model in forward(start, len(ledger.limits) - 1):
                 yield model.groups
-                if len(model.groups) > 2 * ledger.winners.max() + 5:
+                if len(model.groups) > ledger.winners.max() + 3:
                     break
         for size in np.unique(ledger.winners):
             groups = tuple(ledger.members[size, 0, :size].tolist())
@@ -179,7 +190,7 @@ class _Search:
         return Selection(
             subsets=[ledger.members[size, 0, :size].copy() for size in ledger.winners],
             objectives=objectives,
-            bounds=np.minimum(objectives, bounds),
+            bounds=np.clip(bounds, 0, np.maximum(objectives - ledger.slack, 0)),
             ranking=[
                 (ledger.members[size, place, :size].copy(), ledger.rss[size, place])
                 for size, place in np.argwhere(ledger.rss < np.inf)

@@ -45,7 +45,7 @@ def by_criterion(model: Factor, criterion: Criterion, add: bool, remove: bool) -
 
     def merit(rss: np.ndarray | float, rank: np.ndarray | int) -> np.ndarray:
         # Exact fits have no logarithm. As equals, they are told apart by their rank.
-        floor = max(DEPENDENT * model.lengths[0], np.finfo(float).tiny)
+        floor = max(DEPENDENT * model.data.lengths[0], np.finfo(float).tiny)
         return criterion(np.maximum(rss, floor), np.asarray(rank))
 
     while True:

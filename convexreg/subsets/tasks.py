@@ -1,6 +1,7 @@
 """Tasks: nodes in a form that is small, and that any thread can take up."""
 
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from .perspective import spare_diagonal
 from .tree import MAX_INVERTED, Scratch, explore
 
 STACK_BYTES = 2**27  # for each thread; a path too deep for it goes on as new tasks
-MIN_SPARE = 0.015  # below this share of the diagonal, the inverse alone prunes faster
+MAX_BUDGET = 10**8  # of work, about 30 ms
+MIN_SPARE = 0.012  # below this share of the diagonal, the inverse alone prunes faster
+MIN_COUNT = 25  # with fewer columns, the search is over before a diagonal is found
 MIN_RIDGE = 1e-6  # below this share, the relaxation's scores would be mostly rounding
 
 
@@ -22,8 +25,10 @@ class Task(NamedTuple):
     free: np.ndarray
     size: int
     floors: np.ndarray
+    spare: np.ndarray | None = None  # by row: a diagonal for the relaxation, valid from here down
     point: np.ndarray | None = None  # by free row: where the wide relaxation left off
     level: float = 0.0
+    refusals: int = 0  # groups barred by wide steps since the last was chosen
 
 
 class Outcome(NamedTuple):
@@ -54,37 +59,38 @@ class Explorer:
     def __init__(self, data: Data, price: float, whole_gram: bool) -> None:
         self.data, self.price = data, price
         self.gram = gram_of(data, np.arange(len(data.vectors))) if whole_gram else None
+        self.stop = threading.Event()
         self.memory = threading.local()  # fresh pages for every task would cost more than many do
 
     def run(self, ledger: Ledger, task: Task, budget: int) -> Outcome:
         """Search below `task` for about `budget` work."""
-        rows = np.concatenate(([0], task.free, task.chosen))
-        count = len(rows)
+        data, count = self.data, 1 + len(task.free) + len(task.chosen)
         room = open_room(task.floors, ledger.limits, task.size, len(task.free))
+        shift = 2 * EPSILON * (count + data.vectors.shape[1])
         stack = self._stack(count, room, len(task.floors))
-        root = Node(*(part[0] for part in stack[:-1]), stack.chosen)
-        gram = gram_of(self.data, rows) if self.gram is None else self.gram[rows][:, rows]
-        shift = 2 * EPSILON * (count + self.data.vectors.shape[1])
-        root.gram[:count, :count] = gram
-        np.fill_diagonal(root.gram[:count, :count], gram.diagonal() * (1 - shift))
-        root.tags[ROW, :count], root.tags[REFERENCE, :count] = rows, gram.diagonal()
-        root.floors[:] = task.floors
-        stack.state[0] = count, 0, task.size, False, 0.0
-        choose(self.data, root, len(task.chosen), shift)
+        root = Node._make([*(part[0] for part in stack[:-1]), stack.chosen])
+        self._load(root, task, shift)
+        spare = task.spare
         if room > 2:
-            self._set_up_relaxation(root, room, budget)
+            if spare is None or budget > 30 * count**3 + MAX_BUDGET // 5:  # it grows with depth
+                spare = self._find_spare(root, task.free)
+            root.tags[SPARE, 1 : len(task.free) + 1] = spare[task.free]
+            share = spare[task.free[0]] / root.gram[1, 1]
+            if share > 0:
+                root.state["level"] = np.sqrt(self.price or share * root.gram[0, 0] / (4 * room))
 
         length = max(stack.gram.shape[-1], len(task.floors) + 1)
-        scratch = Scratch(*np.empty((7, length)), np.empty(len(task.floors)))
-        budget = max(budget, 30 * count**2)  # or setting up would outweigh searching
-        depth, nodes, work = explore(self.data, ledger, stack, scratch, self.price, shift, budget)
-        left = [
-            Task(stack.chosen[:taken].copy(), tags[ROW, 1:count].astype(np.int32), size, floors)
-            for (count, taken, size, _, _), tags, floors in zip(
-                stack.state[:depth].tolist(), stack.tags, stack.floors[:depth].copy(), strict=False
+        vectors, positions = np.empty((len(Scratch._fields), length)), np.empty(length, np.int64)
+        # The budget must outweigh setting up. It is spent in slices, to notice a stop.
+        budget = max(budget, 4 * min(count, MAX_INVERTED) ** 3)
+        allowed, depth, nodes, work = min(budget, MAX_BUDGET), 0, 0, 0
+        while True:
+            depth, seen, spent = explore(
+                data, ledger, stack, vectors, positions, self.price, shift, depth, allowed
             )
-        ]
-        return Outcome(left, nodes, work)
+            nodes, work = nodes + seen, work + spent
+            if depth < 0 or spent < allowed or work >= budget or self.stop.is_set():
+                return Outcome(list(_left_over(stack, depth, spare)), nodes, work)
 
     def _stack(self, count: int, room: int, sizes: int) -> Node:
         width = -(-count // LANES) * LANES
@@ -96,21 +102,35 @@ class Explorer:
         tags, floors = np.zeros((depth, len(TAGS), width)), np.empty((depth, sizes))
         return Node(np.zeros(depth, STATE), gram, inverse, tags, floors, np.empty(count, np.int64))
 
-    def _set_up_relaxation(self, root: Node, room: int, budget: int) -> None:
-        """Give `root` a diagonal and a level, if the relaxation is likely to pay."""
-        count, data = root.state["count"], self.data
-        gram = root.gram[1:count, 1:count]
+    def _load(self, root: Node, task: Task, shift: float) -> None:
+        rows = np.concatenate(([0], task.free, task.chosen))
+        count = len(rows)
+        gram = gram_of(self.data, rows) if self.gram is None else self.gram[rows].take(rows, axis=1)
+        root.gram[:count, :count] = gram
+        np.fill_diagonal(root.gram[:count, :count], gram.diagonal() * (1 - shift))
+        root.tags[ROW, :count], root.tags[REFERENCE, :count] = rows, gram.diagonal()
+        root.floors[:] = task.floors
+        root.state["count"], root.state["size"] = count, task.size
+        choose(self.data, root, len(task.chosen), shift)
+
+    def _find_spare(self, root: Node, free: np.ndarray) -> np.ndarray:
+        """A diagonal for the relaxation, by row; zeros where the relaxation would not pay."""
+        data, count = self.data, root.state["count"]
+        gram, least = root.gram[1:count, 1:count], MIN_RIDGE * root.tags[REFERENCE, 1:count]
         tall = count + root.state["taken"] <= min(data.vectors.shape[1] + 1, MAX_INVERTED)
-        # What the ridge term leaves after the shift, which `MIN_RIDGE` keeps far below it.
-        spare = np.full(count - 1, data.ridge * 0.999)
-        if data.ridge < MIN_RIDGE * root.tags[REFERENCE, 1:count].max():
-            spare[:] = 0
-        if tall and (budget > 10**7 or count > 500):
-            found = spare_diagonal(gram)
-            if found.mean() > spare[0] and np.all(found > MIN_RIDGE * root.tags[REFERENCE, 1:count]):
-                edges = free_edges(data, root.tags[ROW, 1:count].astype(np.int64))
-                spare = np.repeat(np.minimum.reduceat(found, edges[:-1]), np.diff(edges))
-        share = np.mean(spare / gram.diagonal())
-        if share > (MIN_SPARE if tall else 0):
-            root.tags[SPARE, 1:count] = spare
-            root.state["level"] = np.sqrt(self.price or 0.25 * share * root.gram[0, 0] / room)
+        diagonal = np.full(len(free), 0.999 * data.ridge)  # the rest is for the shift
+        if tall and count > MIN_COUNT:
+            edges = free_edges(data, free)
+            found = np.minimum.reduceat(spare_diagonal(gram), edges[:-1])  # one value a group
+            if found.mean() > diagonal[0]:
+                diagonal = np.repeat(found, np.diff(edges))
+        worthwhile = not tall or 2 * np.sum(diagonal > MIN_SPARE * gram.diagonal()) > len(free)
+        spare = np.zeros(len(data.vectors))
+        spare[free] = diagonal if worthwhile and np.all(diagonal > least) else 0
+        return spare
+
+
+def _left_over(stack: Node, depth: int, spare: np.ndarray | None) -> Iterator[Task]:
+    for level, (count, taken, size, _, _) in enumerate(stack.state[: depth + 1].tolist()):
+        free = stack.tags[level, ROW, 1:count].astype(np.int32)
+        yield Task(stack.chosen[:taken].copy(), free, size, stack.floors[level].copy(), spare)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from .borrow import borrow, borrow_data, borrow_ledger, borrow_stack
 from .data import Data, kernel
 from .ledger import Ledger, offer
 from .matrices import copy_triangle, group_effects, invert, mirror, padded
@@ -27,8 +28,7 @@ class Scratch(NamedTuple):
     gains: np.ndarray  # by group: the fall in RSS from choosing it
     costs: np.ndarray  # the rise from barring it
     scores: np.ndarray  # in the relaxation
-    priorities: np.ndarray  # for branching
-    top: np.ndarray  # the largest costs or scores, descending
+    top: np.ndarray  # the largest scores, descending
     slopes: np.ndarray  # by position
     pivots: np.ndarray
     barred: np.ndarray  # by size: the floors of the child that bars the branching group
@@ -39,18 +39,22 @@ def explore(
     data: Data,
     ledger: Ledger,
     stack: Node,
-    scratch: Scratch,
+    vectors: np.ndarray,
+    positions: np.ndarray,
     price: float,
     shift: float,
+    depth: int,
     budget: int,
 ) -> tuple[int, int, int]:
-    """Search below the node at depth 0. Return how many nodes stay open, nodes seen, and work.
+    """Go on from the node at `depth`. Return the new depth (−1 when done), nodes seen, and work.
 
     Past `budget` it stops at the first shallow node, so that few nodes are left over. `price` is
-    the cost of a group, if there is just one.
+    the cost of a group, if there is just one. `vectors` and `positions` are working space.
     """
-    limits, all_edges = ledger.limits, np.empty(len(scratch.gains) + 1, np.int64)
-    depth, nodes, work = np.int64(0), 0, 0
+    data, ledger, stack = borrow_data(data), borrow_ledger(ledger), borrow_stack(stack)
+    rows, all_edges, limits = borrow(vectors), borrow(positions), ledger.limits
+    scratch = Scratch(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6, : len(limits)])
+    nodes = work = 0
     while depth >= 0 and 4 * work < budget * (4 + depth):
         node = node_at(stack, depth)
         state, size = node.state, node.state.size
@@ -76,7 +80,7 @@ def explore(
             work += state.count**3 // 2
             dependent = invert(node.gram, node.inverse, state.count, shift)
             state.inverted = dependent == 0
-        branch = bound_by_inverse(node, edges, scratch, room)
+        branch = bound_by_inverse(node, edges, scratch, limits)
         room = open_room(node.floors, limits, size, groups)
         if state.level > 0 and room > 0 and open_room(scratch.barred, limits, size, groups) > 0:
             work += 2 * SWEEPS * state.count**2
@@ -101,7 +105,7 @@ def explore(
             node = node_at(stack, depth)
         node.state.size += 1
         choose(data, node, width, shift)
-    return depth + 1, nodes, work
+    return depth, nodes, work
 
 
 @njit(inline="always")  # Numba cannot return a record inside a tuple
@@ -134,9 +138,8 @@ def push(stack: Node, depth: int, barred: np.ndarray, needs_inverse: bool) -> No
 
 
 @kernel
-def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> int:
-    """Put the `wanted` largest of `count` values in `top`, then zeros. Return the argmax."""
-    best = 0
+def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> None:
+    """Put the `wanted` largest of `count` values in `top`, then zeros."""
     for r in range(wanted):
         top[r] = 0.0
     for g in range(count):
@@ -146,28 +149,31 @@ def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> int
                 top[r] = top[r - 1]
                 r -= 1
             top[r] = values[g]
-            best = g if r == 0 else best
-    return best
 
 
 @kernel
-def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, room: int) -> int:
-    """Raise the floors, pick the group to branch on, and set the floors for barring it.
-
-    With only r more groups, one of the r + 1 that cost most to bar must go.
-    """
+def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, limits: np.ndarray) -> int:
+    """Raise the floors, pick the group to branch on, and set the floors for barring it."""
     groups, size, floors, costs = len(edges) - 1, node.state.size, node.floors, scratch.costs
     full = 0.0  # the RSS with every free group, where known
     if node.state.inverted:
         full = -node.inverse[0, 0]
         group_effects(node.inverse, edges, groups, costs)
+    branch, strongest = 0, 0.0
     for g in range(groups):
         costs[g] = costs[g] if node.state.inverted and costs[g] < np.inf else 0.0
-        scratch.priorities[g] = costs[g] + GAIN_WEIGHT * scratch.gains[g]
-    branch = largest(scratch.priorities, groups, scratch.top, np.int64(1))
-    largest(costs, groups, scratch.top, room + 1)
-    for r in range(1, room + 1):
-        floors[size + r] = larger(floors[size + r], full + scratch.top[r])
+        strength = costs[g] + GAIN_WEIGHT * scratch.gains[g]
+        if strength > strongest:
+            branch, strongest = g, strength
+    for s in range(len(floors)):
+        floors[s] = larger(floors[s], full)
+    for room in range(open_room(floors, limits, size, groups), 0, -1):
+        needed = 0  # groups without which the largest open size cannot beat its limit
+        for g in range(groups):
+            needed += full + costs[g] >= limits[size + room]
+        if needed <= room and floors[size + room] < limits[size + room]:
+            break
+        floors[size + room] = larger(floors[size + room], limits[size + room])
     for s in range(len(floors)):
         scratch.barred[s] = larger(floors[s], full + costs[branch])
     return branch

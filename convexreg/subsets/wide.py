@@ -16,6 +16,7 @@ from .tasks import Outcome, Task, free_edges
 
 ROUNDS = 5  # of growing the working set
 SWEEPS = 20  # in each round
+MAX_REFUSALS = 6  # after this many, the relaxation is given up for enumeration
 MAX_WORKING = 1500  # columns
 
 
@@ -31,22 +32,31 @@ def split(data: Data, ledger: Ledger, task: Task, price: float, relax: bool, nar
         return Outcome([task] if room else [], 1, work)
     # One or two more groups lie within one or two slices of the free columns.
     stride = min(256 * room**2, narrow // 2) // np.diff(edges).max()
-    if room <= 2 and stride > 0:
+    if room <= 2 and stride > 0 and (not relax or task.refusals >= MAX_REFUSALS):
         slices = np.split(task.free, edges[stride:-1:stride])
         pieces = [np.concatenate(some) for some in combinations(slices, room)]
         return Outcome([task._replace(free=free, point=None) for free in pieces], 1, work)
+    return Outcome(_branch(data, ledger, task, edges, room), 1, work)
 
+
+def _branch(data: Data, ledger: Ledger, task: Task, edges: np.ndarray, room: int) -> list[Task]:
+    """Bar the strongest group; or choose it and bar the next; and so on, while they lead."""
     strengths = task.point
     if strengths is None:
         residual = residual_on(data, task.chosen, 0)[0][: data.vectors.shape[1]]
         strengths = (data.vectors @ residual)[task.free]
-    branch = np.argmax(np.add.reduceat(strengths**2, edges[:-1]))
-    rest = np.ones(len(task.free), bool)
-    rest[edges[branch] : edges[branch + 1]] = False
-    barred = _restrict(task, rest)
-    chosen = np.concatenate((task.chosen, task.free[~rest]))
-    floors = task.floors.copy()
-    return Outcome([barred, barred._replace(chosen=chosen, size=task.size + 1, floors=floors)], 1, work)
+    order = np.argsort(-np.add.reduceat(strengths**2, edges[:-1]))[:room]
+    # The bound can close no node that still holds the best subset: go straight past those.
+    size = ledger.winners.max()
+    leading = np.isin(data.group_of[task.free[edges[order]]], ledger.members[size, 0, :size])
+    tasks = []
+    for group in data.group_of[task.free[edges[order[: max(1, np.cumprod(leading).sum())]]]]:
+        inside = data.group_of[task.free] == group
+        barred = _restrict(task, ~inside)
+        tasks.append(barred._replace(refusals=task.refusals + 1))
+        chosen = np.concatenate((task.chosen, task.free[inside]))
+        task = barred._replace(chosen=chosen, size=task.size + 1, refusals=0)
+    return [*tasks, task]
 
 
 def _restrict(task: Task, kept: np.ndarray) -> Task:

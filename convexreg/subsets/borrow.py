@@ -1,0 +1,49 @@
+"""Views of arrays that compiled code can pass around without counting references.
+
+A call between kernels counts a reference to every array in its arguments, atomically. In the tree
+search that would take longer than the arithmetic. Whoever borrows must keep the original alive.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import carray, njit, types
+from numba.extending import intrinsic
+
+from .data import Data, kernel
+from .ledger import Ledger
+from .node import Node
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(address), generate
+
+
+@kernel
+def borrow(array: np.ndarray) -> np.ndarray:
+    """A view of a C-contiguous array that owns nothing."""
+    return carray(_pointer(array.ctypes.data), array.shape, array.dtype)
+
+
+@njit(inline="always")
+def borrow_data(data: Data) -> Data:
+    vectors, lengths, starts, group_of, ridge = data
+    return Data(borrow(vectors), borrow(lengths), borrow(starts), borrow(group_of), ridge)
+
+
+@njit(inline="always")
+def borrow_ledger(ledger: Ledger) -> Ledger:
+    caps, prices, slack, rss, members, limits, winners = ledger
+    rss, members, limits, winners = borrow(rss), borrow(members), borrow(limits), borrow(winners)
+    return Ledger(borrow(caps), borrow(prices), slack, rss, members, limits, winners)
+
+
+@njit(inline="always")
+def borrow_stack(stack: Node) -> Node:
+    state, gram, inverse, tags, floors, chosen = stack
+    gram, inverse, tags = borrow(gram), borrow(inverse), borrow(tags)
+    return Node(borrow(state), gram, inverse, tags, borrow(floors), borrow(chosen))
