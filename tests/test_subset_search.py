@@ -35,7 +35,9 @@ def brute_force(X, y, groups, ridge, largest):
     """Every subset's RSS, sorted, for each size."""
     labels = range(groups.max() + 1)
     return [
-        sorted(least_rss(X, y, columns_of(groups, s), ridge) for s in itertools.combinations(labels, k))
+        sorted(
+            least_rss(X, y, columns_of(groups, s), ridge) for s in itertools.combinations(labels, k)
+        )
         for k in range(min(largest, len(labels)) + 1)
     ]
 
@@ -69,7 +71,13 @@ def awkward_problem(seed, most=9):
         groups = np.unique(rng.integers(p, size=p), return_inverse=True)[1]
     if rng.random() < 0.3:
         groups = groups - 1  # one group is forced in
-    return X, y * 10.0 ** rng.integers(-6, 7), groups, rng.choice([0, 0, 0, 1e-3, 1, 30]), 1e-4 if kind in (3, 4) else 1e-8
+    return (
+        X,
+        y * 10.0 ** rng.integers(-6, 7),
+        groups,
+        rng.choice([0, 0, 0, 1e-3, 1, 30]),
+        1e-4 if kind in (3, 4) else 1e-8,
+    )
 
 
 @pytest.fixture(params=["as shipped", "many tasks", "wide"])
@@ -99,7 +107,10 @@ def check_against_brute_force(seed, most=9):
         goals = [([most], [0.01 * (y @ y)]), ([most] * 3, (y @ y) * np.array([1e-5, 0.1, 2]))]
     for caps, prices in goals:
         found = search(data, np.array(caps), np.array(prices))
-        expected = [np.min((best + price * sizes)[: cap + 1]) for cap, price in zip(caps, prices, strict=True)]
+        expected = [
+            np.min((best + price * sizes)[: cap + 1])
+            for cap, price in zip(caps, prices, strict=True)
+        ]
         reached = [
             least_rss(X, y, columns_of(groups, subset), ridge) + price * len(subset)
             for subset, price in zip(found.subsets, prices, strict=True)

@@ -47,6 +47,22 @@ def rows_of(data: Data, groups: Iterable[int]) -> np.ndarray:
     return np.concatenate([np.arange(1, data.starts[0]), *spans])
 
 
+def copies(data: Data) -> np.ndarray:
+    """Which rows are a group of their own and a multiple of an earlier such row."""
+    alone = data.starts[:-1][np.diff(data.starts) == 1]
+    alone = alone[data.lengths[alone] > 0]
+    # Multiples make the same angle with any direction, so sorting by one brings them together.
+    direction = np.sin(np.arange(data.vectors.shape[1]) ** 2 + 1.0)
+    angles = np.abs(data.vectors @ direction)[alone] / np.sqrt(data.lengths[alone])
+    order = np.argsort(angles)
+    rows, found = alone[order], np.zeros(len(data.vectors), bool)
+    for i in np.flatnonzero(np.diff(angles[order]) < 1e-10):
+        if residual_on(data, rows[i : i + 1], rows[i + 1])[1] == 0:
+            found[max(rows[i], rows[i + 1])] = True
+            rows[i + 1] = min(rows[i], rows[i + 1])
+    return found
+
+
 def gram_of(data: Data, rows: np.ndarray) -> np.ndarray:
     """The Gram matrix of `rows`, the first of them the response, with the ridge term."""
     vectors = data.vectors[rows]

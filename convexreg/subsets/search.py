@@ -18,7 +18,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from . import wide
-from .data import Data, rows_of
+from .data import Data, copies, rows_of
 from .factor import Factor
 from .ledger import Ledger, fork, merge, offer, open_ledger
 from .stepwise import backward, forward, swaps
@@ -71,7 +71,13 @@ def _thread_pools() -> ThreadpoolController:
 
 class _Search:
     def __init__(
-        self, data: Data, caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int, time_limit: float
+        self,
+        data: Data,
+        caps: np.ndarray,
+        prices: np.ndarray,
+        slack: float,
+        n_best: int,
+        time_limit: float,
     ) -> None:
         self.data, self.deadline = data, time.monotonic() + time_limit
         (rows, n), prices = data.vectors.shape, np.array(prices, float)
@@ -84,7 +90,7 @@ class _Search:
         self.price = float(prices[0]) if len(prices) == 1 else 0.0
         self.relax = data.ridge > MIN_RIDGE * data.lengths[1:].max(initial=0)
         self.narrow = MAX_DENSE_RIDGE if self.relax and rows > n + 1 else MAX_DENSE
-        self.explorer = Explorer(data, self.price, whole_gram=rows - 1 <= self.narrow)
+        self.explorer = Explorer(data, self.price, rows - 1 <= self.narrow, self.deadline)
         self.pool: list[tuple[float, int, Task]] = []
         self.running: deque[tuple[Task, Future]] = deque()
         self.serial = count()
@@ -95,6 +101,8 @@ class _Search:
         data, forced = self.data, rows_of(self.data, ())
         offer(self.ledger, data, forced)
         free = np.arange(data.starts[0], len(data.vectors), dtype=np.int32)
+        if self.ledger.rss.shape[1] == 1 and not data.ridge:
+            free = free[~copies(data)[free]]
         root = Task(forced, free, 0, np.zeros(len(self.ledger.limits)))
         if len(free) > 200:
             self._polish()
@@ -125,7 +133,7 @@ class _Search:
                     report(self._selection())
                     next_report = time.monotonic() + 0.5
         finally:
-            self.explorer.stop.set()
+            self.explorer.deadline = 0  # also after Ctrl-C
             executor.shutdown(cancel_futures=True)
 
     def _work_on(self, task: Task, ledger: Ledger, budget: int) -> tuple[Ledger, Outcome]:

@@ -1,6 +1,7 @@
 """Tasks: nodes in a form that is small, and that any thread can take up."""
 
 import threading
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from .ledger import Ledger, offer
 from .matrices import EPSILON, LANES
 from .node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
 from .perspective import spare_diagonal
-from .tree import MAX_INVERTED, Scratch, explore
+from .tree import Scratch, can_invert, explore
 
 STACK_BYTES = 2**27  # for each thread; a path too deep for it goes on as new tasks
 MAX_BUDGET = 10**8  # of work, about 30 ms
@@ -56,10 +57,9 @@ def enter_task(data: Data, ledger: Ledger, task: Task) -> Task | None:
 class Explorer:
     """Runs tasks whose Gram matrix fits in memory."""
 
-    def __init__(self, data: Data, price: float, whole_gram: bool) -> None:
-        self.data, self.price = data, price
+    def __init__(self, data: Data, price: float, whole_gram: bool, deadline: float) -> None:
+        self.data, self.price, self.deadline = data, price, deadline
         self.gram = gram_of(data, np.arange(len(data.vectors))) if whole_gram else None
-        self.stop = threading.Event()
         self.memory = threading.local()  # fresh pages for every task would cost more than many do
 
     def run(self, ledger: Ledger, task: Task, budget: int) -> Outcome:
@@ -81,15 +81,15 @@ class Explorer:
 
         length = max(stack.gram.shape[-1], len(task.floors) + 1)
         vectors, positions = np.empty((len(Scratch._fields), length)), np.empty(length, np.int64)
-        # The budget must outweigh setting up. It is spent in slices, to notice a stop.
-        budget = max(budget, 4 * min(count, MAX_INVERTED) ** 3)
+        # The budget must outweigh setting up. It is spent in slices, to notice the deadline.
+        budget = max(budget, count**2 * (4 * count if can_invert(data, count) else 50))
         allowed, depth, nodes, work = min(budget, MAX_BUDGET), 0, 0, 0
         while True:
             depth, seen, spent = explore(
                 data, ledger, stack, vectors, positions, self.price, shift, depth, allowed
             )
             nodes, work = nodes + seen, work + spent
-            if depth < 0 or spent < allowed or work >= budget or self.stop.is_set():
+            if depth < 0 or spent < allowed or work >= budget or time.monotonic() > self.deadline:
                 return Outcome(list(_left_over(stack, depth, spare)), nodes, work)
 
     def _stack(self, count: int, room: int, sizes: int) -> Node:
@@ -117,7 +117,7 @@ class Explorer:
         """A diagonal for the relaxation, by row; zeros where the relaxation would not pay."""
         data, count = self.data, root.state["count"]
         gram, least = root.gram[1:count, 1:count], MIN_RIDGE * root.tags[REFERENCE, 1:count]
-        tall = count + root.state["taken"] <= min(data.vectors.shape[1] + 1, MAX_INVERTED)
+        tall = can_invert(data, count + root.state["taken"])
         diagonal = np.full(len(free), 0.999 * data.ridge)  # the rest is for the shift
         if tall and count > MIN_COUNT:
             edges = free_edges(data, free)

@@ -19,7 +19,7 @@ from .perspective import descend, raise_floors, score, set_slopes
 MAX_INVERTED = 2048  # inverting more columns than this would hold up Ctrl-C
 NODE_WORK = 2000  # work is counted in matrix entries touched, plus this for each node
 SWEEPS = 3  # of the relaxation at each node; children carry on from their parent's point
-GAIN_WEIGHT = 0.25  # collinear columns cost little to bar, so their gain counts towards branching
+GAIN_WEIGHT = 0.15  # collinear columns cost little to bar, so their gain counts towards branching
 
 
 class Scratch(NamedTuple):
@@ -75,8 +75,7 @@ def explore(
             continue
 
         dependent = 0
-        could_invert = state.count + state.taken <= data.vectors.shape[1] + 1
-        if not state.inverted and could_invert and state.count <= MAX_INVERTED:
+        if not state.inverted and can_invert(data, state.count + state.taken):
             work += state.count**3 // 2
             dependent = invert(node.gram, node.inverse, state.count, shift)
             state.inverted = dependent == 0
@@ -106,6 +105,12 @@ def explore(
         node.state.size += 1
         choose(data, node, width, shift)
     return depth, nodes, work
+
+
+@kernel
+def can_invert(data: Data, rows: int) -> bool:
+    """Whether it is worth trying, with this many chosen and free rows, the response among them."""
+    return rows <= data.vectors.shape[1] + 1 and rows <= MAX_INVERTED
 
 
 @njit(inline="always")  # Numba cannot return a record inside a tuple

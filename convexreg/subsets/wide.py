@@ -20,7 +20,9 @@ MAX_REFUSALS = 6  # after this many, the relaxation is given up for enumeration
 MAX_WORKING = 1500  # columns
 
 
-def split(data: Data, ledger: Ledger, task: Task, price: float, relax: bool, narrow: int) -> Outcome:
+def split(
+    data: Data, ledger: Ledger, task: Task, price: float, relax: bool, narrow: int
+) -> Outcome:
     """The tasks that replace `task`. `narrow` is the most free columns that the tree takes."""
     work = 4 * data.vectors.size
     if relax:
