@@ -99,7 +99,7 @@ def check_against_brute_force(seed, most=9):
     X, y, groups, ridge, rtol = awkward_problem(seed, most)
     every = brute_force(X, y, groups, ridge, most)
     best = np.minimum.accumulate([values[0] for values in every])
-    data, sizes = arrange(X, y, groups, ridge), np.arange(len(best))
+    data, sizes = arrange(lambda c: X[:, c], y, groups, ridge), np.arange(len(best))
     close = {"rtol": rtol, "atol": 1e-13 * (y @ y), "err_msg": f"seed {seed}"}
     if seed % 2:
         goals = [(sizes, 0.0 * sizes), ([seed // 2 % len(best)], [0.0])]

@@ -26,7 +26,8 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 @kernel
 def borrow(array: np.ndarray) -> np.ndarray:
     """A view of a C-contiguous array that owns nothing."""
-    return carray(_pointer(array.ctypes.data), array.shape, array.dtype)
+    pointer = _pointer(array.ctypes.data)  # type: ignore[call-arg]
+    return carray(pointer, array.shape, array.dtype)
 
 
 @njit(inline="always")

@@ -4,8 +4,8 @@ Gram matrices only ever rule subsets out. A subset's value comes from here, by o
 columns themselves, which does not square the condition number.
 """
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -18,6 +18,9 @@ DEPENDENT = 1e-22
 # A Gram entry that has shrunk to this share of itself is computed again from the data.
 CANCELLED = 1e-7
 
+# The response's row. A plain 0 would make Numba compile its callee a second time.
+RESPONSE: Any = np.int64(0)
+
 
 class Data(NamedTuple):
     """The objective ‖y − Xβ‖² + ridge·‖β‖², called the RSS throughout this package."""
@@ -29,13 +32,18 @@ class Data(NamedTuple):
     ridge: float
 
 
-def arrange(X: np.ndarray, y: np.ndarray, groups: np.ndarray, ridge: float = 0.0) -> Data:
-    """Lay out X by `groups`: a code from 0 up for each column, or −1 to force it in."""
+def arrange(
+    columns: Callable[[np.ndarray], np.ndarray], y: np.ndarray, groups: np.ndarray, ridge: float = 0
+) -> Data:
+    """Lay out X by `groups`: a code from 0 up for each column, or −1 to force it in.
+
+    `columns(indices)` is X[:, indices]. It is asked for strips that stay in the cache.
+    """
     order = np.argsort(groups, kind="stable")
-    vectors = np.empty((X.shape[1] + 1, len(y)))
+    vectors = np.empty((len(groups) + 1, len(y)))
     vectors[0] = y
-    for first in range(0, len(y), 64):  # a transpose in strips stays in the cache
-        vectors[1:, first : first + 64] = X[first : first + 64].take(order, axis=1).T
+    for first in range(0, len(groups), 128):
+        vectors[1 + first : 1 + first + 128] = columns(order[first : first + 128]).T
     group_of = np.concatenate(([-1], groups[order]))
     starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
     return Data(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))

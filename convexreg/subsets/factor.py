@@ -69,7 +69,7 @@ class Factor:
         plain = (np.diff(starts) == 1) & (left > CANCELLED * self.data.lengths[firsts])
         rss, ranks = np.full(len(firsts), np.inf), np.full(len(firsts), self.rank + 1)
         rss[plain] = self.rss - slopes[plain] ** 2 / left[plain]
-        for group in np.flatnonzero(outside & ~(plain & (rss > CANCELLED * self.rss))):
+        for group in np.flatnonzero(outside & ~(plain & (rss > CANCELLED * self.rss))).tolist():
             rows = self._rows(group)
             basis = _orthonormalize(self.basis, self.data.vectors[rows.start : rows.stop])[0]
             ranks[group] = len(basis)

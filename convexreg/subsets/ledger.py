@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .data import Data, kernel, residual_on
+from .data import RESPONSE, Data, kernel, residual_on
 
 TIE = 1e-12  # objectives this close, relatively, are equal, and the smaller subset wins
 TINY = 1e-300  # lets a smaller exact fit replace a larger one
@@ -56,7 +56,7 @@ def offer(ledger: Ledger, data: Data, columns: np.ndarray) -> int:
         if group >= 0 and data.starts[group] == column:
             groups[size] = group
             size += 1
-    enter(ledger, groups[:size], residual_on(data, ordered, np.int64(0))[1])
+    enter(ledger, groups[:size], residual_on(data, ordered, RESPONSE)[1])
     return 2 * data.vectors.shape[1] * (len(columns) + 2) ** 2
 
 

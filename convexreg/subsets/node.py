@@ -105,7 +105,7 @@ def choose(data: Data, node: Node, width: int, shift: float) -> None:
 def refresh(data: Data, node: Node, j: int, shift: float) -> None:
     """Compute position j of `gram` from the data, since cancellation has eaten its digits."""
     gram, tags = node.gram, node.tags
-    residual, length = residual_on(data, node.chosen[: node.state.taken], np.int64(tags[ROW, j]))
+    residual, length = residual_on(data, node.chosen[: node.state.taken], int(tags[ROW, j]))
     for i in range(node.state.count):
         overlap = dot(data.vectors[int(tags[ROW, i])], residual) if length > 0 else 0.0
         gram[i, j] = gram[j, i] = overlap

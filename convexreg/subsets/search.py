@@ -18,7 +18,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from . import wide
-from .data import Data, copies, rows_of
+from .data import Data, arrange, copies, rows_of
 from .factor import Factor
 from .ledger import Ledger, fork, merge, offer, open_ledger
 from .stepwise import backward, forward, swaps
@@ -61,7 +61,15 @@ def search(
     Objectives are proved to within `slack`. With `n_best` > 1, it also lists that many subsets of
     each size. `report` is called about twice a second with the state of the search.
     """
+    _compile()
     return _Search(data, caps, prices, slack, n_best, time_limit).run(report)
+
+
+@cache
+def _compile() -> None:
+    """Run a tiny search, so that compiling never counts against a time limit."""
+    data = arrange(lambda columns: np.eye(4)[:, columns], np.ones(4), np.arange(4))
+    _Search(data, np.array([3]), np.zeros(1), 0.0, 1, np.inf).run(None)
 
 
 @cache
@@ -113,7 +121,7 @@ class _Search:
         return self._selection()
 
     def _work_off_pool(self, report: Callable[[Selection], None] | None) -> None:
-        threads = numba.config.NUMBA_NUM_THREADS
+        threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         executor = ThreadPoolExecutor(threads)
         next_polish, next_report = FIRST_POLISH, time.monotonic() + 0.5
         try:
@@ -176,8 +184,8 @@ class _Search:
             groups = tuple(ledger.members[size, 0, :size].tolist())
             if groups not in self.polished:
                 model = start.add(*groups)
-                for model in swaps(model):  # noqa: B020
-                    yield model.groups
+                for swapped in swaps(model):
+                    yield (model := swapped).groups
                 self.polished |= {groups, tuple(sorted(model.groups))}
                 if size:
                     yield next(backward(model, 0)).groups

@@ -11,13 +11,15 @@ Criterion = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the RSS and the
 PROGRESS = 1e-10  # a smaller relative fall in the RSS is rounding
 
 
-def forward(model: Factor, size: int) -> Iterator[Factor]:
+def forward(model: Factor, size: int, swapping: bool = False) -> Iterator[Factor]:
     """Add the group that lowers the RSS most, until there are `size` or none lowers it."""
     while len(model.groups) < min(size, len(model.data.starts) - 1):
         rss = model.additions()[0]
         if not rss.min() < model.rss * (1 - PROGRESS):
             return
         yield (model := model.add(_first_best(rss)))
+        for swapped in swaps(model) if swapping else ():
+            yield (model := swapped)
 
 
 def backward(model: Factor, size: int) -> Iterator[Factor]:

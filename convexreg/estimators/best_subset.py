@@ -1,0 +1,139 @@
+"""Exact best-subset selection."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from convexreg import fitting
+from convexreg.arrays import Floats
+from convexreg.design import Design
+from convexreg.errors import UnsuitedSolverError
+from convexreg.estimators.base import estimator
+from convexreg.estimators.parameters import check_levels, check_number
+from convexreg.estimators.subset_base import Selector
+from convexreg.fitting.subset import certify, solve_subsets, subset_solver
+from convexreg.problem import Form, Problem
+from convexreg.problem.subset import SubsetProblem
+from convexreg.problem.subset_box import holds_zero
+from convexreg.solvers.subset_search import BranchAndBound
+from convexreg.subset_path import SubsetPath
+from convexreg.summary import number
+
+# The automatic sizes are all of them up to this many groups, and otherwise the first few.
+ALL_SIZES_UP_TO, FIRST_SIZES = 40, 10
+
+
+@estimator
+class BestSubset(Selector):
+    """min f(β) + ridge·Σβⱼ², with at most `k` groups of non-zero slopes, or plus `lam` for each.
+
+    Parameters:
+        lam: The price of a group.
+        ridge: The weight of the ridge term, which makes p > n far easier to prove.
+        selection_constraints: A function from the binary vector, one entry for each group, to a
+            list of CVXPY constraints.
+        big_m: A bound on |coef|, for all columns or for each, for a mixed-integer solver where
+            none can be derived. A result that rests on it is "heuristic".
+        time_limit: Seconds for a fit or a whole path, or None. At the limit the best model
+            found is returned with its proved gap, status "limit" and a warning.
+    """
+
+    lam: float | None = None
+    ridge: float = 0.0
+    selection_constraints: Callable[[Any], Any] | None = None
+    big_m: Any = None
+    time_limit: float | None = 60.0
+
+    def path(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        ks: Any = None,
+        lams: Any = None,
+        n_best: int = 1,
+    ) -> SubsetPath:
+        """The best subset at each of `ks` or `lams`, from one search.
+
+        Without those, at every size if there are at most 40 groups, and otherwise up to 10.
+        With `n_best`, the path's `ranking` lists that many subsets of each size.
+        """
+        if not isinstance(n_best, Integral) or n_best < 1:
+            raise ValueError(f"n_best must be a positive integer; got {n_best!r}.")
+        if lams is not None and (ks is not None or n_best > 1):
+            raise ValueError("Give lams alone: ks and n_best belong to the constrained form.")
+        problem = self.problem(self.prepare(X, y, sample_weight))
+        if lams is not None:
+            return SubsetPath(self.solve(problem, "lam", check_levels(lams, "lams")))
+        sizes = self._sizes(problem, ks)
+        if n_best > 1:
+            return self._ranked_path(problem.at("t"), sizes, int(n_best))
+        return SubsetPath(self.solve(problem, "t", sizes))
+
+    def problem(self, design: Design) -> SubsetProblem:
+        limit = np.inf
+        if self.time_limit is not None:
+            limit = check_number(self.time_limit, "time_limit", open_below=True)
+        penalty = self._subset_size(design, check_number(self.ridge, "ridge"))
+        constraints, big_m = self._constraints(design), self._big_m(design)
+        return SubsetProblem(design, penalty, constraints, self.selection_constraints, big_m, limit)
+
+    def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
+        assert isinstance(problem, SubsetProblem)
+        sizes, least = super().grid(problem, problem.design.p + 1), 0.0
+        if problem.selection_constraints is not None or not holds_zero(problem):
+            # At this price no group pays for itself, so only those that must are chosen.
+            dear = np.array([1e3 * problem.loss_size])
+            least = self.solve(problem, "lam", dear).assessment.penalty[0]
+        if len(problem.penalty.optional) > ALL_SIZES_UP_TO:
+            n_points = min(n_points, FIRST_SIZES + 1)
+        return np.arange(least, max(least, sizes[-1]) + 1)[:n_points]
+
+    def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
+        assert isinstance(problem, SubsetProblem)
+        return solve_subsets(problem.at(form), levels, self.settings())
+
+    def _ranked_path(self, problem: SubsetProblem, sizes: Floats, n_best: int) -> SubsetPath:
+        started, settings = time.perf_counter(), self.settings()
+        solver = subset_solver(settings.solver, problem)
+        if not isinstance(solver, BranchAndBound):
+            raise UnsuitedSolverError(
+                "n_best needs the solver 'branch_and_bound', which takes no constraints."
+            )
+        raw, found = solver.ranked(problem, sizes, n_best, **settings.options)
+        if not found.finished:
+            message = "The search stopped at its limit, so the ranking may lack better subsets."
+            warnings.warn(message, ConvergenceWarning, 3)
+        listed = problem.selection(subset for subset, _ in found.ranking if len(subset) in sizes)
+        return SubsetPath(certify(problem, sizes, raw, solver, settings.tol, started), listed)
+
+    def _big_m(self, design: Design) -> Floats | None:
+        if self.big_m is None:
+            return None
+        values = self.big_m
+        values = design.columns.spread(values, "big_m") if np.iterable(values) else [values]
+        return np.array([check_number(value, "big_m", open_below=True) for value in values])
+
+    def _given_level(self) -> tuple[str, float]:
+        if (self.k is None) == (self.lam is None):
+            raise ValueError(
+                f"BestSubset needs exactly one of k and lam; got "
+                f"{'none' if self.k is None else 'both'}. Write BestSubset(k=...) for at most k "
+                "groups, BestSubset(lam=...) for a price on each, or Tuned(BestSubset()) to "
+                "choose the size from the data."
+            )
+        name = "k" if self.lam is None else "lam"
+        return name, check_number(getattr(self, name), name)
+
+    def _facts(self) -> dict[str, str]:
+        form = f"at most {self.k} groups" if self.lam is None else f"λ = {number(self.lam)} a group"
+        ridge = {"ridge": number(self.ridge)} if self.ridge else {}
+        return {"form": form} | ridge | super()._facts()

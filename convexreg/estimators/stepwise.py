@@ -1,0 +1,130 @@
+"""Stepwise selection."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from convexreg import fitting
+from convexreg.arrays import Floats
+from convexreg.design import Design
+from convexreg.estimators.base import estimator
+from convexreg.estimators.parameters import check_choice, check_number
+from convexreg.estimators.subset_base import Selector
+from convexreg.fitting.subset import certify
+from convexreg.problem import Form, Problem
+from convexreg.problem.subset import SubsetProblem
+from convexreg.solvers.stepwise import Greedy
+from convexreg.subset_path import SubsetPath
+from convexreg.subsets.stepwise import Criterion
+from convexreg.summary import Summary
+
+NO_LIMIT = 2.0**31  # on the size, where the criterion decides
+
+
+@estimator
+class Stepwise(Selector):
+    """Add or remove the one group that helps most, and repeat. It need not find the best subset.
+
+    Parameters:
+        direction: "forward" and "both" start from the kept columns, "backward" from all.
+        criterion: Stop when no step lowers "aic" or "bic": n·ln(RSS/n) + (2 or ln n)·df.
+        k: Stop at this size instead. "both" then tries swaps after each addition.
+        sigma: A known noise standard deviation, which makes the first term RSS/σ² − n.
+
+    Attributes:
+        steps_: A table of the steps, from the starting model on.
+    """
+
+    direction: str = "forward"
+    criterion: str = "aic"
+    sigma: float | None = None
+
+    def path(self, X: Any, y: Any, sample_weight: Any = None, *, ks: Any = None) -> SubsetPath:
+        """The model that the walk reaches at each of `ks`; by default at every size below 100."""
+        problem = self.problem(self.prepare(X, y, sample_weight))
+        return SubsetPath(self.solve(problem, "t", self._sizes(problem, ks)))
+
+    def summary(self) -> Summary:
+        summary = super().summary()
+        summary.tables["Steps"] = self.steps_
+        return summary
+
+    def problem(self, design: Design) -> SubsetProblem:
+        check_choice(self.direction, "direction", ("forward", "backward", "both"))
+        check_choice(self.criterion, "criterion", ("aic", "bic"))
+        if self.constraints is not None or self.solver != "auto" or self.solver_options:
+            raise ValueError("Stepwise takes no constraints and no solver. BestSubset does.")
+        problem = SubsetProblem(design, self._subset_size(design))
+        if self.direction == "backward" and _fits_anything(design):
+            raise ValueError(
+                f"Backward selection cannot start: with {design.p} columns and {design.n} rows "
+                "the full model fits exactly. Use direction='forward' or 'both'."
+            )
+        return problem
+
+    def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
+        if form != "t":
+            raise ValueError("Stepwise takes k, not lam.")
+        return self._walk(problem, levels, Greedy(self.direction, None))
+
+    def fit_design(self, design: Design) -> Self:
+        problem, criterion = self.posed(design), self._criterion(design)
+        if self.k is None and self.sigma is None and _fits_anything(design):
+            raise ValueError(
+                f"With {design.p} columns and {design.n} rows (samples), {self.criterion} would "
+                "run on to a model that fits exactly. Give a size k, give the noise's sigma, or "
+                "use Tuned(Stepwise()) to cross-validate the size."
+            )
+        solver = Greedy(self.direction, criterion if self.k is None else None)
+        self._store(self._walk(problem, np.array([problem.level]), solver))
+        self.steps_ = self._steps(problem, solver, criterion)
+        return self
+
+    def _walk(self, problem: Problem, sizes: Floats, solver: Greedy) -> fitting.Result:
+        assert isinstance(problem, SubsetProblem)
+        started, problem = time.perf_counter(), problem.at("t")
+        raw = solver.path(problem, sizes)
+        return certify(problem, sizes, raw, solver, self.settings().tol, started)
+
+    def _criterion(self, design: Design) -> Criterion:
+        n, price = design.n, 2.0 if self.criterion == "aic" else np.log(design.n)
+        if self.sigma is None:
+            return lambda rss, rank: n * np.log(rss / n) + price * (rank + design.fit_intercept)
+        variance = check_number(self.sigma, "sigma", open_below=True) ** 2
+        return lambda rss, rank: rss / variance - n + price * (rank + design.fit_intercept)
+
+    def _steps(self, problem: Problem, solver: Greedy, criterion: Criterion) -> pd.DataFrame:
+        assert isinstance(problem, SubsetProblem)
+        groups, rss, ranks = zip(*solver.walk, strict=True)
+        selected = problem.selection(groups)
+        before = np.vstack([selected[:1], selected[:-1]])
+
+        def names(changes: Any) -> list[str]:
+            return [", ".join(map(str, problem.penalty.named(row))) for row in changes]
+
+        with np.errstate(divide="ignore"):
+            scores = criterion(np.array(rss), np.array(ranks))
+        table = {
+            "added": names(selected & ~before),
+            "removed": names(before & ~selected),
+            "k": [len(each) for each in groups],
+            "df": np.add(ranks, problem.design.fit_intercept),
+            "rss": rss,
+            self.criterion: scores,
+        }
+        return pd.DataFrame(table).rename_axis("step")
+
+    def _given_level(self) -> tuple[str, float]:
+        return "k", NO_LIMIT if self.k is None else check_number(self.k, "k")
+
+    def _facts(self) -> dict[str, str]:
+        rule = f"by {self.criterion.upper()}" if self.k is None else f"to {self.k} groups"
+        return {"selection": f"{self.direction}, {rule}"} | super()._facts()
+
+
+def _fits_anything(design: Design) -> bool:
+    return 0 < design.n - design.fit_intercept <= design.max_rank

@@ -1,0 +1,113 @@
+"""What the estimators that select whole columns share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from convexreg import fitting
+from convexreg.arrays import Floats, Indices, Mask
+from convexreg.design import Columns, Design
+from convexreg.estimators.base import Estimator, estimator
+from convexreg.estimators.parameters import check_levels
+from convexreg.penalties.subset_size import SubsetSize
+from convexreg.problem import Form, Problem
+from convexreg.problem.subset import SubsetProblem
+from convexreg.subset_path import r_squared
+from convexreg.summary import number
+
+
+@estimator
+class Selector(Estimator):
+    """An estimator that chooses groups of columns.
+
+    Parameters:
+        k: The most groups to choose, the kept ones aside.
+        keep: Columns that are in every model, with their groups: names, positions or a mask.
+        groups: A label for each column, as a list or by name. Columns with the same label enter
+            together. A column without one is a group, as are a categorical's dummies.
+
+    Attributes:
+        k_: How many groups were chosen, the kept ones aside.
+        selected_: The labels of the groups in the model.
+        support_: Which columns those groups hold.
+        r_squared_: R².
+    """
+
+    k: int | None = None
+    keep: Any = None
+    groups: Any = None
+
+    tuned_over: ClassVar[str] = "k"
+
+    def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
+        if name not in ("k", "lam"):
+            raise ValueError(f"{type(self).__name__} has no level {name}; its size is k.")
+        if name == "k" and np.any(values % 1):
+            raise ValueError(f"k must be a whole number; got {values[values % 1 > 0][0]:g}.")
+        return super().levels(problem, name, values)
+
+    def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
+        """The automatic sizes, from 0 up: at most `n_points` of them."""
+        assert isinstance(problem, SubsetProblem)
+        largest = min(len(problem.penalty.optional), problem.design.max_rank, n_points - 1)
+        return np.arange(largest + 1.0)
+
+    def _sizes(self, problem: Problem, ks: Any) -> Floats:
+        sizes = self.grid(problem) if ks is None else check_levels(ks, "ks")
+        return self.levels(problem, "k", sizes)[1]
+
+    def _subset_size(self, design: Design, ridge: float = 0.0) -> SubsetSize:
+        groups, labels = _read_groups(design.columns, self.groups)
+        kept = np.zeros(len(labels), bool)
+        if self.keep is not None:
+            kept[groups[_read_keep(design.columns, self.keep)]] = True
+        return SubsetSize(groups, labels, kept, ridge)
+
+    def _store(self, result: fitting.Result) -> None:
+        super()._store(result)
+        assert isinstance(result.problem, SubsetProblem)
+        penalty, selected = result.problem.penalty, result.solution.selected[0] > 0
+        self.k_, self.support_ = int(self.t_), selected[penalty.groups]
+        self.selected_ = penalty.named(selected)
+        self.r_squared_ = float(r_squared(result.assessment.loss, result.problem.design)[0])
+
+    def _facts(self) -> dict[str, str]:
+        chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)
+        return {"k": str(self.k_), "selected": chosen or "nothing", "R²": number(self.r_squared_)}
+
+
+def _read_groups(columns: Columns, groups: Any) -> tuple[Indices, list[Hashable]]:
+    """Each column's group, numbered in order of appearance, and each group's label."""
+    own = columns.labels or [f"x{index}" for index in range(columns.count)]
+    sources, unset = columns.sources, object()
+    if groups is None:
+        present, codes = np.unique(sources, return_inverse=True)
+        return codes, [own[source] for source in present.tolist()]
+    given = columns.spread(groups, "groups", unset)
+    if any(pd.api.types.is_scalar(label) and pd.isna(label) for label in given):
+        raise ValueError("groups has a missing label. Give a column that stands alone its own.")
+    keys = [
+        (False, own[source]) if label is unset else (True, label)
+        for label, source in zip(given, sources, strict=True)
+    ]
+    numbers = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    labels = [label.item() if isinstance(label, np.generic) else label for _, label in numbers]
+    return np.array([numbers[key] for key in keys]), labels
+
+
+def _read_keep(columns: Columns, keep: Any) -> Mask:
+    keep = list(keep) if np.iterable(keep) and not isinstance(keep, str | Mapping) else [keep]
+    if keep and all(isinstance(entry, bool | np.bool_) for entry in keep):
+        return np.array(columns.spread(keep, "keep"))
+    labels = columns.labels or []
+    by_name = {labels[entry] if _is_position(entry, labels) else entry: True for entry in keep}
+    return np.array(columns.spread(by_name, "keep", False))
+
+
+def _is_position(entry: Any, labels: list[Hashable]) -> bool:
+    return isinstance(entry, Integral) and entry not in labels and 0 <= int(entry) < len(labels)

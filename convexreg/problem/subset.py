@@ -1,0 +1,185 @@
+"""The best-subset problem, and its mixed-integer declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from convexreg import lazy_cvxpy as cp
+from convexreg import subsets
+from convexreg.arrays import Floats, Mask
+from convexreg.design import Design
+from convexreg.design.standardized import require_room
+from convexreg.penalties import Elastic
+from convexreg.penalties.subset_size import SubsetSize
+from convexreg.problem.constraints import Constraints
+from convexreg.problem.regression import Declaration, Problem
+from convexreg.problem.subset_box import Box, coefficient_box
+
+RANK_TOLERANCE = subsets.DEPENDENT**0.5
+
+
+@dataclass(frozen=True)
+class SubsetDeclaration(Declaration):
+    """A mixed-integer declaration. Its `budget` has no dual value.
+
+    Attributes:
+        selected: The binary variable, with an entry for each group; 1 for the kept ones.
+        box: The big-M bounds on `beta`, and the objective up to which they are proved.
+    """
+
+    selected: cp.Variable
+    box: Box
+
+
+class SubsetProblem(Problem):
+    """min f(β) + ridge·Σβⱼ², with at most t groups, or plus λ for each group."""
+
+    penalty: SubsetSize
+
+    def __init__(
+        self,
+        design: Design,
+        penalty: SubsetSize,
+        constraints: Constraints | None = None,
+        selection_constraints: Callable[[cp.Variable], Any] | None = None,
+        big_m: Floats | None = None,
+        time_limit: float = np.inf,
+    ) -> None:
+        super().__init__(design, penalty, constraints=constraints)
+        self.selection_constraints = selection_constraints
+        self.big_m, self.time_limit = big_m, time_limit
+        if selection_constraints is not None:
+            self._selection_rules(cp.Variable(len(penalty.kept)))  # a bad one is named at once
+
+    def declare(self) -> SubsetDeclaration:
+        design, box = self.design, self.box()
+        beta = cp.Variable(design.p, name="beta")
+        selected = cp.Variable(len(self.penalty.kept), boolean=True, name="selected")
+        level = cp.Parameter(nonneg=True, name="lam" if self.form == "lam" else "k")
+        level.value = self.level
+        loss, _ = self.loss.expression(beta, cp.Constant(0), reduced=False)
+        ridge, size, links = self.link(beta, np.ones(design.p), selected, box)
+        objective, budget = self.combine(loss + ridge, size, level)
+        coef = cp.multiply(design.to_user, beta)
+        own = self.constraints.declare(coef) if self.constraints else []
+        constraints = ([] if budget is None else [budget]) + links + own
+        intercept = self.loss.null_intercept - design.centred.means @ coef
+        problem = cp.Problem(cp.Minimize(objective), constraints)
+        return SubsetDeclaration(problem, beta, level, budget, coef, intercept, own, selected, box)
+
+    def box(self, ceiling: float = 0.0) -> Box:
+        """Bounds on β that hold at the optimum, at least if its objective is within `ceiling`."""
+        return coefficient_box(self, self.penalty.ridge, self.big_m, self.free, ceiling)
+
+    @property
+    def free(self) -> Mask:
+        """The columns that are in every subset."""
+        return self.penalty.kept[self.penalty.groups]
+
+    def link(
+        self, x: cp.Variable, units: Floats, selected: cp.Variable, box: Box
+    ) -> tuple[Any, cp.Expression, list[cp.Constraint]]:
+        """For β = units·x: the ridge term, the size, and the constraints that tie β to `selected`."""
+        penalty, switches = self.penalty, selected[self.penalty.groups]
+        links = self._selection_rules(selected)
+        if penalty.kept.any():
+            links.append(selected[penalty.kept] == 1)
+        if len(bounded := np.flatnonzero(np.isfinite(box.upper - box.lower))):
+            lower, upper = (side[bounded] / units[bounded] for side in (box.lower, box.upper))
+            links.append(x[bounded] >= cp.multiply(lower, switches[bounded]))
+            links.append(x[bounded] <= cp.multiply(upper, switches[bounded]))
+        size = (~penalty.kept).astype(float) @ selected
+        if not penalty.ridge:
+            return 0.0, size, links
+        # The perspective form: xⱼ² ≤ squareⱼ·switchⱼ, which is dear for a fractional switch.
+        squares = cp.Variable(self.design.p, nonneg=True, name="squares")
+        links.append(cp.SOC(squares + switches, cp.vstack([2 * x, squares - switches]), axis=0))
+        return (penalty.ridge * units**2) @ squares, size, links
+
+    def on_support(self, selected: Mask) -> Problem:
+        """The convex problem that is left once the groups are chosen."""
+        design = self.design.without(~selected[self.penalty.groups])
+        constraints = Constraints(self.constraints.function, design) if self.constraints else None
+        squares = Elastic(np.zeros(design.p), np.full(design.p, 2.0))
+        return Problem(design, squares, constraints=constraints).at("lam", self.penalty.ridge)
+
+    def least_squares(self, selected: Mask) -> Floats:
+        """The best β on each row's groups, ignoring constraints. Duplicates share evenly."""
+        design, ridge = self.design, self.penalty.ridge
+        supports = selected[:, self.penalty.groups] & (design.norms > 0)
+        betas, used = np.zeros(supports.shape), np.flatnonzero(supports.any(axis=0))
+        if len(used) == 0:
+            return betas
+        # One factor of all the columns in use stands for the data at every point.
+        units = design.inverse_norms[used]
+        stacked = np.column_stack([design.restrict(used).matrix() * units, design.response])
+        if ridge:
+            stacked = np.vstack([stacked, np.diag(np.append(units, 0) * (2 * ridge) ** 0.5)])
+        whole = np.linalg.qr(stacked, mode="r")
+        for beta, support in zip(betas, supports[:, used], strict=True):
+            if count := np.count_nonzero(support):
+                factor = np.linalg.qr(whole[:, np.append(support, True)], mode="r")
+                matrix, response = factor[:count, :-1], factor[:count, -1]
+                if len(matrix) == count and np.abs(matrix.diagonal()).min() > RANK_TOLERANCE:
+                    solution = solve_triangular(matrix, response, check_finite=False)
+                else:
+                    solution = np.linalg.lstsq(matrix, response, rcond=RANK_TOLERANCE)[0]
+                beta[used[support]] = solution * units[support]
+        return betas
+
+    def arrays(self) -> subsets.Data:
+        """The data as the search takes it. Its RSS is twice the objective here."""
+        design, penalty = self.design, self.penalty
+        codes = np.where(penalty.kept, -1, np.cumsum(~penalty.kept) - 1)[penalty.groups]
+        if len(design.response) <= max(2000, 4 * design.p):
+            require_room(len(design.response), design.p, "A dense copy of X")
+            return subsets.arrange(
+                lambda part: design.restrict(part).matrix(), design.response, codes, 2 * penalty.ridge
+            )
+        factor, response, constant = design.reduced
+        square = np.zeros((design.p + 1, design.p + 1))
+        square[: len(factor)] = np.column_stack([factor, response])
+        square[-1, -1] = (2 * constant) ** 0.5
+        return subsets.arrange(lambda part: square[:, part], square[:, -1], codes, 2 * penalty.ridge)
+
+    def selection(self, chosen: Iterable[Any]) -> Mask:
+        """A row of `selected` for each subset of `arrays()`."""
+        chosen = list(chosen)
+        selected = np.tile(self.penalty.kept, (len(chosen), 1))
+        for row, groups in zip(selected, chosen, strict=True):
+            row[self.penalty.optional[list(groups)]] = True
+        return selected
+
+    def selection_violation(self, selected: Mask) -> Floats:
+        """For each point, the worst violation of the selection constraints."""
+        worst = np.zeros(len(selected))
+        if self.selection_constraints is not None:
+            variable = cp.Variable(selected.shape[1])
+            # A rule with variables of its own is the solver's to keep.
+            rules = [rule for rule in self._selection_rules(variable) if len(rule.variables()) == 1]
+            rules = [rule for rule in rules if rule.variables()[0] is variable]
+            for point, values in enumerate(selected):
+                variable.value = values.astype(float)
+                worst[point] = max((np.max(rule.violation()) for rule in rules), default=0.0)
+        return worst
+
+    def _selection_rules(self, selected: cp.Variable) -> list[cp.Constraint]:
+        if self.selection_constraints is None:
+            return []
+        if not callable(self.selection_constraints):
+            raise TypeError(
+                "selection_constraints must be a function, such as lambda z: [z[2] <= z[0]]."
+            )
+        rules = self.selection_constraints(selected)
+        rules = list(rules) if isinstance(rules, list | tuple) else [rules]
+        for index, rule in enumerate(rules):
+            if not (isinstance(rule, cp.Constraint) and rule.is_dcp()):
+                raise ValueError(
+                    f"Selection constraint {index} is not a convex CVXPY constraint: {rule}."
+                )
+        return rules

@@ -1,0 +1,81 @@
+"""A path of subsets."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from convexreg.arrays import Floats, Mask, ratio
+from convexreg.design import Design
+from convexreg.fitting import Result
+from convexreg.path import Path, with_coefficients
+from convexreg.plots.subsets import subset_map
+from convexreg.problem.subset import SubsetProblem
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class SubsetPath(Path):
+    """One subset for each level. In the constrained form no λ is read back, so `lams` is NaN.
+
+    Attributes:
+        ks: How many groups each subset has, the kept ones aside.
+        selected: Which groups, as a mask of shape (points, groups).
+        groups: The groups' labels.
+        r_squared: R².
+    """
+
+    def __init__(self, result: Result, listed: Mask | None = None) -> None:
+        super().__init__(result)
+        problem = result.problem
+        assert isinstance(problem, SubsetProblem)
+        self.ks, self.selected = self.ts.astype(int), result.solution.selected > 0
+        self.groups, self.r_squared = problem.penalty.labels, r_squared(self.losses, problem.design)
+        self._penalty = problem.penalty
+        self._listed = self.selected, self.losses, self.r_squared
+        if listed is not None:
+            losses = problem.loss.value(problem.least_squares(listed), None)
+            self._listed = listed, losses, r_squared(losses, problem.design)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Path of {len(self)} subsets, sizes {self.ks.min()} to {self.ks.max()}, "
+            f"by {self.solver}; largest gap {self.gaps.max():.1e}>"
+        )
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """The subsets by name: the `n_best` of each size, the best first."""
+        selected, losses, explained = self._listed
+        table = pd.DataFrame({"k": self._penalty.size(selected).astype(int), "rss": 2 * losses})
+        table.insert(1, "rank", table.groupby("k").cumcount() + 1)
+        names = [tuple(self._penalty.named(row)) for row in selected]
+        return table.assign(r_squared=explained, selected=names)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The size, RSS, R², gap and intercept of each point, then its coefficients by name."""
+        facts = {} if np.isnan(self.lams).all() else {"lam": self.lams}
+        facts |= {"k": self.ts.astype(int), "rss": 2 * self.losses, "r_squared": self.r_squared}
+        facts |= {"gap": self.gaps, "intercept": self.intercepts}
+        return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
+
+    def plot(self, against: str = "k", ax: Axes | None = None) -> Figure:
+        """Which groups each subset of the ranking holds; or the coefficients against "t"."""
+        if against == "k":
+            selected, _, explained = self._listed
+            sizes, names = self._penalty.size(selected), list(map(str, self.groups))
+            return subset_map(selected, sizes, explained, names, ax)
+        if against != "t" and (against != "lam" or np.isnan(self.lams).any()):
+            raise ValueError(
+                f"against must be 'k', 't', or 'lam' for a path over lams; got {against!r}."
+            )
+        return super().plot(against, ax)
+
+
+def r_squared(losses: Floats, design: Design) -> Floats:
+    return 1 - ratio(losses, design.null_loss, np.nan)
