@@ -1,83 +1,22 @@
-"""The array-level search against brute force."""
+"""The array-level search against brute force, and how it stops."""
 
+import _thread
 import importlib
-import itertools
-import os
-import signal
 import threading
 
 import numpy as np
 import pytest
+from helpers import make_data, standardized
+from subset_oracle import awkward_problem, brute_force, columns_of, least_rss
 
 from convexreg.subsets import Factor, arrange, search, tasks
 
 driver = importlib.import_module("convexreg.subsets.search")
 
 
-def least_rss(X, y, columns, ridge=0.0):
-    """By the singular value decomposition, which the search never uses."""
-    A = np.vstack([X[:, columns], np.sqrt(ridge) * np.eye(len(columns))])
-    b = np.concatenate([y, np.zeros(len(columns))])
-    lengths = np.linalg.norm(A, axis=0)
-    A = A[:, lengths > 0] / lengths[lengths > 0]
-    if A.size:
-        U, values, _ = np.linalg.svd(A, full_matrices=False)
-        U = U[:, values > 1e-12]
-        b = b - U @ (U.T @ b)
-    return b @ b
-
-
-def columns_of(groups, subset):
-    return np.flatnonzero(np.isin(groups, [-1, *subset]))
-
-
-def brute_force(X, y, groups, ridge, largest):
-    """Every subset's RSS, sorted, for each size."""
-    labels = range(groups.max() + 1)
-    return [
-        sorted(
-            least_rss(X, y, columns_of(groups, s), ridge) for s in itertools.combinations(labels, k)
-        )
-        for k in range(min(largest, len(labels)) + 1)
-    ]
-
-
-def awkward_problem(seed, most=9):
-    """X, y, groups, ridge, and the relative accuracy that its conditioning allows an RSS."""
-    rng = np.random.default_rng(seed)
-    p = rng.integers(1, most + 1)
-    n = rng.choice([2, max(p - 2, 2), p + 1, 40], p=[0.05, 0.2, 0.2, 0.55])
-    X = rng.standard_normal((n, p)) + rng.choice([0, 1, 10]) * rng.standard_normal((n, 1))
-    y = X @ (rng.standard_normal(p) * (rng.random(p) < 0.5))
-    noise = rng.standard_normal(n)
-    y += rng.choice([0, 1e-6, 0.3, 3], p=[0.1, 0.1, 0.4, 0.4]) * noise
-    kind = rng.integers(8)
-    a, b, c = rng.integers(p, size=3)
-    if kind == 0:  # duplicates
-        X[:, a] = X[:, b] = X[:, c]
-    elif kind == 1:  # ties
-        X, y = (X > 0).astype(float), np.round(y)
-    elif kind == 2:  # a dependency, and a zero column
-        X[:, a] = X[:, b] - 2 * X[:, c]
-        X[:, rng.integers(p)] = 0
-    elif kind == 3:  # the signal hides in the difference of two nearly equal columns
-        X[:, a] = X[:, b] + 10.0 ** -rng.integers(3, 9) * noise
-    elif kind == 4:  # a polynomial
-        X = np.vander(rng.random(n) + 0.5, p)[:, ::-1] if n > 20 and p < 10 else X
-    if rng.random() < 0.5:
-        X = X * 10.0 ** rng.integers(-6, 7, p)
-    groups = np.arange(p)
-    if rng.random() < 0.4:
-        groups = np.unique(rng.integers(p, size=p), return_inverse=True)[1]
-    if rng.random() < 0.3:
-        groups = groups - 1  # one group is forced in
-    return (
-        X,
-        y * 10.0 ** rng.integers(-6, 7),
-        groups,
-        rng.choice([0, 0, 0, 1e-3, 1, 30]),
-        1e-4 if kind in (3, 4) else 1e-8,
-    )
+def data_of(X, y, groups=None, ridge=0.0):
+    groups = np.arange(X.shape[1]) if groups is None else groups
+    return arrange(lambda columns: X[:, columns], y, groups, ridge)
 
 
 @pytest.fixture(params=["as shipped", "many tasks", "wide"])
@@ -99,7 +38,7 @@ def check_against_brute_force(seed, most=9):
     X, y, groups, ridge, rtol = awkward_problem(seed, most)
     every = brute_force(X, y, groups, ridge, most)
     best = np.minimum.accumulate([values[0] for values in every])
-    data, sizes = arrange(lambda c: X[:, c], y, groups, ridge), np.arange(len(best))
+    data, sizes = data_of(X, y, groups, ridge), np.arange(len(best))
     close = {"rtol": rtol, "atol": 1e-13 * (y @ y), "err_msg": f"seed {seed}"}
     if seed % 2:
         goals = [(sizes, 0.0 * sizes), ([seed // 2 % len(best)], [0.0])]
@@ -129,3 +68,84 @@ def test_equals_brute_force(regime):
     first = 1000 * len(regime)
     for seed in range(first, first + 100):
         check_against_brute_force(seed)
+
+
+@pytest.mark.parametrize("ridge", [0, 20])
+def test_the_relaxation_prunes_no_optimum(ridge, monkeypatch):
+    """Too large for brute force, so the reference is the search without the relaxation."""
+    X, y = standardized(*make_data(80, 36, rho=0.3))
+    groups = np.maximum(np.arange(36) - 3, 0)
+    goal = data_of(X, y, groups, ridge), np.arange(11), np.zeros(11)
+    found = search(*goal)
+    monkeypatch.setattr(tasks, "MIN_SPARE", np.inf)
+    plain = search(*goal)
+    assert found.nodes < plain.nodes
+    np.testing.assert_array_equal(found.objectives, plain.objectives)
+
+
+@pytest.mark.parametrize("ridge", [0, 10])
+def test_wide_data_is_exact_for_small_sizes(ridge, monkeypatch):
+    monkeypatch.setattr(driver, "MAX_DENSE", 16)
+    monkeypatch.setattr(driver, "MAX_DENSE_RIDGE", 16)
+    X, y = standardized(*make_data(12, 60))
+    expected = [values[0] for values in brute_force(X, y, np.arange(60), ridge, 2)]
+    found = search(data_of(X, y, ridge=ridge), np.arange(3), np.zeros(3))
+    np.testing.assert_allclose(found.objectives, expected, rtol=1e-10)
+
+
+def test_every_run_takes_the_same_steps_despite_ties(rng):
+    half = (rng.random((30, 36)) < 0.5).astype(float)
+    X = np.vstack([half, half[:, ::-1]])  # every subset ties with its mirror image
+    data = data_of(X, np.tile(rng.normal(size=30), 2))
+    runs = [search(data, np.array([9]), np.zeros(1)) for _ in range(4)]
+    assert runs[0].nodes > 5000  # enough to be shared among the threads
+    assert len({(run.nodes, tuple(run.subsets[0])) for run in runs}) == 1
+
+
+@pytest.mark.parametrize("stop", [{"time_limit": 0}, {"slack": 10.0}])
+def test_a_search_cut_short_keeps_a_true_bound(stop, rng):
+    goal = data_of(rng.normal(size=(70, 50)), rng.normal(size=70)), np.array([8]), np.zeros(1)
+    exact, early = search(*goal), search(*goal, **stop)
+    assert early.nodes < exact.nodes
+    assert 0 < early.bounds[0] < exact.objectives[0] <= early.objectives[0]
+
+
+def test_ctrl_c_stops_an_endless_search_and_its_threads(rng):
+    threads = threading.active_count()
+    data = data_of(rng.normal(size=(100, 300)), rng.normal(size=100))
+    with pytest.raises(KeyboardInterrupt):
+        search(data, np.array([20]), np.zeros(1), report=lambda state: _thread.interrupt_main())
+    assert threading.active_count() == threads
+
+
+def test_a_crowded_pool_stops_growing(rng, monkeypatch):
+    monkeypatch.setattr(driver, "MAX_BUDGET", 1)
+    data, take = data_of(rng.normal(size=(30, 40)), rng.normal(size=30)), driver._Search._take
+
+    def largest_pool():
+        sizes = []
+        spy = lambda self, *done: (take(self, *done), sizes.append(len(self.pool)))  # noqa: E731
+        monkeypatch.setattr(driver._Search, "_take", spy)
+        assert search(data, np.array([7]), np.zeros(1)).finished
+        return max(sizes)
+
+    unlimited = largest_pool()
+    monkeypatch.setattr(driver, "POOL_BYTES", 0)
+    assert largest_pool() < unlimited / 2
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_factor_updates_equal_fresh_fits(seed):
+    X, y, groups, _, rtol = awkward_problem(seed)
+    model, count = Factor.start(data_of(X, y, groups)), groups.max() + 1
+
+    def check(values, subsets):
+        expected = [least_rss(X, y, columns_of(groups, subset)) for subset in subsets]
+        np.testing.assert_allclose(values, expected, rtol=100 * rtol, atol=1e-12 * (y @ y))
+
+    for group in np.random.default_rng(seed).integers(count, size=10) if count else ():
+        model = model.remove(group) if group in model.groups else model.add(group)
+        inside, outside = set(model.groups), sorted(set(range(count)) - set(model.groups))
+        check([model.rss], [inside])
+        check(model.removals()[0], [inside - {g} for g in model.groups])
+        check(model.additions()[0][outside], [inside | {g} for g in outside])

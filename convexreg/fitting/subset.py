@@ -56,7 +56,7 @@ def certify(
     result = pipeline.finish(problem, levels, raw, solver, tol)
     if not result.assessment.violation.max() <= tol:
         raise SolverError(
-            f"The solver {solver.name!r} returned a subset that is too large or breaks a constraint."
+            f"The solver {solver.name!r} chose a subset that is too large or breaks a constraint."
         )
     result.seconds = time.perf_counter() - started
     return result
@@ -98,7 +98,8 @@ def _assess(problem: SubsetProblem, levels: Floats, solution: Solution) -> Asses
         violation = np.maximum(violation, problem.constraints.violation(betas))
     else:
         pull = (correlations - 2 * penalty.ridge * betas) * selected[:, penalty.groups]
-        kkt = np.abs(pull * design.inverse_norms).max(axis=1) / problem.reach
+        kkt = np.abs(pull * design.inverse_norms).max(axis=1)
+        kkt /= problem.reach + np.abs(betas) @ design.norms  # the size of the terms in y − Zβ
     lams = levels if problem.form == "lam" else np.full(len(levels), np.nan)
     found = Assessment("search", losses, sizes, lams, primal, dual, gap, kkt, violation, "limit")
     return replace(found, status="heuristic") if np.isinf(solution.bound).any() else found

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack, lstsq
 
 from convexreg import lazy_cvxpy as cp
 from convexreg import subsets
@@ -84,7 +84,7 @@ class SubsetProblem(Problem):
     def link(
         self, x: cp.Variable, units: Floats, selected: cp.Variable, box: Box
     ) -> tuple[Any, cp.Expression, list[cp.Constraint]]:
-        """For β = units·x: the ridge term, the size, and the constraints that tie β to `selected`."""
+        """For β = units·x: the ridge term, the size, and what ties β to `selected`."""
         penalty, switches = self.penalty, selected[self.penalty.groups]
         links = self._selection_rules(selected)
         if penalty.kept.any():
@@ -120,15 +120,10 @@ class SubsetProblem(Problem):
         stacked = np.column_stack([design.restrict(used).matrix() * units, design.response])
         if ridge:
             stacked = np.vstack([stacked, np.diag(np.append(units, 0) * (2 * ridge) ** 0.5)])
-        whole = np.linalg.qr(stacked, mode="r")
+        whole = np.asarray(np.linalg.qr(stacked, mode="r"))
         for beta, support in zip(betas, supports[:, used], strict=True):
-            if count := np.count_nonzero(support):
-                factor = np.linalg.qr(whole[:, np.append(support, True)], mode="r")
-                matrix, response = factor[:count, :-1], factor[:count, -1]
-                if len(matrix) == count and np.abs(matrix.diagonal()).min() > RANK_TOLERANCE:
-                    solution = solve_triangular(matrix, response, check_finite=False)
-                else:
-                    solution = np.linalg.lstsq(matrix, response, rcond=RANK_TOLERANCE)[0]
+            if support.any():
+                solution = _solve_last_column(whole[:, np.append(support, True)])
                 beta[used[support]] = solution * units[support]
         return betas
 
@@ -139,13 +134,18 @@ class SubsetProblem(Problem):
         if len(design.response) <= max(2000, 4 * design.p):
             require_room(len(design.response), design.p, "A dense copy of X")
             return subsets.arrange(
-                lambda part: design.restrict(part).matrix(), design.response, codes, 2 * penalty.ridge
+                lambda part: design.restrict(part).matrix(),
+                design.response,
+                codes,
+                2 * penalty.ridge,
             )
         factor, response, constant = design.reduced
         square = np.zeros((design.p + 1, design.p + 1))
         square[: len(factor)] = np.column_stack([factor, response])
         square[-1, -1] = (2 * constant) ** 0.5
-        return subsets.arrange(lambda part: square[:, part], square[:, -1], codes, 2 * penalty.ridge)
+        return subsets.arrange(
+            lambda part: square[:, part], square[:, -1], codes, 2 * penalty.ridge
+        )
 
     def selection(self, chosen: Iterable[Any]) -> Mask:
         """A row of `selected` for each subset of `arrays()`."""
@@ -183,3 +183,11 @@ class SubsetProblem(Problem):
                     f"Selection constraint {index} is not a convex CVXPY constraint: {rule}."
                 )
         return rules
+
+
+def _solve_last_column(matrix: Floats) -> Floats:
+    """Its least-squares fit by the others, which have about unit length; the least such."""
+    count, factor = matrix.shape[1] - 1, lapack.dgeqrf(matrix)[0]
+    if len(factor) >= count and np.abs(factor.diagonal()[:count]).min() > RANK_TOLERANCE:
+        return lapack.dtrtrs(factor[:count, :count], factor[:count, -1])[0]
+    return lstsq(matrix[:, :-1], matrix[:, -1], cond=RANK_TOLERANCE)[0]

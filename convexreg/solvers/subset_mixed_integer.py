@@ -39,7 +39,9 @@ class MixedInteger(CvxpySolver):
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         assert isinstance(problem, SubsetProblem)
         deadline, box = time.monotonic() + problem.time_limit, problem.box()
-        points = [self._point(problem.at(problem.form, at), box, deadline, options) for at in levels]
+        points = [
+            self._point(problem.at(problem.form, at), box, deadline, options) for at in levels
+        ]
         return Solution.join(points)
 
     def _point(

@@ -16,7 +16,6 @@ from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers.base import Solver
 
 QUIET_SECONDS = 3.0
-MAX_LISTED = 20_000_000  # groups, over all the subsets that the search keeps
 
 
 class BranchAndBound(Solver):
@@ -56,10 +55,6 @@ class BranchAndBound(Solver):
         caps, prices = levels, np.zeros(len(levels))
         if problem.form == "lam":
             caps, prices = np.full(len(levels), problem.design.p), 2 * levels
-        if n_best > 1 and n_best * (min(caps.max(), problem.design.p) + 1) ** 2 > MAX_LISTED:
-            raise ValueError(
-                f"n_best × (largest k + 1)² may be at most {MAX_LISTED:,}. List fewer subsets."
-            )
         null_rss = 2 * problem.design.null_loss
         with _progress_bar(problem.time_limit, null_rss) as report:
             found = subsets.search(
@@ -73,7 +68,9 @@ class BranchAndBound(Solver):
             )
         selected = problem.selection(found.subsets)
         beta = problem.least_squares(selected)
-        return Solution(beta, bound=found.bounds / 2, selected=selected, iterations=found.nodes), found
+        return Solution(
+            beta, bound=found.bounds / 2, selected=selected, iterations=found.nodes
+        ), found
 
 
 @contextmanager

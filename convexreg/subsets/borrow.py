@@ -26,7 +26,7 @@ def _pointer(typing_context: Any, address: Any) -> Any:
 @kernel
 def borrow(array: np.ndarray) -> np.ndarray:
     """A view of a C-contiguous array that owns nothing."""
-    pointer = _pointer(array.ctypes.data)  # type: ignore[call-arg]
+    pointer: Any = _pointer(array.ctypes.data)  # type: ignore[call-arg]
     return carray(pointer, array.shape, array.dtype)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from .data import RESPONSE, Data, kernel, residual_on
 
 TIE = 1e-12  # objectives this close, relatively, are equal, and the smaller subset wins
+MAX_ENTRIES = 10_000_000  # of `members`, which every running task copies
 TINY = 1e-300  # lets a smaller exact fit replace a larger one
 
 
@@ -25,6 +26,11 @@ class Ledger(NamedTuple):
 def open_ledger(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int) -> Ledger:
     """An empty ledger. With `n_best` > 1 it lists that many subsets of every size."""
     sizes = caps.max() + 1
+    if n_best * sizes**2 > MAX_ENTRIES:
+        raise ValueError(
+            f"The search would keep {n_best:,} subsets of each size up to {sizes - 1:,}, but "
+            f"n_best × (size + 1)² may be at most {MAX_ENTRIES:,}. Lower k or n_best, or raise lam."
+        )
     rss = np.full((sizes, n_best), np.inf)
     members = np.zeros((sizes, n_best, sizes), np.int32)
     return Ledger(caps, prices, slack, rss, members, np.full(sizes, np.inf), np.zeros_like(caps))

@@ -27,6 +27,8 @@ from .tasks import MAX_BUDGET, MIN_RIDGE, Explorer, Outcome, Task, enter_task
 MAX_DENSE = 4096  # the most columns whose Gram matrix is formed
 MAX_DENSE_RIDGE = 1024  # for p > n with a ridge term, where screening soon gets below it
 POOL_BYTES = 2**27  # beyond this the pool is worked depth first, and so stops growing
+THREADS_BYTES = 2**32  # for the matrices of all threads together
+ALWAYS_POLISH = 200  # with more columns than this, a warm start costs less than the first task
 WINDOW = 12  # tasks handed out at a time, unless there are cores for more
 # In units of work, of which a core does about three million in a millisecond:
 FIRST_BUDGET = 2 * 10**6  # of a task; later ones get more
@@ -112,7 +114,7 @@ class _Search:
         if self.ledger.rss.shape[1] == 1 and not data.ridge:
             free = free[~copies(data)[free]]
         root = Task(forced, free, 0, np.zeros(len(self.ledger.limits)))
-        if len(free) > 200:
+        if len(free) > ALWAYS_POLISH:
             self._polish()
         with _thread_pools().limit(limits=1, user_api="blas"):  # the tasks fill the cores
             self._take(*self._work_on(root, self.ledger, FIRST_BUDGET))
@@ -122,6 +124,8 @@ class _Search:
 
     def _work_off_pool(self, report: Callable[[Selection], None] | None) -> None:
         threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        columns = min(len(self.data.vectors), self.narrow)
+        threads = min(threads, THREADS_BYTES // (48 * columns**2))
         executor = ThreadPoolExecutor(threads)
         next_polish, next_report = FIRST_POLISH, time.monotonic() + 0.5
         try:
@@ -167,28 +171,35 @@ class _Search:
                 heapq.heappush(self.pool, entry)
 
     def _polish(self) -> None:
-        """Offer what stepwise selection and swaps find, for as long as there is time."""
-        for groups in self._greedy_subsets():
-            offer(self.ledger, self.data, rows_of(self.data, groups))
-            if time.monotonic() > self.deadline:
-                return
-
-    def _greedy_subsets(self) -> Iterator[tuple[int, ...]]:
+        """Offer what forward selection finds, once, and what swaps make of each new best subset."""
         ledger, start = self.ledger, Factor.start(self.data)
         if not self.polished:
-            for model in forward(start, len(ledger.limits) - 1):
-                yield model.groups
-                if len(model.groups) > ledger.winners.max() + 3:
-                    break
+            for groups, rss in reversed(list(self._forward(start))):
+                self._offer(groups, rss)
         for size in np.unique(ledger.winners):
             groups = tuple(ledger.members[size, 0, :size].tolist())
-            if groups not in self.polished:
-                model = start.add(*groups)
-                for swapped in swaps(model):
-                    yield (model := swapped).groups
-                self.polished |= {groups, tuple(sorted(model.groups))}
-                if size:
-                    yield next(backward(model, 0)).groups
+            if groups in self.polished or time.monotonic() > self.deadline:
+                continue
+            model = start.add(*groups)
+            for swapped in swaps(model, self.deadline):
+                model = swapped
+            for each in (model, next(backward(model, 0), model)):
+                self._offer(each.groups, each.rss)
+            self.polished |= {groups, tuple(sorted(model.groups))}
+
+    def _forward(self, start: Factor) -> Iterator[tuple[tuple[int, ...], float]]:
+        """Forward selection, until three groups in a row have not been worth their price."""
+        previous, misses = start.rss, 0
+        for model in forward(start, len(self.ledger.limits) - 1):
+            yield model.groups, model.rss
+            misses = misses + 1 if previous - model.rss < self.ledger.prices.min() else 0
+            previous = model.rss
+            if misses == 3 or time.monotonic() > self.deadline:
+                return
+
+    def _offer(self, groups: tuple[int, ...], rss: float) -> None:
+        if rss < self.ledger.limits[len(groups)]:  # a ridge term could only add to it
+            offer(self.ledger, self.data, rows_of(self.data, groups))
 
     def _objectives(self) -> np.ndarray:
         return self.ledger.rss[self.ledger.winners, 0] + self.ledger.prices * self.ledger.winners

@@ -1,6 +1,7 @@
 """Greedy selection: forward, backward, both ways, and by swaps."""
 
 from collections.abc import Callable, Iterator
+from time import monotonic
 
 import numpy as np
 
@@ -28,10 +29,10 @@ def backward(model: Factor, size: int) -> Iterator[Factor]:
         yield (model := model.remove(model.groups[_last_best(model.removals()[0])]))
 
 
-def swaps(model: Factor) -> Iterator[Factor]:
+def swaps(model: Factor, deadline: float = np.inf) -> Iterator[Factor]:
     """Replace one group by another while that lowers the RSS. Yield every improved model."""
     waiting = list(model.groups)
-    while waiting:
+    while waiting and len(model.groups) < len(model.data.starts) - 1 and monotonic() < deadline:
         leaving = waiting.pop()
         smaller = model.remove(leaving)
         rss = smaller.additions()[0]
