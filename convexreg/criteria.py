@@ -1,0 +1,120 @@
+"""Information criteria: fits in, one score for each out. The least score wins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from scipy.special import gammaln
+
+from convexreg.arrays import Floats, ratio
+
+# Where the columns can interpolate y, GCV tends to 0/0, and is noise beyond this share of n.
+MAX_GCV_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Fits:
+    """What a criterion may know about the fits along a path.
+
+    Attributes:
+        rss: The weighted residual sums of squares.
+        nonzeros: The numbers of non-zero slopes.
+        n, p: The numbers of rows with positive weight, and of columns that are not constant.
+        intercept: Whether one is fitted.
+        can_interpolate: Whether there are columns enough to fit any y exactly.
+    """
+
+    rss: Floats
+    nonzeros: Floats
+    n: int
+    p: int
+    intercept: bool
+    can_interpolate: bool
+    known_df: Floats | None
+    variance_is_given: bool
+    find_variance: Callable[[], float]
+
+    @property
+    def slope_df(self) -> Floats:
+        """The degrees of freedom of the slopes."""
+        if self.known_df is None:
+            raise ValueError(
+                "This criterion needs degrees of freedom, and no formula gives them for this "
+                'penalty, loss and constraints. Use criterion="cv".'
+            )
+        return self.known_df
+
+    @property
+    def df(self) -> Floats:
+        """The degrees of freedom, with 1 for an intercept."""
+        return self.slope_df + self.intercept
+
+    @property
+    def variance(self) -> float:
+        """σ̂², the noise variance of a row of weight 1."""
+        return self.find_variance()
+
+    @property
+    def misfit(self) -> Floats:
+        """−2/n times the log-likelihood, but for a constant: ln(RSS/n), or RSS/(nσ̂²).
+
+        The first estimates σ² from each fit itself, so it would always favour an interpolant.
+        """
+        if self.variance_is_given or self.can_interpolate:
+            return self.rss / (self.n * self.variance)
+        return np.log(self.rss / self.n)
+
+
+Criterion = Callable[[Fits], Floats]
+
+
+def aic(fits: Fits) -> Floats:
+    """ln(RSS/n) + 2·df/n."""
+    return 2 * fits.df / fits.n + fits.misfit
+
+
+def bic(fits: Fits) -> Floats:
+    """ln(RSS/n) + ln n·df/n."""
+    return np.log(fits.n) * fits.df / fits.n + fits.misfit
+
+
+def gcv(fits: Fits) -> Floats:
+    """(RSS/n) / (1 − df/n)²."""
+    share = fits.df / fits.n
+    limit = MAX_GCV_SHARE if fits.can_interpolate else 1.0
+    return ratio(fits.rss / fits.n, (1 - share) ** 2 * (share <= limit), np.nan)
+
+
+@dataclass(frozen=True)
+class EBIC:
+    """BIC + 2γ·ln(p choose df)/n, where df counts the slopes alone."""
+
+    gamma: float = 0.5
+
+    def __call__(self, fits: Fits) -> Floats:
+        size = np.minimum(fits.slope_df, fits.p)
+        log_models = gammaln(fits.p + 1) - gammaln(size + 1) - gammaln(fits.p - size + 1)
+        return bic(fits) + 2 * _non_negative(self.gamma, "EBIC's gamma") * log_models / fits.n
+
+
+@dataclass(frozen=True)
+class GIC:
+    """RSS/n + λₙ·σ̂²·df/n. `weight` is λₙ: a number, or a function of n. At 2 this is Cp."""
+
+    weight: float | Callable[[int], float]
+
+    def __call__(self, fits: Fits) -> Floats:
+        weight = self.weight(fits.n) if callable(self.weight) else self.weight
+        return (fits.rss + _non_negative(weight, "GIC's weight") * fits.df * fits.variance) / fits.n
+
+
+NAMED: dict[str, Criterion] = {"aic": aic, "bic": bic, "ebic": EBIC(), "cp": GIC(2.0), "gcv": gcv}
+
+
+def _non_negative(value: float, name: str) -> float:
+    if not isinstance(value, Real) or not 0 <= value < np.inf:
+        raise ValueError(f"{name} must be a finite number, at least 0; got {value!r}.")
+    return value

@@ -1,0 +1,5 @@
+"""Choosing a level from the data, for any estimator."""
+
+from convexreg.tuning.tuned import Tuned
+
+__all__ = ["Tuned"]

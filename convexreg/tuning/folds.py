@@ -1,0 +1,156 @@
+"""Folds: a design to train on, and a way to score the rows that it leaves out.
+
+The rest of tuning sees the data only through `Fold`, so another source of rows needs only
+another subclass.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import sparse
+
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats, Indices, Mask
+from convexreg.design import Centred, Data, Design, centre
+from convexreg.fitting import Result
+from convexreg.problem import CustomLoss
+from convexreg.tuning import moments
+from convexreg.tuning.splits import Split
+
+# With fewer entries than this, copying the training rows is quicker than factoring.
+MIN_ENTRIES_TO_REDUCE = 30_000
+
+
+class Fold(ABC):
+    """Cheap to make and to send to a worker; the work is done in its methods."""
+
+    #: The total weight of the held-out rows.
+    weight: float
+
+    @abstractmethod
+    def design(self) -> Design:
+        """The training rows, centred and standardized on their own."""
+
+    @abstractmethod
+    def errors(self, result: Result) -> Floats:
+        """At each point, the held-out rows' weighted mean squared error, or mean custom loss."""
+
+
+def make_folds(whole: Design, splits: list[Split], needs_rows: bool) -> list[Fold]:
+    """One fold for each split. Unless the model `needs_rows`, tall data is never copied."""
+    assert whole.data is not None
+    tall = whole.n >= 4 * whole.p and whole.n * whole.p >= MIN_ENTRIES_TO_REDUCE
+    dense = not sparse.issparse(whole.data.X)
+    if needs_rows or not (tall and dense) or any(split.train is not None for split in splits):
+        return [RowFold(whole, split) for split in splits]
+
+    counts = np.bincount(np.concatenate([split.test for split in splits]), minlength=whole.n)
+    if (counts != 1).any() or len(splits) * whole.p > whole.n:
+        total = moments.of_rows(whole.centred, slice(None))
+        return [MomentFold(whole, split, total) for split in splits]
+    # The held-out parts add up to the whole, so one pass serves every fold and the final fit.
+    parts = [moments.of_rows(whole.centred, split.test) for split in splits]
+    total = sum(parts[1:], parts[0])
+    if whole.full_gram is None:
+        whole.full_gram = moments.standardized_gram(total, whole)
+    return [
+        MomentFold(whole, split, total, part) for split, part in zip(splits, parts, strict=True)
+    ]
+
+
+class RowFold(Fold):
+    """Trains on a copy of its rows."""
+
+    def __init__(self, whole: Design, split: Split) -> None:
+        assert whole.data is not None
+        self.data, self.split = whole.data, split
+        self.fit_intercept, self.standardize = whole.fit_intercept, whole.standardize
+        weights = self.data.weights
+        self.weight = float(len(split.test) if weights is None else weights[split.test].sum())
+
+    def design(self) -> Design:
+        train: Indices | Mask | None = self.split.train
+        if train is None:
+            train = np.ones(len(self.data.y), dtype=bool)
+            train[self.split.test] = False
+        data = self._rows(train)
+        return self._standardized(centre(data, self.fit_intercept), data)
+
+    def errors(self, result: Result) -> Floats:
+        held, loss = self._rows(self.split.test), result.problem.loss
+        used, coefs, at_means = _fits(result)
+        rows, means = held.X[:, used], result.problem.design.centred.means[used]
+        if sparse.issparse(rows):
+            moved = coefs @ rows.T - (coefs @ means)[:, None]
+        else:  # centring first keeps the digits of a column whose mean dwarfs its spread
+            moved = coefs @ (rows - means).T
+        if isinstance(loss, CustomLoss):
+            fitted = moved + at_means[:, None]
+            terms = np.array([loss.function(held.y, cp.Constant(row)).value for row in fitted])
+        else:
+            terms = (held.y - at_means[:, None] - moved) ** 2
+        return (terms.sum(axis=1) if held.weights is None else terms @ held.weights) / self.weight
+
+    def _rows(self, rows: Indices | Mask) -> Data:
+        data = self.data
+        weights = None if data.weights is None else data.weights[rows]
+        return Data(data.X[rows], data.y[rows], weights, data.columns)
+
+    def _standardized(self, centred: Centred, data: Data | None) -> Design:
+        return Design(centred, self.data.columns, self.fit_intercept, self.standardize, data)
+
+
+class MomentFold(RowFold):
+    """Works from cross-products, the whole's less its own; from rows where that loses digits."""
+
+    def __init__(
+        self, whole: Design, split: Split, total: Floats, held: Floats | None = None
+    ) -> None:
+        super().__init__(whole, split)
+        self.whole, self.total, self.held = whole.centred, total, held
+
+    def design(self) -> Design:
+        held = moments.of_rows(self.whole, self.split.test) if self.held is None else self.held
+        n = self.whole.n - len(self.split.test)
+        centred = moments.remainder(self.whole, self.total, held, n, self.fit_intercept)
+        return super().design() if centred is None else self._standardized(centred, None)
+
+    def errors(self, result: Result) -> Floats:
+        if self.held is not None:
+            used, coefs, at_means = _fits(result)
+            means = result.problem.design.centred.means
+            squares = moments.squared_errors(self.whole, self.held, used, coefs, means, at_means)
+            if squares is not None:
+                return squares / self.weight
+        return super().errors(result)
+
+
+class KeptScale(Design):
+    """A design that is centred on its own rows, but scaled by the given `to_user`."""
+
+    def __init__(self, rows: Design, to_user: Floats, full_gram: Floats | None = None) -> None:
+        super().__init__(
+            rows.centred, rows.columns, rows.fit_intercept, rows.standardize, rows.data
+        )
+        self.to_user, self.multiplier = to_user, to_user * (rows.centred.squares > 0)
+        self.norms = np.sqrt(rows.centred.squares) * self.multiplier
+        self.full_gram = full_gram
+
+    def restrict(self, columns: Indices) -> Design:
+        part = super().restrict(columns)
+        return KeptScale(part, self.to_user[columns], part.full_gram)
+
+    def without(self, excluded: Mask) -> Design:
+        part = super().without(excluded)
+        return KeptScale(part, self.to_user * ~excluded, part.full_gram)
+
+
+def _fits(result: Result) -> tuple[Indices, Floats, Floats]:
+    """The columns in use, their slopes in the user's units, and the fit at the training means."""
+    design, betas, at_means = result.problem.design, result.solution.beta, result.solution.intercept
+    used = np.flatnonzero(betas.any(axis=0))
+    if at_means is None:
+        at_means = np.full(len(betas), design.centred.y_mean)
+    return used, betas[:, used] * design.to_user[used], at_means

@@ -1,0 +1,85 @@
+"""The values to try: the user's, or an automatic grid that grows towards weaker penalties."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import ParameterGrid
+
+from convexreg.arrays import Floats
+from convexreg.estimators.parameters import check_choice, check_levels
+from convexreg.tuning.candidate import Candidate
+
+LEVELS = ("lam", "t", "s", "k")
+# Each extension of a grid of λ: two more decades.
+FURTHER = np.geomspace(1, 1e-2, 51)[1:]
+MIN_LAM_RATIO = 1e-24
+# Excess losses that count as none: a share of the least loss, and a share of the null loss.
+UNPENALIZED, SATURATED = 1e-6, 1e-11
+
+
+def read_grid(
+    model: Any, over: str | None, grid: Any
+) -> tuple[str | None, Floats | None, list[dict[str, Any]]]:
+    """The level to tune, its values if they are given, and the settings of the other parameters."""
+    check_choice(over, "over", (None, *LEVELS))
+    others = dict(grid) if isinstance(grid, Mapping) else {}
+    named = {name for name in LEVELS if name in others or name == over}
+    if len(named) > 1:
+        raise ValueError(f"Tune one level at a time; over and grid name {sorted(named)}.")
+    level = next(iter(named), default_level(model))
+    values = others.pop(level, None) if isinstance(grid, Mapping) else grid
+    if (named or values is not None) and not hasattr(model, level):
+        own = [name for name in LEVELS if hasattr(model, name)]
+        raise ValueError(
+            f"{type(model).__name__} has no parameter {level!r} to tune"
+            + (f"; over may be one of {own}." if own else ".")
+        )
+    return (
+        level if hasattr(model, level) else None,
+        None if values is None else check_levels(values, "grid"),
+        list(ParameterGrid(others)) if others else [{}],
+    )
+
+
+def default_level(model: Any) -> str:
+    return getattr(model, "tuned_over", "lam")
+
+
+def automatic(candidate: Candidate) -> Floats:
+    """The first values to try, the simplest fit first."""
+    model, problem, over = candidate.model, candidate.problem, candidate.over
+    if over is None:
+        return np.zeros(1)
+    if over == default_level(model):
+        return np.asarray(model.grid(problem), dtype=float)
+    if over == "lam":  # a price for each column, which none can repay at the null loss
+        return problem.loss_size * np.geomspace(1, 1e-3, 50)
+    # Even steps in t would skip every useful fit where collinear columns make t₀ huge.
+    least, most = model.levels(problem, "s", np.array([0.0, 1.0]))[1]
+    if most <= least:
+        return np.array([1.0 if over == "s" else most])
+    spent = model.solve(problem, "lam", model.grid(problem)).assessment.penalty
+    shares = np.clip((spent - least) / (most - least), 0, 1)
+    last = max(shares.max(), 1e-12)
+    rest = np.geomspace(last, 1, min(int(-10 * np.log(last)), 50) + 2)
+    shares = np.unique(np.concatenate([[0.0], shares, rest]).round(12))
+    return shares if over == "s" else least + shares * (most - least)
+
+
+def extension(candidate: Candidate, values: Floats) -> Floats:
+    """The next values beyond the weak end; none once the fit there is unpenalized or saturated."""
+    last, loss = values[-1], candidate.problem.loss
+    if candidate.over == "k":
+        most = min(candidate.design.max_rank, candidate.design.columns.count)
+        return np.arange(last + 1, min(last + max(last // 4, 2), most) + 1)
+    if candidate.over != "lam" or last == 0:
+        return np.zeros(0)
+    ends, _ = candidate.measure(
+        np.array([last, 0.0]), lambda fit: loss.value(fit.solution.beta, fit.solution.intercept), 1
+    )
+    reached, least = np.nan_to_num(ends[0])
+    settled = reached - least <= UNPENALIZED * abs(least) + SATURATED * abs(loss.null_value)
+    return np.zeros(1) if settled or last < MIN_LAM_RATIO * values[0] else last * FURTHER

@@ -1,0 +1,85 @@
+"""Leave-one-out errors without refitting, for fits that are linear in y: ridge and OLS."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg.arrays import Floats, ratio
+from convexreg.design import Design
+from convexreg.estimators.base import Estimator
+from convexreg.penalties.elastic import ridge_spectrum
+from convexreg.problem import Problem
+from convexreg.tuning.candidate import Candidate
+
+# A row whose least-squares leverage is this near 1 is fitted exactly, whatever its y.
+EXACT_LEVERAGE = 1e-10
+MAX_CONDITION = 1e4
+
+
+def left_out_errors(candidate: Candidate, values: Floats) -> Floats | None:
+    """Each row's squared error (rows × points) when it is left out, or None without a formula.
+
+    The error is r / (1 − h). Both parts are written as their least-squares value plus what
+    shrinkage adds to it, so that nothing cancels as λ tends to 0.
+    """
+    if (l2 := _fixed_ridge_weights(candidate)) is None:
+        return None
+    form, lams = candidate.levels(values)
+    problem, design = candidate.problem, candidate.problem.design
+    if form != "lam" or not design.can_factor:
+        return None
+    spectrum, scales = ridge_spectrum(design, l2)
+    directions = spectrum.vectors * scales
+    if problem.penalty.null_space is not None:
+        directions += problem.free_step(-design.correlate(design.fitted(directions)))
+    shrunk = basis = _left_vectors(design, directions, spectrum.values)
+    if spectrum.rank < design.spectrum.rank:
+        whole = design.spectrum
+        basis = _left_vectors(design, whole.vectors * design.inverse_norms, whole.values)
+
+    weights = design.centred.root_weights**2
+    slack = 1 - np.einsum("ki,ki->i", basis, basis)
+    slack -= weights * (design.fit_intercept / design.centred.total_weight)
+    residuals = design.response - (basis @ design.response) @ basis
+    inverses = 1 / (spectrum.values[:, None] ** 2 + lams)
+    top = shrunk.T @ (inverses * (shrunk @ design.response)[:, None])
+    bottom = np.square(shrunk, out=shrunk).T @ inverses
+    # For a row that least squares fits exactly, both parts are multiples of λ, which drops out.
+    exact = (slack < EXACT_LEVERAGE) | (len(basis) == design.n - design.fit_intercept)
+    if exact.any() and (shrunk[:, exact].sum(axis=0) < EXACT_LEVERAGE).any():
+        return None  # free columns alone fit the row, and are not determined without it
+    for part, at_zero in ((top, residuals), (bottom, slack)):
+        np.multiply(part, lams, out=part, where=~exact[:, None])
+        part += (at_zero * ~exact)[:, None]
+    top /= bottom
+    top *= top
+    top /= weights[:, None]
+    return top
+
+
+def _fixed_ridge_weights(candidate: Candidate) -> Floats | None:
+    """The ridge weights, if they are all there is to the fit and no pilot drew them from y."""
+    problem, design = candidate.problem, candidate.design
+    plain = type(problem) is Problem and type(candidate.model).solve is Estimator.solve
+    if not plain or problem.constraints or not problem.loss.squared:
+        return None
+    l1, l2 = problem.penalty.elastic or (True, None)
+    if l1 is not None or l2 is None:
+        return None
+    centred = replace(design.centred, response=design.response * np.linspace(1, 2, design.n))
+    other = Design(centred, design.columns, design.fit_intercept, design.standardize, design.data)
+    again = candidate.model.problem(other).penalty.elastic
+    return l2 if again is not None and np.array_equal(again[1], l2) else None
+
+
+def _left_vectors(design: Design, directions: Floats, values: Floats) -> Floats:
+    """Orthonormal rows along Z·direction, given that those have the lengths `values`."""
+    vectors = design.fitted(directions)
+    vectors *= ratio(1.0, values)[:, None]
+    if len(values) and values[0] > MAX_CONDITION * values[-1]:
+        # Dividing by a small value magnifies the rounding, which lies mostly along the others.
+        constant = [design.centred.root_weights] * design.fit_intercept
+        vectors = np.linalg.qr(np.vstack([*constant, vectors]).T)[0].T[len(constant) :]
+    return vectors

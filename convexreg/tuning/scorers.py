@@ -1,0 +1,171 @@
+"""Scoring a candidate along its levels: on held-out rows, or by an information criterion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from convexreg.arrays import EPSILON, Floats
+from convexreg.criteria import Criterion, Fits
+from convexreg.design import Design
+from convexreg.fitting import Result
+from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.folds import Fold, KeptScale, make_folds
+from convexreg.tuning.leverage import left_out_errors
+from convexreg.tuning.splits import Split, leave_one_out
+
+#: Columns with an entry for each value, "score" among them; and why any entries are missing.
+Scores = tuple[dict[str, Floats], Exception | None]
+Scorer = Callable[[Candidate, Floats], Scores]
+
+# Shares of the null loss: a loss below the first is rounding, and one below the second has too
+# few digits when it comes from a Gram matrix.
+EXACT_FIT, NEARLY_EXACT_FIT = 1e-20, 1e-5
+
+
+@dataclass
+class CrossValidation:
+    """One path for each fold, at λ times the fold's share of the weight."""
+
+    splits: list[Split]
+    n_jobs: int | None
+    _folds: dict[tuple[Design, bool], list[Fold]] = field(default_factory=dict)
+
+    def __call__(self, candidate: Candidate, values: Floats) -> Scores:
+        errors, weights, failure = self.fold_errors(candidate, values, None)
+        columns = {f"fold_{index}": row for index, row in enumerate(errors)}
+        return _pooled(candidate, errors, weights) | columns, failure
+
+    def fold_errors(
+        self, candidate: Candidate, values: Floats, kept_scale: Floats | None
+    ) -> tuple[Floats, Floats, Exception | None]:
+        model, design = candidate.model, candidate.design
+        # An estimator inside the model, such as a pilot, may have a loss or folds of its own.
+        nested = any(hasattr(value, "fit") for value in vars(model).values())
+        needs_rows = nested or not candidate.problem.loss.squared
+        if (design, needs_rows) not in self._folds:
+            self._folds[design, needs_rows] = make_folds(design, self.splits, needs_rows)
+        folds, total = self._folds[design, needs_rows], design.centred.total_weight
+        scored = Parallel(self.n_jobs)(
+            delayed(_score_fold)(model, candidate.over, values, fold, total, kept_scale)
+            for fold in folds
+        )
+        failure = next((failure for _, failure in scored if failure), None)
+        weights = np.array([fold.weight for fold in folds])
+        return np.concatenate([errors for errors, _ in scored]), weights, failure
+
+
+@dataclass
+class LeaveOneOut:
+    """Each row in turn, with the whole data's scaling and λ."""
+
+    n_jobs: int | None
+
+    def __call__(self, candidate: Candidate, values: Floats) -> Scores:
+        design = candidate.design
+        if design.n > 1 and (errors := left_out_errors(candidate, values)) is not None:
+            return _pooled(candidate, errors, design.centred.root_weights**2), None
+        refits = CrossValidation(leave_one_out(design.n), self.n_jobs)
+        errors, weights, failure = refits.fold_errors(candidate, values, design.to_user)
+        return _pooled(candidate, errors, weights), failure
+
+
+@dataclass
+class Information:
+    """One path on all the rows. `variance` is the user's σ², or the estimate once one is used."""
+
+    criterion: Criterion
+    variance: float | None
+    least_cv_error: Callable[[], float]
+    variance_source: str = "given"
+
+    def __call__(self, candidate: Candidate, values: Floats) -> Scores:
+        design = candidate.design
+        (lam, t, rss, nonzeros, df), failure = candidate.measure(values, _describe, 5)
+        known = np.isnan(rss).all() or not np.isnan(df).all()
+        fits = Fits(
+            rss=np.maximum(rss, _rounding_rss(design)),
+            nonzeros=nonzeros,
+            n=design.n,
+            p=int(np.count_nonzero(design.norms)),
+            intercept=design.fit_intercept,
+            can_interpolate=_can_interpolate(design),
+            known_df=df if known else None,
+            variance_is_given=self.variance is not None and self.variance_source == "given",
+            find_variance=lambda: self._find_variance(design),
+        )
+        scores = np.asarray(self.criterion(fits), dtype=float)
+        if scores.shape != values.shape:
+            raise ValueError(
+                f"The criterion must return one score for each of the {len(values)} fits; it "
+                f"returned shape {scores.shape}."
+            )
+        columns = {"lam": lam, "t": t, "score": np.where(np.isnan(rss), np.nan, scores)}
+        columns |= {"rss": fits.rss, "df": df + design.fit_intercept, "nonzeros": nonzeros}
+        return columns, failure
+
+    def _find_variance(self, design: Design) -> float:
+        if self.variance is None:
+            if _can_interpolate(design):
+                self.variance_source = "the least cross-validated error"
+                estimate = self.least_cv_error() * design.centred.total_weight / design.n
+            else:
+                self.variance_source, spectrum = "from the least-squares residuals", design.spectrum
+                estimate = (
+                    2 * spectrum.least_loss / (design.n - spectrum.rank - design.fit_intercept)
+                )
+            self.variance = max(estimate, _rounding_rss(design) / design.n)
+        return self.variance
+
+
+def _score_fold(
+    model: Any, over: str | None, values: Floats, fold: Fold, total: float, scale: Floats | None
+) -> tuple[Floats, Exception | None]:
+    design = fold.design()
+    if scale is not None:
+        design = KeptScale(design, scale)
+    elif over == "lam":
+        values = values * (design.centred.total_weight / total)
+    return Candidate(model, over, design).measure(values, fold.errors, 1)
+
+
+def _pooled(candidate: Candidate, errors: Floats, weights: Floats) -> dict[str, Floats]:
+    """The weighted mean over the folds, and its standard error."""
+    shares, design = weights / weights.sum(), candidate.design
+    with np.errstate(invalid="ignore"):  # a custom loss may be infinite on held-out rows
+        mean = shares @ errors
+        deviations = errors - mean
+        spread = shares @ np.square(deviations, out=deviations)
+    if candidate.problem.loss.squared:
+        mean = np.maximum(mean, _rounding_rss(design) / design.centred.total_weight)
+    return {"score": mean, "std_error": np.sqrt(spread / (len(errors) - 1 or np.nan))}
+
+
+def _describe(result: Result) -> Floats:
+    """λ, t, RSS, the number of non-zeros and the degrees of freedom of the slopes."""
+    design, betas, found = result.problem.design, result.solution.beta, result.assessment
+    rss, df = 2 * design.evaluate(betas)[0], result.degrees_of_freedom()
+    if (close := rss < 2 * NEARLY_EXACT_FIT * design.null_loss).any():
+        residuals = design.response - design.fitted(betas[close])
+        rss[close] = np.vecdot(residuals, residuals)
+    if result.solution.intercept is not None:
+        rss += (
+            design.centred.total_weight * (result.solution.intercept - design.centred.y_mean) ** 2
+        )
+    nonzeros = np.count_nonzero(betas, axis=1)
+    return np.array([found.lam, found.penalty, rss, nonzeros, rss * np.nan if df is None else df])
+
+
+def _rounding_rss(design: Design) -> float:
+    """The RSS below which fits are all exact: they tie, and the simplest wins."""
+    centred = design.centred
+    of_the_mean = centred.total_weight * (4 * EPSILON * centred.y_mean) ** 2
+    return 2 * EXACT_FIT * design.null_loss + of_the_mean or 1e-300
+
+
+def _can_interpolate(design: Design) -> bool:
+    return design.max_rank >= design.n - design.fit_intercept

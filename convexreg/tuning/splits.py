@@ -1,0 +1,70 @@
+"""Which rows each fold trains on, and which it holds out."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+
+from convexreg.arrays import Indices
+
+
+class Split(NamedTuple):
+    """Positions among the rows of positive weight. `train` is None for all but `test`."""
+
+    train: Indices | None
+    test: Indices
+
+
+def leave_one_out(n: int) -> list[Split]:
+    _require_two(n, "sample")
+    return [Split(None, row) for row in np.arange(n)[:, None]]
+
+
+def make_splits(
+    cv: Any, n: int, random_state: Any, X: Any, y: Any, sample_weight: Any, groups: Any
+) -> list[Split]:
+    """The splits of `cv`, for checked data with `n` rows of positive weight."""
+    kept = np.ones(n, dtype=bool)
+    if sample_weight is not None and not np.isscalar(sample_weight):
+        kept = np.asarray(sample_weight, dtype=float).ravel() > 0
+    if groups is not None and np.shape(groups) != kept.shape:
+        raise ValueError(f"groups needs one label for each of {len(kept)} rows: {np.shape(groups)}")
+    if isinstance(cv, Integral):
+        return _shuffled(int(cv), n, random_state, None if groups is None else _codes(groups)[kept])
+
+    positions, splits = np.where(kept, np.cumsum(kept) - 1, -1), []
+    for parts in check_cv(cv).split(X, y, groups):
+        train, test = (rows[rows >= 0] for rows in (positions[part] for part in parts))
+        if len(train) and len(test):
+            covers = (np.bincount(np.concatenate([train, test]), minlength=n) == 1).all()
+            splits.append(Split(None if covers else train, test))
+    if not splits:
+        raise ValueError("cv gave no split with rows of positive weight on both of its sides.")
+    return splits
+
+
+def _shuffled(count: int, n: int, random_state: Any, groups: Indices | None) -> list[Split]:
+    """Rows of weight 0 are left out before the shuffle, so that they change nothing."""
+    if count < 2:
+        raise ValueError(f"cv must be at least 2 folds, or a splitter; got {count}.")
+    units = n if groups is None else len(np.unique(groups))
+    _require_two(units, "sample" if groups is None else "group")
+    kind = KFold if groups is None else GroupKFold
+    splitter = kind(min(count, units), shuffle=True, random_state=random_state)
+    return [Split(None, test) for _, test in splitter.split(np.empty((n, 0)), groups=groups)]
+
+
+def _codes(groups: Any) -> Indices:
+    labels = np.asarray(groups)
+    if missing := np.count_nonzero(pd.isna(labels)):
+        raise ValueError(f"groups is missing (NaN) in {missing} of the rows.")
+    return pd.factorize(labels, sort=True)[0]
+
+
+def _require_two(count: int, unit: str) -> None:
+    if count < 2:
+        raise ValueError(f"Cross-validation needs at least 2 {unit}s; got {count} {unit}.")

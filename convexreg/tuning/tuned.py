@@ -1,0 +1,222 @@
+"""The regressor that chooses another's level from the data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin, clone
+from sklearn.exceptions import FitFailedWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from convexreg import criteria
+from convexreg.arrays import Floats
+from convexreg.design import Design
+from convexreg.errors import SolverError
+from convexreg.estimators.base import Estimator, PicklesLambdas
+from convexreg.estimators.parameters import check_choice, check_number
+from convexreg.plots.tuning import tuning_curves
+from convexreg.summary import Summary, number
+from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.grids import LEVELS, read_grid
+from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
+from convexreg.tuning.search import Curve, choose, trace
+from convexreg.tuning.splits import make_splits
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+HELD_OUT = {"cv": "cross-validated error", "loo": "leave-one-out error"}
+
+
+@dataclass(repr=False, eq=False)
+class Tuned(RegressorMixin, PicklesLambdas):
+    """A model, fitted at the level that a criterion prefers.
+
+    Parameters:
+        model: Any estimator of this library. A level that it has is replaced.
+        criterion: "cv", "loo", "aic", "bic", "ebic", "cp", "gcv", or a function from
+            `criteria.Fits` to scores, such as `criteria.GIC(3.0)`.
+        cv: A number of shuffled folds, a scikit-learn splitter, or (train, test) pairs.
+        over: The level to choose: "lam", "t", "s" or "k". The default is the model's usual one.
+        grid: Values of that level; or a dict of values by parameter, with the level or without.
+        rule: "min", or "1se" for the simplest fit within one standard error of the best.
+        noise_variance: σ² for the information criteria, if it is known.
+        random_state: Seeds the shuffle when `cv` is a number.
+        n_jobs: How many folds joblib runs at once.
+
+    Attributes:
+        best_estimator_: The model, fitted on all the rows at the chosen point.
+        coef_, intercept_, standardized_coef_, lam_, t_, certificate_: Those of that fit.
+        best_params_, best_score_, best_index_: The chosen point, and its row in `scores_`.
+        scores_: A row for each grid point.
+        noise_variance_: The σ² that the criterion used, or None if it used none.
+    """
+
+    model: Any
+    criterion: str | criteria.Criterion = "cv"
+    _: KW_ONLY
+    cv: Any = 5
+    over: str | None = None
+    grid: Any = None
+    rule: str = "min"
+    noise_variance: float | None = None
+    random_state: Any = 0
+    n_jobs: int | None = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
+        self._check_parameters(groups)
+        over, values, settings = read_grid(self.model, self.over, self.grid)
+        candidates = self._candidates(over, settings, X, y, sample_weight)
+
+        def search(scorer: Scorer) -> list[Curve]:
+            return [trace(candidate, values, scorer) for candidate in candidates]
+
+        def folds() -> Scorer:
+            n = candidates[0].design.n
+            splits = make_splits(self.cv, n, self.random_state, X, y, sample_weight, groups)
+            return CrossValidation(splits, self.n_jobs)
+
+        scorer = self._scorer(folds, lambda: min(curve.least for curve in search(folds())))
+        curves = search(scorer)
+        index, point = choose(curves, over, self.rule)
+        best, level = candidates[index], {}
+        if over is not None:
+            level[over] = (int if over == "k" else float)(curves[index].values[point])
+            setattr(best.model, over, level[over])
+        self._adopt(best.model.fit_design(best.design))
+
+        self._over, self._settings, self._curves = over, settings, curves
+        self.best_params_ = settings[index] | level
+        self.best_score_ = float(curves[index].columns["score"][point])
+        self.best_index_ = sum(len(curve.values) for curve in curves[:index]) + point
+        self.noise_variance_, self._variance_source = None, ""
+        if isinstance(scorer, Information):
+            self.noise_variance_, self._variance_source = scorer.variance, scorer.variance_source
+        if any(isinstance(curve.failure, SolverError) for curve in curves):
+            warnings.warn(self._missing_note(), FitFailedWarning, 2)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The fitted values. A DataFrame's columns are matched by name."""
+        check_is_fitted(self)
+        return self.best_estimator_.predict(X)
+
+    @property
+    def scores_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        frames = []
+        for setting, curve in zip(self._settings, self._curves, strict=True):
+            columns: dict[str, Any] = {k: [v] * len(curve.values) for k, v in setting.items()}
+            if self._over is not None:
+                columns[self._over] = curve.values.astype(int if self._over == "k" else float)
+            frames.append(pd.DataFrame(columns | curve.columns | columns))
+        return pd.concat(frames, ignore_index=True)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The chosen fit's slopes by name."""
+        check_is_fitted(self)
+        return self.best_estimator_.to_frame()
+
+    def summary(self) -> Summary:
+        """How the point was chosen, then the summary of the fit there."""
+        check_is_fitted(self)
+        summary, count = self.best_estimator_.summary(), sum(len(c.values) for c in self._curves)
+        facts = {
+            "chosen": f"{_describe(self.best_params_) or 'the model as given'}, of {count} points"
+            + ", by the one-standard-error rule" * (self.rule == "1se"),
+            self._score_name(): number(self.best_score_),
+        }
+        if self.noise_variance_ is not None:
+            facts["noise variance"] = f"{number(self.noise_variance_)} ({self._variance_source})"
+        notes = [self._missing_note()] if any(curve.failure for curve in self._curves) else []
+        title = f"Tuned {summary.title}"
+        return Summary(title, facts | summary.facts, summary.tables, summary.notes + notes)
+
+    def plot(self, ax: Axes | None = None) -> Figure:
+        """The scores along the grid, with standard errors where there are any, and the choice."""
+        check_is_fitted(self)
+        curves = [
+            (_describe(setting), c.values, c.columns["score"], c.columns.get("std_error"))
+            for setting, c in zip(self._settings, self._curves, strict=True)
+        ]
+        level = np.concatenate([curve.values for curve in self._curves])[self.best_index_]
+        choice = (f"chosen: {_describe(self.best_params_)}", level, self.best_score_)
+        return tuning_curves(curves, choice, self._over, self._score_name(), ax)
+
+    def _check_parameters(self, groups: Any) -> None:
+        if not isinstance(self.model, Estimator):
+            raise TypeError(
+                f"Tuned needs an instance of a convexreg estimator; got {self.model!r}. "
+                "For other regressors, use scikit-learn's GridSearchCV."
+            )
+        if not callable(self.criterion):
+            check_choice(self.criterion, "criterion", (*HELD_OUT, *criteria.NAMED))
+        check_choice(self.rule, "rule", ("min", "1se"))
+        if self.rule == "1se" and self.criterion not in tuple(HELD_OUT):
+            raise ValueError("rule='1se' needs standard errors: use criterion='cv' or 'loo'.")
+        if groups is not None and self.criterion == "loo":
+            raise ValueError("'loo' leaves out rows, not groups. Use cv=LeaveOneGroupOut().")
+        if self.noise_variance is not None:
+            check_number(self.noise_variance, "noise_variance", open_below=True)
+
+    def _candidates(
+        self, over: str | None, settings: list[dict[str, Any]], *data: Any
+    ) -> list[Candidate]:
+        designs: dict[tuple[bool, bool], Design] = {}
+        candidates = []
+        for setting in settings:
+            model = clone(self.model).set_params(**clone(setting, safe=False))
+            for name in LEVELS:
+                if hasattr(model, name):
+                    setattr(model, name, None)
+            if (scaling := (model.fit_intercept, model.standardize)) not in designs:
+                designs[scaling] = model.prepare(*data)
+            candidates.append(Candidate(model, over, designs[scaling]))
+        return candidates
+
+    def _scorer(self, folds: Callable[[], Scorer], least_cv_error: Callable[[], float]) -> Scorer:
+        if self.criterion == "cv":
+            return folds()
+        if self.criterion == "loo":
+            return LeaveOneOut(self.n_jobs)
+        criterion = self.criterion if callable(self.criterion) else criteria.NAMED[self.criterion]
+        return Information(criterion, self.noise_variance, least_cv_error)
+
+    def _adopt(self, fit: Estimator) -> None:
+        self.best_estimator_ = fit
+        self.coef_, self.intercept_ = fit.coef_, fit.intercept_
+        self.standardized_coef_, self.certificate_ = fit.standardized_coef_, fit.certificate_
+        self.lam_, self.t_, self.n_features_in_ = fit.lam_, fit.t_, fit.n_features_in_
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(fit, "feature_names_in_"):
+            self.feature_names_in_ = fit.feature_names_in_
+
+    def _score_name(self) -> str:
+        if callable(self.criterion):
+            return getattr(self.criterion, "__name__", type(self.criterion).__name__)
+        return (HELD_OUT | {"cp": "Cp"}).get(self.criterion, self.criterion.upper())
+
+    def _missing_note(self) -> str:
+        missing = sum(int(np.isnan(curve.columns["score"]).sum()) for curve in self._curves)
+        failure = next(curve.failure for curve in self._curves if curve.failure)
+        return f"No valid fit at {missing} of the grid points, which were passed over. {failure}"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _describe(parameters: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name} = {number(value) if isinstance(value, float) else value}"
+        for name, value in parameters.items()
+    )
