@@ -1,0 +1,109 @@
+"""Running every method on the same data sets."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
+from threadpoolctl import ThreadpoolController
+
+from convexreg.simulation.checks import check_count
+from convexreg.simulation.metrics import METRICS, judge
+from convexreg.simulation.results import Replication, Simulation
+from convexreg.simulation.scenarios import Population, Scenario
+
+SECONDS_BEFORE_PROGRESS = 2.0
+
+
+def simulate(
+    scenario: Scenario,
+    methods: Mapping[Any, Any],
+    n_reps: int = 100,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    *,
+    progress: bool = True,
+) -> Simulation:
+    """Fit each of the named scikit-learn regressors to the same `n_reps` data sets.
+
+    Replication i depends only on `random_state` and i. A fit that raises is recorded, and a
+    warning counts those. Ctrl-C returns the replications that have finished.
+    """
+    from tqdm.auto import tqdm
+
+    if not isinstance(scenario, Scenario):
+        raise TypeError(f"scenario must be a Scenario, such as devine(1); got {scenario!r}.")
+    if not isinstance(methods, Mapping) or not methods:
+        raise TypeError("methods must be a non-empty dict from names to regressors.")
+    law, n_reps = Population(scenario), check_count(n_reps, "n_reps")
+    models = [clone(model) for model in methods.values()]
+    unseeded = [bool(_unseeded_parts(model)) for model in models]
+    entropy = int(np.random.default_rng(random_state).integers(2**63))
+
+    finished: list[Replication] = []
+    tasks = (delayed(_replicate)(law, models, unseeded, entropy, index) for index in range(n_reps))
+    bar = tqdm(
+        desc=scenario.name,
+        total=n_reps,
+        delay=SECONDS_BEFORE_PROGRESS,
+        disable=not progress,
+        leave=False,
+    )
+    try:
+        with bar:
+            for replication in Parallel(n_jobs, return_as="generator_unordered")(tasks):
+                finished.append(replication)
+                bar.update()
+    except KeyboardInterrupt:
+        if not finished:
+            raise
+        warnings.warn(f"Interrupted: kept {len(finished)} of {n_reps} replications.", stacklevel=2)
+
+    simulation = Simulation(scenario, law, list(methods), finished, len(finished) < n_reps)
+    if len(failed := simulation.failures):
+        first = failed.iloc[0]
+        warnings.warn(
+            f"{len(failed)} of {len(simulation.results)} fits failed; `failures` lists them. "
+            f"The first, by {first['method']!r}: {first['failure']}",
+            FitFailedWarning,
+            stacklevel=2,
+        )
+    return simulation
+
+
+def _replicate(
+    law: Population, models: list[Any], unseeded: list[bool], entropy: int, index: int
+) -> Replication:
+    rng = np.random.default_rng([entropy, index])
+    metrics, slopes = (np.full((len(models), size), np.nan) for size in (len(METRICS), law.p))
+    failures: list[str | None] = [None] * len(models)
+    # Sums round differently on more threads, and a worker has fewer than the parent.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        X, y = law.draw(rng)
+        fit_seed, test_seed = rng.integers(2**31, size=2).tolist()
+        for row, model in enumerate(map(clone, models)):
+            for part in _unseeded_parts(model) if unseeded[row] else ():
+                part.random_state = fit_seed
+            try:
+                model.fit(law.present(X), y.copy())
+                metrics[row], slopes[row] = judge(model, law, X, test_seed)
+            except Exception as error:
+                failures[row] = f"{type(error).__name__}: {error}"
+    return Replication(index, metrics, slopes, failures)
+
+
+def _unseeded_parts(model: Any) -> list[Any]:
+    """The estimators and splitters in a model that would draw from NumPy's global generator."""
+    parts = [model, *model.get_params().values()]
+    return [part for part in parts if getattr(part, "random_state", 0) is None]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

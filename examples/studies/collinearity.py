@@ -1,0 +1,7 @@
+"""The spread of OLS estimates at correlations 0.2 and 0.99."""
+
+from convexreg.simulation import studies
+
+study = studies.collinearity()
+print(study)
+study.plot().savefig("collinearity.png", dpi=80)
