@@ -45,7 +45,9 @@ def collinearity(estimates: dict[float, Floats], truth: Floats) -> Figure:
         ax.plot(*slopes.T, ".", markersize=2, alpha=0.5)
         ax.plot(*truth, "x", color="C3", label="truth")
         ax.set(xlim=truth[0] + [-reach, reach], ylim=truth[1] + [-reach, reach], aspect="equal")
-        ax.set(title=f"correlation {rho:g}", xlabel="OLS estimate of β₁", ylabel="of β₂")
+        ax.set(
+            title=f"correlation {rho:g}", xlabel="OLS estimate of β₁", ylabel="OLS estimate of β₂"
+        )
     axes[0].legend(**LEGEND)
     return figure
 
