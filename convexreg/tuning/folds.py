@@ -15,7 +15,7 @@ from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask
 from convexreg.design import Centred, Data, Design, centre
 from convexreg.fitting import Result
-from convexreg.problem import CustomLoss
+from convexreg.problem import CustomLoss, Problem
 from convexreg.tuning import moments
 from convexreg.tuning.splits import Split
 
@@ -36,6 +36,11 @@ class Fold(ABC):
     @abstractmethod
     def errors(self, result: Result) -> Floats:
         """At each point, the held-out rows' weighted mean squared error, or mean custom loss."""
+
+
+def own_loss(problem: Problem) -> CustomLoss | None:
+    """The user's loss, which then scores the held-out rows. Squared error scores all others."""
+    return problem.loss if isinstance(problem.loss, CustomLoss) else None
 
 
 def make_folds(whole: Design, splits: list[Split], needs_rows: bool) -> list[Fold]:
@@ -79,14 +84,14 @@ class RowFold(Fold):
         return self._standardized(centre(data, self.fit_intercept), data)
 
     def errors(self, result: Result) -> Floats:
-        held, loss = self._rows(self.split.test), result.problem.loss
+        held, loss = self._rows(self.split.test), own_loss(result.problem)
         used, coefs, at_means = _fits(result)
         rows, means = held.X[:, used], result.problem.design.centred.means[used]
         if sparse.issparse(rows):
             moved = coefs @ rows.T - (coefs @ means)[:, None]
         else:  # centring first keeps the digits of a column whose mean dwarfs its spread
             moved = coefs @ (rows - means).T
-        if isinstance(loss, CustomLoss):
+        if loss is not None:
             fitted = moved + at_means[:, None]
             terms = np.array([loss.function(held.y, cp.Constant(row)).value for row in fitted])
         else:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Mask
 from convexreg.estimators.parameters import check_choice, check_levels
+from convexreg.problem import SquaredLoss
 from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.folds import own_loss
 
 LEVELS = ("lam", "t", "s", "k")
 # Each extension of a grid of λ: two more decades.
@@ -69,14 +71,16 @@ def automatic(candidate: Candidate) -> Floats:
     return shares if over == "s" else least + shares * (most - least)
 
 
-def extension(candidate: Candidate, values: Floats) -> Floats:
-    """The next values beyond the weak end; none once the fit there is unpenalized or saturated."""
-    last, loss = values[-1], candidate.problem.loss
-    if candidate.over == "k":
-        most = min(candidate.design.max_rank, candidate.design.columns.count)
+def extension(candidate: Candidate, values: Floats, best: Mask) -> Floats:
+    """More values, if the weak end is among the `best` and not yet unpenalized or saturated."""
+    last, design = values[-1], candidate.problem.design
+    # A larger size that only ties has nothing left to fit. A smaller λ may still find something.
+    if candidate.over == "k" and best[-1] and not best[:-1].any():
+        most = min(design.max_rank, candidate.problem.penalty.value(np.ones((1, design.p)))[0])
         return np.arange(last + 1, min(last + max(last // 4, 2), most) + 1)
-    if candidate.over != "lam" or last == 0:
+    if candidate.over != "lam" or not best[-1] or last == 0:
         return np.zeros(0)
+    loss = own_loss(candidate.problem) or SquaredLoss(design)
     ends, _ = candidate.measure(
         np.array([last, 0.0]), lambda fit: loss.value(fit.solution.beta, fit.solution.intercept), 1
     )

@@ -14,7 +14,7 @@ from convexreg.criteria import Criterion, Fits
 from convexreg.design import Design
 from convexreg.fitting import Result
 from convexreg.tuning.candidate import Candidate
-from convexreg.tuning.folds import Fold, KeptScale, make_folds
+from convexreg.tuning.folds import Fold, KeptScale, make_folds, own_loss
 from convexreg.tuning.leverage import left_out_errors
 from convexreg.tuning.splits import Split, leave_one_out
 
@@ -46,7 +46,7 @@ class CrossValidation:
         model, design = candidate.model, candidate.design
         # An estimator inside the model, such as a pilot, may have a loss or folds of its own.
         nested = any(hasattr(value, "fit") for value in vars(model).values())
-        needs_rows = nested or not candidate.problem.loss.squared
+        needs_rows = nested or own_loss(candidate.problem) is not None
         if (design, needs_rows) not in self._folds:
             self._folds[design, needs_rows] = make_folds(design, self.splits, needs_rows)
         folds, total = self._folds[design, needs_rows], design.centred.total_weight
@@ -140,7 +140,7 @@ def _pooled(candidate: Candidate, errors: Floats, weights: Floats) -> dict[str, 
         mean = shares @ errors
         deviations = errors - mean
         spread = shares @ np.square(deviations, out=deviations)
-    if candidate.problem.loss.squared:
+    if own_loss(candidate.problem) is None:
         mean = np.maximum(mean, _rounding_rss(design) / design.centred.total_weight)
     return {"score": mean, "std_error": np.sqrt(spread / (len(errors) - 1 or np.nan))}
 

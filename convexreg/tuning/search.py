@@ -38,9 +38,7 @@ def trace(candidate: Candidate, given: Floats | None, scorer: Scorer) -> Curve:
     """Score the given values, or an automatic grid that grows while its weak end is the best."""
     values = grids.automatic(candidate) if given is None else given
     curve = Curve(values, *scorer(candidate, values))
-    while given is None and curve.within()[-1]:
-        if not len(more := grids.extension(candidate, curve.values)):
-            break
+    while given is None and len(more := grids.extension(candidate, curve.values, curve.within())):
         columns, failure = scorer(candidate, more)
         joined = {name: np.append(curve.columns[name], new) for name, new in columns.items()}
         curve = Curve(np.append(curve.values, more), joined, curve.failure or failure)

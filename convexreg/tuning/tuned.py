@@ -173,7 +173,9 @@ class Tuned(RegressorMixin, PicklesLambdas):
         designs: dict[tuple[bool, bool], Design] = {}
         candidates = []
         for setting in settings:
-            model = clone(self.model).set_params(**clone(setting, safe=False))
+            model = clone(self.model)
+            if setting:
+                model.set_params(**clone(setting, safe=False))
             for name in LEVELS:
                 if hasattr(model, name):
                     setattr(model, name, None)

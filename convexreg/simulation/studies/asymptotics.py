@@ -24,7 +24,7 @@ from convexreg.simulation.results import Simulation
 from convexreg.simulation.scenarios import Population, Scenario
 from convexreg.simulation.studies.study import AS_DRAWN, Study, simulate_whole
 
-SMALL_MODEL = Scenario([1.0, 0.0, -0.5], n=100, covariance=0.5, sigma=1.0)
+SMALL_MODEL = Scenario([1.0, 0.0, -0.5], n=100, covariance=0.5, sigma=1.0, name="three slopes")
 
 
 def lasso_limit(scenario: Scenario, lam0: float) -> Floats:
