@@ -77,6 +77,44 @@ def test_k_fold_scores_equal_a_loop_of_separate_fits(model, over, shape):
     assert_close(tuned.coef_, clone(model).set_params(**tuned.best_params_).fit(X, y).coef_)
 
 
+@pytest.mark.parametrize("shape", [(43, 8), (4001, 12)], ids=str)
+@pytest.mark.parametrize(
+    ("model", "over"),
+    [
+        (cr.AdaptiveLasso(), "lam"),
+        (cr.AdaptiveLasso(gamma=2), "s"),
+        (cr.AdaptiveLasso(pilot=Tuned(cr.Ridge(), "gcv")), "lam"),
+        (cr.RelaxedLasso(), "lam"),
+        (cr.ElasticNet(), "t"),
+        (cr.BestSubset(), "k"),
+        (cr.BestSubset(), "lam"),
+        (cr.Stepwise(direction="backward"), "k"),
+    ],
+    ids=str,
+)
+def test_pilots_and_searches_are_redone_in_each_fold(model, over, shape):
+    X, y = make_data(*shape)
+    values, scores = sample(Tuned(model, over=over).fit(X, y), over, 4)
+    np.testing.assert_allclose(scores, loop(model, over, values, X, y, FOLDS.split(X)), rtol=1e-8)
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_the_smallest_exact_subset(criterion):
+    X, _ = make_data(20, 7)
+    tuned = Tuned(cr.BestSubset(), criterion).fit(X, 3 + 2 * X[:, 1] - X[:, 4])
+    assert tuned.best_params_ == {"k": 2}
+    assert np.flatnonzero(tuned.coef_).tolist() == [1, 4]
+
+
+def test_the_sizes_grow_while_the_largest_is_best(rng):
+    X = rng.normal(size=(400, 45))
+    tuned = Tuned(cr.BestSubset(), "bic").fit(X, X[:, :13].sum(axis=1) + rng.normal(size=400))
+    assert tuned.best_params_ == {"k": 13}
+    assert tuned.scores_["k"].tolist() == list(range(16))
+    grouped = Tuned(cr.BestSubset(groups=np.arange(45) % 3), rule="1se").fit(X, X.sum(axis=1))
+    assert grouped.scores_["k"].tolist() == [0, 1, 2, 3]
+
+
 def test_a_declared_penalty_equals_the_loop():
     X, y = make_data(40, 6)
     model, lams = cr.Regression(penalty=cp.norm_inf), [60.0, 10.0, 1.0]
@@ -323,8 +361,7 @@ def test_awkward_inputs(kind, criterion, rng):
     assert_close(fit(X, y, np.full(30, 1e11)).coef_, plain.coef_, 1e-7)
     padded = np.vstack([rng.normal(size=(4, 5)), X]), np.append(np.ones(4), y)
     assert_close(fit(*padded, np.arange(34) >= 4).coef_, plain.coef_)
-    same_grid = Tuned(kind(), criterion, grid=plain.scores_["lam"])
-    constant = same_grid.fit(np.column_stack([X, np.ones(30)]), y)
+    constant = fit(np.column_stack([X, np.ones(30)]), y)
     assert_close(constant.coef_, [*plain.coef_, 0])
     assert_close(constant.scores_["score"], plain.scores_["score"])
 
