@@ -146,7 +146,7 @@ def _closed_form(
             betas = betas + problem.free_step(correlations)
             loss, slack, correlations = lagrangian(problem, betas, duals)
             usable &= _free_part(problem, correlations) < ROUNDING
-    shrink = usable * lams / np.maximum(np.maximum(penalty.dual_norm(correlations), lams), 1e-300)
+    shrink = usable * lams / np.maximum(penalty.required_level(correlations, lams), 1e-300)
     linear = shrink * np.vecdot(betas, correlations)
     linear -= penalty.conjugate(correlations, shrink, lams)
     kept = shrink * (2 - shrink)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 
 from convexreg.arrays import EPSILON, Floats, Matrix
@@ -33,6 +34,8 @@ class Centred:
     y_mean: float
     n: int
     total_weight: float
+    #: Of each centred column with the response, if known already. `replace` forgets them.
+    products: Floats | None = field(default=None, init=False)
 
 
 def centre(data: Data, fit_intercept: bool) -> Centred:
@@ -42,39 +45,79 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
     total = float(n if data.weights is None else weights.sum())
     # Shares of 0 make every mean 0, which is centring for a model without an intercept.
     shares = weights * (fit_intercept / total)
+    # A spread within rounding of the mean is noise, not information.
+    noise = total * (4 * EPSILON) ** 2
 
     with np.errstate(invalid="ignore", over="ignore"):
-        rows, offset, means, squares = _centre_columns(X, shares, total, data.weights)
         response, y_mean = _subtract_mean(data.y, shares)
         response *= root_weights
         y_squares = response @ response
+        if y_squares <= noise * y_mean**2 < np.inf:
+            response[:] = 0.0
+        products, offset = None, None
+        if sparse.issparse(X):
+            rows, offset, means, squares = _centre_sparse(X, shares, total, data.weights)
+        elif data.weights is None and (found := _measure_in_place(X, response, fit_intercept)):
+            rows, (means, squares, products) = X, found
+            offset = means
+        else:
+            rows, means = _subtract_mean(X, shares)
+            if data.weights is not None:
+                rows *= root_weights[:, None]
+            squares = np.einsum("ij,ij->j", rows, rows)
         if not squares.sum() + y_squares < np.inf:
             require_finite(X, data.columns)
             raise ValueError("The squares of X or y overflow float64. Rescale the data.")
 
-    # A spread within rounding of the mean is noise, not information.
-    noise = total * (4 * EPSILON) ** 2
     squares[squares <= noise * means**2] = 0.0
-    if y_squares <= noise * y_mean**2:
-        response[:] = 0.0
-    return Centred(rows, response, offset, root_weights, squares, means, float(y_mean), n, total)
+    centred = Centred(rows, response, offset, root_weights, squares, means, float(y_mean), n, total)
+    centred.products = products
+    return centred
 
 
-def _centre_columns(
-    X: Matrix, shares: Floats, total: float, weights: Floats | None
-) -> tuple[Matrix, Floats | None, Floats, Floats]:
-    """The rows, the offset still to subtract from them, the means and the centred squares."""
-    if sparse.issparse(X):
-        return _centre_sparse(X, shares, total, weights)
-    if weights is None and X.size > SMALL and X.flags.forc:
-        means, raw = shares @ X, np.einsum("ij,ij->j", X, X)
-        squares = raw - total * means**2
-        if (raw <= MAX_IMPLICIT_LOSS * squares).all():
-            return X, means, means, squares
-    rows, means = _subtract_mean(X, shares)
-    if weights is not None:
-        rows *= np.sqrt(weights)[:, None]
-    return rows, None, means, np.einsum("ij,ij->j", rows, rows)
+def _measure_in_place(
+    X: Floats, response: Floats, fit_intercept: bool
+) -> tuple[Floats, Floats, Floats] | None:
+    """The means, the centred squares and X'y in one pass, if X can be left uncentred."""
+    if X.size <= SMALL or not X.flags.forc:
+        return None
+    by_rows = X.flags.c_contiguous
+    table = X.view() if by_rows else X.T
+    table.flags.writeable = False  # so that one compiled version serves every array
+    sums, raw, products = _moments(table, response, by_rows)
+    means = sums * (fit_intercept / len(X))
+    squares = raw - sums * means
+    return (means, squares, products) if (raw <= MAX_IMPLICIT_LOSS * squares).all() else None
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def _moments(table: Floats, response: Floats, by_rows: bool) -> tuple[Floats, Floats, Floats]:
+    """Σx, Σx² and Σxy of each column of X, reading `table` (X or its transpose) in order."""
+    p = table.shape[1] if by_rows else table.shape[0]
+    sums, squares, products = np.zeros(p), np.zeros(p), np.zeros(p)
+    if by_rows:
+        # Four rows at a time, or storing the running totals would take longer than reading X.
+        whole = len(response) // 4 * 4
+        for i in range(0, whole, 4):
+            y0, y1, y2, y3 = response[i], response[i + 1], response[i + 2], response[i + 3]
+            for j in range(p):
+                x0, x1, x2, x3 = table[i, j], table[i + 1, j], table[i + 2, j], table[i + 3, j]
+                sums[j] += x0 + x1 + x2 + x3
+                squares[j] += x0 * x0 + x1 * x1 + x2 * x2 + x3 * x3
+                products[j] += x0 * y0 + x1 * y1 + x2 * y2 + x3 * y3
+        for i in range(whole, len(response)):
+            for j in range(p):
+                sums[j] += table[i, j]
+                squares[j] += table[i, j] ** 2
+                products[j] += table[i, j] * response[i]
+        return sums, squares, products
+    for j in range(p):
+        total, square, product = 0.0, 0.0, 0.0
+        for i in range(len(response)):
+            x = table[j, i]
+            total, square, product = total + x, square + x * x, product + x * response[i]
+        sums[j], squares[j], products[j] = total, square, product
+    return sums, squares, products
 
 
 def _centre_sparse(

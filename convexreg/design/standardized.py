@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 
 from convexreg.arrays import Floats, Indices, Mask, ratio
@@ -73,7 +74,8 @@ class Design:
 
     @cached_property
     def xty(self) -> Floats:
-        return self.correlate(self.response)
+        known = self.centred.products
+        return self.correlate(self.response) if known is None else known * self.multiplier
 
     @cached_property
     def inverse_norms(self) -> Floats:
@@ -102,8 +104,8 @@ class Design:
                 correlations = self.xty - betas @ self.full_gram
                 explained = 0.5 * np.vecdot(betas, correlations + self.xty)
                 return np.maximum(self.null_loss - explained, 0.0), correlations
-        used = np.flatnonzero(betas.any(axis=0))
-        if 8 * len(used) < self.p:
+        used = np.flatnonzero(betas.any(axis=0)) if self.p > 100 else np.arange(self.p)
+        if len(used) * (8 if len(betas) < 8 else 2) < self.p:
             residuals = self.response - self.restrict(used).fitted(betas[:, used])
         else:
             residuals = self.response - self.fitted(betas)
@@ -116,18 +118,20 @@ class Design:
             return whole.copy() if columns is None else whole.take(columns, 0).take(columns, 1)
         if columns is not None:
             return self.restrict(columns).gram()
-        require_room(self.p, self.p, "The Gram matrix")
-        rows, offset = self.centred.rows, self.centred.offset
-        gram = (rows.T @ rows).toarray(order="C") if sparse.issparse(rows) else rows.T @ rows
-        # By blocks, so that the outer products stay small.
-        for start in range(0, self.p, 64):
-            block = slice(start, start + 64)
-            if offset is not None:
-                gram[block] -= (self.centred.total_weight * offset[block, None]) * offset
-            gram[block] *= self.multiplier[block, None] * self.multiplier
+        gram = self.gram_rows(0)
         if 2 * self.p <= self.n:
             self.full_gram = gram.copy()
         return gram
+
+    def gram_rows(self, first: int) -> Floats:
+        """The rows of Z'Z from this one on, computed afresh."""
+        require_room(self.p - first, self.p, "The Gram matrix")
+        rows, offset = self.centred.rows, self.centred.offset
+        block = (rows[:, first:] if first else rows).T @ rows
+        block = block.toarray(order="C") if sparse.issparse(block) else block
+        shift = np.zeros(self.p) if offset is None else offset * self.centred.total_weight**0.5
+        _centre_and_scale(block, shift, self.multiplier)
+        return block
 
     def matrix(self) -> Floats:
         """Z itself, as a new dense array."""
@@ -195,6 +199,7 @@ class Design:
             squares=whole.squares[columns] * (self.multiplier[columns] > 0),
             means=whole.means[columns],
         )
+        part.products = None if whole.products is None else whole.products[columns]
         design = Design(part, Columns(len(columns)), self.fit_intercept, self.standardize)
         design.full_gram = None if self.full_gram is None else self.gram(columns)
         return design
@@ -208,6 +213,15 @@ class Design:
         if self.full_gram is not None:
             design.full_gram = self.full_gram * np.outer(~excluded, ~excluded)
         return design
+
+
+@njit(cache=True)
+def _centre_and_scale(block: Floats, shift: Floats, scales: Floats) -> None:
+    for row in range(len(block)):
+        i = len(scales) - len(block) + row
+        own_shift, own_scale = shift[i], scales[i]
+        for j in range(len(scales)):
+            block[row, j] = (block[row, j] - own_shift * shift[j]) * (own_scale * scales[j])
 
 
 def require_room(rows: int, columns: int, what: str, limit: int = MAX_DENSE_ENTRIES) -> None:

@@ -25,6 +25,8 @@ def solve_on_face(problem: Problem, solution: Solution, threshold: float) -> Sol
     """
     beta, kinks = solution.beta[0], problem.penalty.kinks
     held = np.abs(kinks(beta, problem.typical)) <= threshold
+    if not len(held):  # a smooth P may still bend so sharply at 0 that Newton must start there
+        beta = beta * (np.abs(beta) > threshold * problem.typical)
     tight = _slacks(problem, beta) <= threshold
     lam = float(solution.lam[0])
     budget = problem.form == "t" and lam > 0

@@ -85,6 +85,10 @@ class Penalty(ABC):
         """The least λ at which the conjugate of λP is finite at g."""
         return np.zeros(len(correlations))
 
+    def required_level(self, correlations: Floats, lams: Floats) -> Floats:
+        """The larger of λ and the dual norm, which can be quicker to find than the norm."""
+        return np.maximum(self.dual_norm(correlations), lams)
+
     def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
         """The conjugate of λP at shrink·g, a point of its domain. It is 0 for a norm."""
         return np.zeros(len(correlations))

@@ -72,10 +72,7 @@ class Elastic(Penalty):
     def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
         if not self.curved:
             return np.zeros(len(lams))
-        excess = np.abs(correlations) * shrink[:, None]
-        if self.kinked:
-            excess = np.maximum(excess - np.outer(lams, self.l1), 0.0)
-        return ratio(excess**2 @ ratio(0.5, self.l2), lams)
+        return _conjugates(correlations, shrink, lams, self.l1, ratio(0.5, self.l2))
 
     def into_domain(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
         limits = np.where(np.outer(lams, self.l2) > 0, np.inf, np.outer(lams, self.l1))
@@ -150,6 +147,21 @@ def _values(betas: Floats, l1: Floats, l2: Floats) -> Floats:
             size = abs(betas[point, j])
             total += size * (l1[j] + 0.5 * l2[j] * size)
         values[point] = total
+    return values
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def _conjugates(
+    correlations: Floats, shrink: Floats, lams: Floats, l1: Floats, halves: Floats
+) -> Floats:
+    values = np.zeros(len(lams))
+    for point in range(len(lams)):
+        total, lam, factor = 0.0, lams[point], shrink[point]
+        for j in range(len(l1)):
+            excess = abs(correlations[point, j]) * factor - lam * l1[j]
+            total += excess * excess * halves[j] if excess > 0 else 0.0
+        if lam > 0:
+            values[point] = total / lam
     return values
 
 

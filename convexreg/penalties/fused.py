@@ -42,10 +42,15 @@ class Fused(Generalized):
         return np.minimum(runs, design.max_rank).astype(float)
 
     def dual_norm(self, correlations: Floats) -> Floats:
+        return self.required_level(correlations, np.zeros(len(correlations)))
+
+    def required_level(self, correlations: Floats, lams: Floats) -> Floats:
         if self.null_space is None:
-            return np.array([_best_interval(row, self.l1, self.jump) for row in correlations])
+            pairs = zip(correlations, lams, strict=True)
+            return np.array([_best_interval(row, self.l1, self.jump, lam) for row, lam in pairs])
         sums = np.cumsum(correlations[:, :-1], axis=1)
-        return np.maximum(sums.max(axis=1, initial=0.0), -sums.min(axis=1, initial=0.0)) / self.jump
+        largest = np.maximum(sums.max(axis=1, initial=0.0), -sums.min(axis=1, initial=0.0))
+        return np.maximum(largest / self.jump, lams)
 
 
 @njit(cache=True, fastmath={"reassoc"})
@@ -57,12 +62,12 @@ def _value(beta: Floats, l1: Floats, jump: float) -> float:
 
 
 @njit(cache=True, error_model="numpy")
-def _best_interval(correlations: Floats, l1: Floats, jump: float) -> float:
-    """The largest |g'β| / P(β), which is reached where β is the indicator of an interval.
+def _best_interval(correlations: Floats, l1: Floats, jump: float, best: float) -> float:
+    """The largest |g'β| / P(β) if that beats `best`. It is reached at an interval's indicator.
 
     Dinkelbach's method: the interval that gains most at the present ratio gives the next ratio.
     """
-    best, last = 0.0, len(l1) - 1
+    last = len(l1) - 1
     for sign in (1.0, -1.0):
         while True:
             # The sum and the cost of the best interval that ends at j, and of the best of all.
@@ -74,7 +79,7 @@ def _best_interval(correlations: Floats, l1: Floats, jump: float) -> float:
                 closed = cost + (jump if j < last else 0.0)
                 if total - best * closed > top_gain:
                     top_gain, top_ratio = total - best * closed, total / closed
-            if top_ratio <= best * (1 + 1e-13):
+            settled, best = top_ratio <= best * (1 + 1e-12), max(best, top_ratio)
+            if settled:
                 break
-            best = top_ratio
     return best

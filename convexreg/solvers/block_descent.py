@@ -46,8 +46,12 @@ def descend(
     factor: Floats,
     support: Indices,
     max_sweeps: int,
+    patience: int,
 ) -> tuple[bool, int]:
-    """Sweep until converged, or until a new factor would pay. Returns which, and the sweeps."""
+    """Sweep until converged, or until a new factor would pay. Returns which, and the sweeps.
+
+    `patience` counts the new factors that did not pay, and delays the next.
+    """
     previous, target = np.inf, TOLERANCE * y_norm
     for sweeps in range(1, max_sweeps + 1):
         change, active = _sweep(state, blocks, profile, lam)
@@ -57,7 +61,8 @@ def descend(
             remaining = np.log(target / change) / np.log(min(change / previous, 0.9999))
             # In multiply-adds of a sweep: a factorization runs faster but has a fixed cost.
             each = active * len(state.beta) + 2 * len(support) ** 2 + 30 * len(state.beta)
-            if (remaining + sweeps / 2 - 4) * each > active**3 / 15 + 25 * active**2 + 4e5:
+            worth = (active**3 / 15 + 25 * active**2 + 4e5) / each
+            if remaining + sweeps / 2 - 4 > worth and sweeps > min(patience / 3, 2) * worth:
                 return False, sweeps
         previous = change
         if len(support):
@@ -81,8 +86,14 @@ def _sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[floa
             squares += targets[j] ** 2
         factor, level = 1 / stiffness if stiffness > 0 else 0.0, lam * blocks.weights[block]
         if level > 0 and squares > 0:
-            norm = np.sqrt(squares)
-            factor = _shrink(profile, norm * factor, stiffness, level, blocks.a, blocks.b) / norm
+            norm, at_zero = np.sqrt(squares), profile(1, 0.0, level, blocks.a, blocks.b)
+            # An infinite slope at 0 holds a coefficient that is there, but no other.
+            if norm <= at_zero and (at_zero < np.inf or beta[first] == 0):
+                factor = 0.0
+            else:
+                factor = (
+                    _shrink(profile, norm * factor, stiffness, level, blocks.a, blocks.b) / norm
+                )
         for j in range(first, end):
             change = targets[j] * factor - beta[j]
             if change != 0:
@@ -97,9 +108,6 @@ def _sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[floa
 @njit(cache=True, error_model="numpy")
 def _shrink(profile: Any, size: float, curvature: float, level: float, a: float, b: float) -> float:
     """The x ≥ 0 that minimizes ½·curvature·(x − size)² + φ(x), by a bracketed Newton's method."""
-    at_zero = profile(1, 0.0, level, a, b)
-    if curvature * size <= at_zero < np.inf:
-        return 0.0
     low, high, x = 0.0, size, size
     for _ in range(100):
         slope = curvature * (x - size) + profile(1, x, level, a, b)

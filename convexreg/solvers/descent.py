@@ -106,7 +106,7 @@ class _Walk:
             if not working.whole:
                 valid, scores = self._check(working, betas, these)
                 batch = 3 * batch // 2 + 1 if valid == len(these) else max(valid + 1, 2)
-                spare = spare if valid else 2 * spare
+                spare = SPARE_COLUMNS if valid else 3 * spare // 2
             if valid:
                 wanted = np.flatnonzero(rows[done : done + valid] >= 0)
                 out[rows[done + wanted, None], working.columns] = betas[wanted]
@@ -172,10 +172,10 @@ class _WorkingSet:
 
     def _converge(self, lam: float) -> None:
         limit = self.sweeps + MAX_SWEEPS
-        for _ in range(300):
+        for renewals in range(300):
             left = min(limit - self.sweeps, 1000)
             converged, sweeps = bd.descend(
-                *self.model, lam, self.y_norm, self.factor, self.support, left
+                *self.model, lam, self.y_norm, self.factor, self.support, left, max(renewals - 1, 0)
             )
             self.sweeps += sweeps
             if converged or self.sweeps >= limit:

@@ -13,13 +13,12 @@ import numpy as np
 from numba import njit
 
 from convexreg.arrays import Floats, Indices
+from convexreg.design import Design
 from convexreg.errors import SolverError
 from convexreg.problem import Problem, Solution
 from convexreg.solvers import tableau as tb
 from convexreg.solvers.base import Solver
 
-SMALLEST_WORKING_SET = 160
-K = [3, 400, 100, 2]
 NEVER = 2**62
 
 
@@ -82,75 +81,110 @@ class _Walk:
             self.forbidden = np.where(may_rise, may_fall - 1.0, 2.0 - may_fall)
         self.start_correlations = problem.null_fit[1]
         self.free = problem.penalty.null_space
-        self.pivots = 0
+        self.pivots, self.columns = 0, np.zeros(0, np.intp)
+        # A check costs n·p and a pivot the working set's size squared; this balances the two.
+        self.usual_spare = int(np.clip(0.2 * self.design.centred.rows.size**0.5, 100, 600))
+        #: The pivots to make between checks, for each spare column. It follows what succeeds.
+        self.stride = 0.35
+        self.tableau: tb.Tableau | None = None
 
     def __iter__(self) -> Iterator[tuple[Indices, tb.Record]]:
         design = self.design
         lam, reached, signs = np.inf, 0, np.zeros(design.p)
         if self.free is not None:
             signs[self.free.columns] = 1.0
-        size, scores = self._first_size(), None
-        if size < design.p:
-            scores = self._check(self.start_correlations[None], np.ones(1), np.zeros(0, np.intp))[1]
-
+        spare, scores = self._first_scores()
         while reached < len(self.targets):
             if self.pivots > 1000 + 100 * (self.max_active + len(self.targets)):
                 raise SolverError("the path does not end; the columns are too nearly collinear")
-            if scores is None or 3 * size > 2 * design.p:
-                columns, part = np.arange(design.p), design
-            else:
-                scores[signs != 0] = np.inf
-                columns = np.sort(np.argpartition(-scores, size)[:size])
-                part = design.restrict(columns)
-            record = self._stretch(part, columns, signs[columns], lam, reached)
-            stalled = False
+            part, tableau = self._next_working_set(signs, scores, spare)
+            record, stalled = self._stretch(tableau, part is design, lam, reached), False
             if part is not design:
                 residuals = part.response - part.fitted(record.betas)
-                valid, scores = self._check(design.correlate(residuals), record.lams, columns)
+                valid, scores = self._check(design.correlate(residuals), record.lams, self.columns)
+                self.stride *= (
+                    1.3 if valid == len(record.lams) else max(valid / len(record.lams), 0.8)
+                )
                 record = record.head(valid)
                 stalled = valid == 0 or record.lams[-1] >= lam
             if len(record.lams):
-                yield columns, record
+                yield self.columns, record
                 lam, reached = record.lams[-1], max(reached, record.targets.max() + 1)
-                signs[columns] = np.where(self.weights[columns] > 0, np.sign(record.betas[-1]), 1)
-            if reached < len(self.targets):
-                active = int(np.count_nonzero(signs))
-                size = 2 * size if stalled else max(size, active + min(K[0] * active, K[1]) + K[2])
+            if len(record.lams) and reached < len(self.targets):
+                free = self.weights[self.columns] == 0
+                signs[self.columns] = np.where(free, 1.0, np.sign(record.betas[-1]))
+            spare = 2 * spare if stalled else max(min(self.usual_spare, 3 * spare), spare // 2)
 
-    def _first_size(self) -> int:
-        design = self.design
-        long_path = len(self.targets) > 1 or (self.targets[0] == 0 and not self.by_budget)
-        if design.full_gram is not None or (long_path and design.p <= min(1.2 * design.n, 2000)):
-            return design.p
-        return SMALLEST_WORKING_SET + (0 if self.free is None else self.free.dimension)
+    def _first_scores(self) -> tuple[int, Floats | None]:
+        """The number of spare columns to start with, and their merits; None to take them all."""
+        design, last = self.design, self.targets[-1]
+        long_path = len(self.targets) > 1 or (last == 0 and not self.by_budget)
+        if design.full_gram is not None or design.p <= 64:
+            return design.p, None
+        if long_path and design.p <= min(1.2 * design.n, 2000):
+            return design.p, None
+        scores = self._check(self.start_correlations[None], np.ones(1), np.zeros(0, np.intp))[1]
+        wanted = 32 if self.by_budget and not long_path else np.count_nonzero(scores > last) + 8
+        if not self.by_budget and 2 * wanted > design.p and design.p <= design.n // 2:
+            return design.p, None
+        return (self.usual_spare if long_path else min(int(wanted), self.usual_spare)), scores
 
-    def _stretch(
-        self, part: Any, columns: Indices, signs: Floats, lam: float, reached: int
-    ) -> tb.Record:
-        """Follow the path on these columns, on a fresh tableau, until they are likely used up."""
-        gram = part.gram()
+    def _next_working_set(
+        self, signs: Floats, scores: Floats | None, spare: int
+    ) -> tuple[Design, tb.Tableau]:
+        """The active columns and the best of the others, with their tableau at these signs."""
+        design, old, kept = self.design, self.tableau, np.zeros(0, np.intp)
+        size = int(np.count_nonzero(signs)) + spare
+        # On tall data a column costs so much to gather that the whole Gram matrix soon pays.
+        if scores is None or size > design.p * (0.4 if design.n >= 2 * design.p else 0.8):
+            columns, part, old = np.arange(design.p), design, None
+        else:
+            scores[signs != 0] = np.inf
+            chosen = np.zeros(design.p, dtype=bool)
+            chosen[np.argpartition(-scores, size)[:size]] = True
+            if old is not None:
+                tb.move_to(old, signs[self.columns])
+                kept = np.flatnonzero(chosen[self.columns])
+                chosen[self.columns] = False
+            columns = np.concatenate([self.columns[kept], np.flatnonzero(chosen)])
+            part = design.restrict(columns)
+        rows = part.gram() if old is None else part.gram_rows(len(kept))
         if self.ridge is not None:
-            gram[np.diag_indices(len(gram))] += self.ridge[columns]
-        tableau = tb.start(gram, part.xty, self.weights[columns], self.forbidden[columns])
-        if reached or lam < np.inf or self.free is not None:
-            tb.activate(tableau, signs)
-        tableau.counts[tb.REACHED] = reached
-        max_pivots, record_every = 20 * len(columns) + 100, NEVER
-        if part is not self.design:
-            max_pivots = (len(columns) - int(np.count_nonzero(signs))) * K[3] // 4
+            new = np.arange(len(rows))
+            rows[new, len(kept) + new] += self.ridge[columns[len(kept) :]]
+        vectors = part.xty, self.weights[columns], self.forbidden[columns]
+        tableau = (
+            tb.start(rows, *vectors) if old is None else tb.exchange(old, kept, rows, *vectors)
+        )
+        if size > spare:
+            tb.move_to(tableau, signs[columns])
+        self.columns, self.tableau = columns, tableau
+        return part, tableau
+
+    def _stretch(self, tableau: tb.Tableau, whole: bool, lam: float, reached: int) -> tb.Record:
+        """Follow the path on the working set, until its spare columns are likely used up."""
+        size = len(tableau.signs)
+        max_pivots, record_every = 20 * size + 100, NEVER
+        if not whole:
+            max_pivots = int(
+                np.clip((size - np.count_nonzero(tableau.signs)) * self.stride, 24, 2000)
+            )
             if len(self.targets) - reached < 10:
-                record_every = max(max_pivots // 6, 1)
+                record_every = max_pivots // 6
         if self.knots:
             max_pivots, record_every = min(max_pivots, 2000), 1
 
         rows = len(self.targets) - reached + max_pivots // record_every + 3
-        record = tb.Record(np.empty((rows, len(columns))), np.empty(rows), np.empty(rows, np.intp))
+        record = tb.Record(np.empty((rows, size)), np.empty(rows), np.empty(rows, np.intp))
+        tableau.counts[tb.PIVOTS :] = 0, 0, reached
         limits = (self.y_norm, self.max_active, max_pivots, record_every)
         while True:
             stop, lam = tb.follow(tableau, record, lam, self.targets, self.by_budget, *limits)
             if stop != tb.BATCH_FULL:
                 break
             tb.apply_pending(tableau)
+        if stop == tb.POLLUTED:
+            self.tableau = None
         self.pivots += int(tableau.counts[tb.PIVOTS])
         return record.head(tableau.counts[tb.RECORDED])
 

@@ -20,7 +20,7 @@ from convexreg.arrays import Floats, Indices
 BATCH = 64
 AT_KNOT: Any = np.intp(-1)  # typed, or Numba compiles a second copy for the literal
 # Why `follow` returned.
-FINISHED, BATCH_FULL, PAUSED = 0, 1, 2
+FINISHED, BATCH_FULL, PAUSED, POLLUTED = 0, 1, 2, 3
 # The entries of Tableau.counts.
 PENDING, PIVOTS, RECORDED, REACHED = 0, 1, 2, 3
 
@@ -76,22 +76,72 @@ def start(gram: Floats, xty: Floats, weights: Floats, forbidden: Floats) -> Tabl
 
 
 def apply_pending(tableau: Tableau) -> None:
-    pending = tableau.pending
-    scaled = pending / tableau.pivots[:, None]
+    count = tableau.counts[PENDING]
+    pending = tableau.pending[:count]
+    scaled = pending / tableau.pivots[:count, None]
     for top in range(0, len(tableau.table), 128):
         tableau.table[top : top + 128, top:] -= scaled[:, top : top + 128].T @ pending[:, top:]
     tableau.counts[PENDING] = 0
 
 
-def activate(tableau: Tableau, signs: Floats) -> None:
-    """Pivot in the columns with a sign, but for those that the earlier ones already span."""
-    for column in np.flatnonzero(signs).tolist():
-        floor = 1e-12 if tableau.weights[column] == 0 else 0.0
-        if tableau.diagonal[column] > floor * tableau.norms[column] ** 2:
-            _pivot(tableau, column, signs[column])
-            if tableau.counts[PENDING] == BATCH:
-                apply_pending(tableau)
-    tableau.counts[PIVOTS] = 0
+def move_to(tableau: Tableau, signs: Floats) -> None:
+    """Make these the active columns, but for free ones that the others already span."""
+    leaving = np.flatnonzero((tableau.signs != 0) & (tableau.signs != signs)).tolist()
+    entering = np.flatnonzero((signs != 0) & (tableau.signs != signs)).tolist()
+    for column, sign in [(j, 0.0) for j in leaving] + [(j, signs[j]) for j in entering]:
+        if tableau.counts[PENDING] == BATCH:
+            apply_pending(tableau)
+        spanned = tableau.diagonal[column] <= 1e-12 * tableau.norms[column] ** 2
+        if not (spanned and tableau.weights[column] == 0):
+            _pivot(tableau, column, sign)
+    if tableau.counts[PENDING] == BATCH:
+        apply_pending(tableau)
+
+
+def exchange(
+    old: Tableau, kept: Indices, rows: Floats, xty: Floats, weights: Floats, forbidden: Floats
+) -> Tableau:
+    """The tableau on the `kept` columns, which include the active ones, and then new ones.
+
+    `rows` are the new columns' rows of G; the other arguments cover all the columns.
+    """
+    apply_pending(old)
+    size, active = len(kept), np.flatnonzero(old.signs[kept])
+    table = np.zeros((len(xty), len(xty)))
+    table[np.diag_indices(len(xty))] = np.concatenate(
+        [old.norms[kept] ** 2, rows[:, size:].diagonal()]
+    )
+    new = start(table, xty, weights, forbidden)
+    solved = _copy_kept(old.table, kept, active, table)
+    for field in ("value", "slope", "diagonal", "signs"):
+        getattr(new, field)[:size] = getattr(old, field)[kept]
+
+    links = rows[:, active]
+    rows[:, active] = 0.0
+    rows[:, :size] -= links @ solved
+    rows[:, size:] -= rows[:, active] @ links.T
+    table[:, size:] = rows.T
+    new.value[size:] -= links @ new.value[active]
+    new.slope[size:] -= links @ new.slope[active]
+    new.diagonal[size:] = rows[:, size:].diagonal()
+    return new
+
+
+@njit(cache=True)
+def _copy_kept(old: Floats, kept: Indices, active: Indices, table: Floats) -> Floats:
+    """Copy the upper triangle of the kept columns, and return the active rows in full."""
+    for i in range(len(kept)):
+        source, target = old[kept[i]], table[i]
+        for j in range(i, len(kept)):
+            target[j] = source[kept[j]]
+    solved = np.empty((len(active), len(kept)))
+    for row in range(len(active)):
+        i = active[row]
+        for j in range(i):
+            solved[row, j] = table[j, i]
+        for j in range(i, len(kept)):
+            solved[row, j] = table[i, j]
+    return solved
 
 
 @njit(cache=True, error_model="numpy")
@@ -108,7 +158,7 @@ def follow(
 ) -> tuple[int, float]:
     """Lower λ through the targets, recording each, and every `record_every`-th knot.
 
-    Returns why it stopped and at which λ. A pause always ends on a recorded knot.
+    Returns why it stopped and at which λ. It pauses only at a knot, which it records.
     """
     counts = tableau.counts
     while counts[PENDING] < BATCH:
@@ -137,7 +187,7 @@ def follow(
         if pause or (counts[PIVOTS] + 1 - leaving) % record_every == 0:
             _record(tableau, record, lam, AT_KNOT, y_norm)
         if pause:
-            return PAUSED, lam
+            return POLLUTED if polluted else PAUSED, lam
         if not leaving:
             _pivot(tableau, column, 1.0 if tableau.value[column] > 0 else -1.0)
     return BATCH_FULL, lam
