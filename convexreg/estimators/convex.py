@@ -67,7 +67,10 @@ class SmoothLasso(Shrinkage):
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         check_choice(self.kind, "kind", ("sqrt", "huber"))
         width = check_number(self.c, "c", open_below=True)
-        return (Hyperbolic if self.kind == "sqrt" else Huber)(weights, width)
+        if self.kind == "huber":
+            return Huber(weights, width)
+        size = (2 * design.null_loss) ** 0.5 * float(np.median(design.inverse_norms))
+        return Hyperbolic(weights, width, size or width)
 
 
 @estimator

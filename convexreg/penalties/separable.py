@@ -113,15 +113,22 @@ def hyperbola(order: int, size: float, level: float, c: float, _: float) -> floa
 
 
 class Hyperbolic(_Rounded):
-    """P(β) = Σ weightsⱼ·(√(βⱼ² + a²) − a)."""
+    """P(β) = Σ weightsⱼ·(√(βⱼ² + a²) − a), for coefficients of about the size b."""
 
     profile = staticmethod(hyperbola)
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
-        def rounded(used: cp.Expression) -> cp.Expression:
-            return cp.norm(cp.vstack([used, np.full(used.size, self.a)]), axis=0) - self.a
+        return self._penalized(self._textbook if self.b > self.a / 100 else self._near_zero, beta)
 
-        return self._penalized(rounded, beta)
+    def _textbook(self, beta: cp.Expression) -> cp.Expression:
+        return cp.norm(cp.vstack([beta, np.full(beta.size, self.a)]), axis=0) - self.a
+
+    def _near_zero(self, beta: cp.Expression) -> cp.Expression:
+        """The least u with β² ≤ u·(u + 2a). Subtracting a would cancel every digit here."""
+        scaled = cp.Variable(beta.size)
+        other = 2 + scaled * (self.b / self.a) ** 2
+        cone = cp.SOC(scaled + other, cp.vstack([2 * beta / self.b, scaled - other]), axis=0)
+        return self.b**2 / self.a * (scaled + cp.transforms.indicator([cone]))
 
     def _unit_conjugate(self, squares: Floats) -> Floats:
         return squares / (1 + np.sqrt(1 - squares))

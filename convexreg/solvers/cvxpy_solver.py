@@ -22,7 +22,7 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000, "polishing": True},
     "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 100_000},
 }
-SMALLEST_WORKING_SET = 60
+SPARE_COLUMNS = 60
 
 
 @cache
@@ -60,9 +60,9 @@ class _Run:
     ) -> None:
         self.solver, self.problem, self.options, self.reuse = solver, problem, options, reuse
         self.working: tuple[Indices, Program] | None = None
-        design = problem.design
-        if design.p > max(design.n, 2 * SMALLEST_WORKING_SET) and problem.separable:
-            self._extend(problem.null_fit[1])
+        design, self.extensions = problem.design, 0
+        if design.p > max(design.n, 2 * SPARE_COLUMNS) and problem.separable:
+            self._extend(problem.null_fit[1], 0.0)
 
     def solve(self, level: float) -> Solution:
         problem = self.problem
@@ -124,18 +124,23 @@ class _Run:
             outside[columns] = 0.0
             if self.problem.penalty.lam_max(outside) <= rounds[-1].lam[0]:
                 return Solution.join(rounds).take([-1])
-            self._extend(correlations)
+            self._extend(correlations, float(found.lam[0]))
         return self.whole.solve(level, self.reuse)
 
-    def _extend(self, correlations: Floats) -> None:
+    def _extend(self, correlations: Floats, lam: float) -> None:
         """Add the columns that are nearest to entering; give up once that is half of them."""
         problem = self.problem
         scores = problem.penalty.entry_levels(correlations[None])[0]
-        size = SMALLEST_WORKING_SET
+        spare = SPARE_COLUMNS
         if self.working is not None:
-            scores[self.working[0]] = np.inf
-            size = 3 * len(self.working[0]) // 2
-        size = max(size, int(np.isinf(scores).sum()) + SMALLEST_WORKING_SET // 2)
+            kept = self.working[0]
+            # A path keeps its columns, to compile seldom. One fit drops those that it left at 0.
+            if self.reuse or self.extensions > 8:
+                spare = max(spare, len(kept) // 2)
+            else:
+                kept = kept[scores[kept] >= lam * (1 - 1e-4)]
+            scores[kept] = np.inf
+        size, self.extensions = int(np.isinf(scores).sum()) + spare, self.extensions + 1
         self.working = None
         if 2 * size < len(scores):
             columns = np.flatnonzero(scores >= np.partition(scores, -size)[-size])

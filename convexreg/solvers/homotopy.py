@@ -124,10 +124,7 @@ class _Walk:
         if long_path and design.p <= min(1.2 * design.n, 2000):
             return design.p, None
         scores = self._check(self.start_correlations[None], np.ones(1), np.zeros(0, np.intp))[1]
-        wanted = 32 if self.by_budget and not long_path else np.count_nonzero(scores > last) + 8
-        if not self.by_budget and 2 * wanted > design.p and design.p <= design.n // 2:
-            return design.p, None
-        return (self.usual_spare if long_path else min(int(wanted), self.usual_spare)), scores
+        return (self.usual_spare if long_path else 32), scores
 
     def _next_working_set(
         self, signs: Floats, scores: Floats | None, spare: int
