@@ -1,0 +1,128 @@
+"""What every solver is asked to do: one model on one data set, in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from convexreg import fitting
+from convexreg.arrays import Floats, Mask
+from convexreg.benchmark.worker import Clock
+from convexreg.errors import SolverError
+from convexreg.estimators.base import Estimator, Shrinkage
+from convexreg.fitting import subset
+from convexreg.problem import Form, Problem, Solution
+from convexreg.problem.subset import SubsetProblem
+from convexreg.solvers import Solver, candidates
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The certified answer of "auto", which says what λ is and which coefficients are 0."""
+
+    solver: str
+    lams: Floats
+    penalties: Floats
+    support: Mask
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Estimator
+    data: tuple[Any, Any, Any]  # X, y and the sample weights
+    shape: tuple[int, int]
+    form: Form
+    levels: Floats
+    is_path: bool
+    reference: Reference | None = None
+
+    @classmethod
+    def of(
+        cls, model: Any, X: Any, y: Any, sample_weight: Any = None, n_points: int | None = None
+    ) -> Task:
+        """At the model's own level, or along `n_points` of its automatic grid."""
+        if not isinstance(model, Estimator):
+            raise TypeError(
+                f"A model must be a convexreg estimator that states one problem; got {model!r}. "
+                "Other regressors go among the solvers."
+            )
+        model = clone(model).set_params(solver="auto", solver_options=None)
+        design = model.prepare(X, y, sample_weight)
+        # An estimator that is an algorithm, and takes no solver, says so here.
+        problem = clone(model).set_params(solver=Solver()).problem(design)
+        if n_points is None:
+            problem = model.posed(design)
+            form, levels = problem.form, np.array([problem.level])
+            if getattr(model, "s", None) is not None:  # finding t₀ is no solver's work
+                model.set_params(s=None, t=problem.level)
+        elif hasattr(model, "grid") and type(model).posed is Estimator.posed:
+            name = getattr(model, "tuned_over", "lam")
+            form, levels = model.levels(problem, name, model.grid(problem, n_points))
+        else:
+            raise ValueError(
+                f"{type(model).__name__} has no path of one problem. Leave out n_points."
+            )
+        data = X, y, sample_weight
+        return cls(model, data, (design.n, design.p), form, levels, n_points is not None)
+
+    def pose(self) -> Problem:
+        """The problem, anew from the data, so that nothing is cached on it."""
+        design = self.model.prepare(*self.data)
+        problem = self.model.problem(design) if self.is_path else self.model.posed(design)
+        return problem.at(self.form, float(self.levels[0]))
+
+    def other_form(self) -> Task | None:
+        """The task with the same answer, if the model has two forms and the reference is known."""
+        model, known = self.model, self.reference
+        if known is None or not isinstance(model, Shrinkage) or model.penalized_only:
+            return None
+        if self.form == "lam":
+            return replace(self, form="t", levels=known.penalties)
+        return replace(self, form="lam", levels=known.lams) if known.lams.max() < np.inf else None
+
+
+def find_reference(clock: Clock, task: Task, time_limit: float) -> Reference | None:
+    """None if no solver certifies an answer."""
+    clock.allow(time_limit)
+    problem, levels = task.pose(), task.levels
+    for solver in solvers_for(problem, "auto", len(levels)):
+        try:
+            raw = fitting.raw_solution(problem, levels, solver, {})
+            result = conclude(problem, levels, raw, solver, task.model.tol)
+        except SolverError:
+            continue
+        found, support = result.assessment, result.solution.beta != 0
+        if found.error.max() <= task.model.tol:
+            return Reference(solver.name, found.lam, found.penalty, support)
+    return None
+
+
+@singledispatch
+def solvers_for(problem: Problem, solver: str | Solver, points: int) -> Iterator[Solver]:
+    """The solvers that a fit would try, in order."""
+    return candidates(solver, problem, points)
+
+
+@solvers_for.register
+def _for_subsets(problem: SubsetProblem, solver: str | Solver, points: int) -> Iterator[Solver]:
+    yield subset.subset_solver(solver, problem)
+
+
+@singledispatch
+def conclude(
+    problem: Problem, levels: Floats, raw: Solution, solver: Solver, tol: float
+) -> fitting.Result:
+    """Refine and certify a raw answer, as a fit would."""
+    return fitting.finish(problem, levels, raw, solver, tol)
+
+
+@conclude.register
+def _conclude_subsets(
+    problem: SubsetProblem, levels: Floats, raw: Solution, solver: Solver, tol: float
+) -> fitting.Result:
+    return subset.certify(problem, levels, raw, solver, tol, started=0.0)

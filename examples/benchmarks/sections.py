@@ -1,0 +1,313 @@
+"""Each section prints its tables. A ratio is the peer's time over ours, so more is better."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import datasets
+import numpy as np
+import peers
+import tuning
+from common import best_time, make_data, standardized
+from race import Time, fastest
+from scipy import sparse
+from sklearn.base import clone
+from tables import against, figure, heading, listing, mean, milliseconds, row, verdict
+
+import convexreg as cr
+from convexreg.benchmark import Task
+
+CVXPY_SOLVERS = ("osqp", "ecos", "clarabel", "scs")
+CVXPY_TARGETS = {(442, 10): 1 / 1.5, (5000, 100): 30, (100, 1000): 3}
+FIRST_FIT = """
+import convexreg as cr, numpy as np
+X = np.random.default_rng(0).normal(size=(442, 10))
+cr.Lasso(s=0.5).fit(X, X[:, 0] + X[:, 1] ** 2)
+"""
+
+
+def data_sets(race, default=("standard",)):
+    options = race.options
+    return datasets.load(options.shapes or default, options.seed, options.data)
+
+
+def lasso_paths(race, title, library, target, mean_target):
+    columns = "ours, ms", "DataFrame, ms", "fastest peer", "ms", "ratio", "target", "the others, ms"
+    heading(title, "data", *columns)
+    pairs = []
+    for label, X, y in data_sets(race):
+        task = Task.of(cr.Lasso(), X, y, n_points=100)
+        field = [p for p in peers.field(X.shape, "lasso", race.options) if library in p.name]
+        times = race.accurate(("path", label), task, field)
+        ours, frame, best = race.ours(task), race.ours(task, frame=True), fastest(times)
+        cells = milliseconds(ours), milliseconds(frame), best.name, milliseconds(best)
+        others = listing(time for time in times if time is not best)
+        row(label, *cells, *against(ours, best, target), others)
+        pairs.append((ours, frame, best))
+    mean("arrays", [(ours, best) for ours, _, best in pairs], mean_target)
+    mean("DataFrames", [(frame, best) for _, frame, best in pairs], mean_target)
+
+
+def path(race):
+    """the exact lasso path against the fastest peer that reaches gap 1e-6"""
+    lasso_paths(race, "Lasso path of 100 points, against every peer at gap 1e-6", "", 2, 5)
+
+
+def sklearn(race):
+    """the same against lars_path and lasso_path alone"""
+    lasso_paths(race, "Lasso path, against scikit-learn at gap 1e-6", "scikit-learn", 2, 2)
+
+
+def loose(race):
+    """the exact lasso path against glmnet and adelie at their default tolerance"""
+    title = "Exact lasso path, against glmnet and adelie at their default tolerance"
+    heading(title, "data", "ours, ms", "peer", "ms", "its gap", "ratio", "target")
+    for label, X, y in data_sets(race):
+        task = Task.of(cr.Lasso(), X, y, n_points=100)
+        ours, field = race.ours(task), peers.field(X.shape, "lasso", race.options)
+        for library in ("glmnet", "adelie"):
+            if times := [race.at_default(task, p) for p in field if library in p.name]:
+                best = fastest(times)
+                cells = milliseconds(ours), best.name, milliseconds(best), f"{best.gap:.0e}"
+                row(label, *cells, *against(ours, best, 2))
+
+
+def both_forms(X, y, share):
+    """One lasso fit at this share of λ_max, and the constrained fit with the same answer."""
+    Z, centred = standardized(X, y)
+    model = cr.Lasso(lam=share * np.abs(centred @ Z).max())
+    return Task.of(model, X, y), Task.of(cr.Lasso(t=clone(model).fit(X, y).t_), X, y)
+
+
+def fit(race):
+    """one lasso fit, in either form, against the fastest peer's penalized fit"""
+    columns = "lam, ms", "t, ms", "DataFrame, ms", "fastest peer", "ms", "ratio", "target"
+    title = "One lasso fit at gap 1e-6; the ratio is for our slower form"
+    heading(title, "data", "λ/λ_max", *columns)
+    pairs = {"penalized": [], "constrained": [], "DataFrames, penalized": []}
+    for label, X, y in data_sets(race):
+        for share in (0.2, 0.02):
+            task, constrained = both_forms(X, y, share)
+            field = peers.field(X.shape, "lasso", race.options)
+            field.sort(key=lambda peer: "descent" not in peer.name)
+            best = fastest(race.accurate(("fit", label, share), task, field))
+            ours = race.ours(task), race.ours(constrained), race.ours(task, frame=True)
+            slower = ours[int(np.argmax([time.seconds for time in ours[:2]]))]
+            cells = *map(milliseconds, ours), best.name, milliseconds(best)
+            row(label, str(share), *cells, *against(slower, best, 1))
+            for found, own in zip(pairs.values(), ours, strict=True):
+                found.append((own, best))
+    for name, found in pairs.items():
+        mean(name, found, 2)
+
+
+def named_solver_row(race, label, task, solver, target):
+    ours = race.ours(task, solver)
+    # Long enough to decide the target.
+    limit = max(race.options.cap / 3, 1.2 * (target or 1) * np.nan_to_num(ours.seconds))
+    theirs = race.time(task, peers.ByHand(solver), f"{solver} by hand", limit=limit)
+    cells = milliseconds(ours), milliseconds(theirs), f"{theirs.gap:.0e}".replace("nan", "")
+    row(label, solver, *cells, *against(ours, theirs, target))
+
+
+def cvxpy(race):
+    """a named CVXPY solver against the same solver on the hand-written problem"""
+    columns = "data", "solver", "ours, ms", "by hand, ms", "its gap", "ratio", "target"
+    heading("One constrained lasso through a named CVXPY solver", *columns)
+    for n, p in CVXPY_TARGETS:
+        task = both_forms(*make_data(n, p, 0.5, race.options.seed), 0.1)[1]
+        for solver in CVXPY_SOLVERS:
+            named_solver_row(race, f"{n:,}×{p:,}", task, solver, CVXPY_TARGETS[n, p])
+    heading("A 50-point path, against a loop that rebuilds the problem", *columns)
+    X, y = make_data(442, 10, 0.5, race.options.seed)
+    task = Task.of(cr.Lasso(), X, y, n_points=50)
+    budgets = cr.Lasso(s=1).fit(X, y).t_ * np.linspace(0.01, 0.99, 50)
+    for name, each in (("lam", task), ("t", replace(task, form="t", levels=budgets))):
+        for solver in CVXPY_SOLVERS:
+            named_solver_row(race, f"442×10, {name}", each, solver, 3)
+
+
+def family(race):
+    """elastic-net, group-lasso and MCP paths against scikit-learn, skglm and adelie"""
+    columns = "ours, ms", "fastest peer", "ms", "ratio", "target", "the others, ms"
+    heading("Other paths of 100 points, at gap 1e-6", "model", "data", *columns)
+    for label, X, y in data_sets(race, ("10000x200", "200x5000")):
+        models = {
+            "net": cr.ElasticNet(l1_ratio=peers.L1_RATIO),
+            "group": cr.GroupLasso(groups=np.arange(X.shape[1]) // peers.GROUP_SIZE),
+            "mcp": cr.MCP(gamma=peers.MCP_GAMMA),
+        }
+        for kind, model in models.items():
+            task = Task.of(model, X, y, n_points=100)
+            times = race.accurate((kind, label), task, peers.field(X.shape, kind, race.options))
+            ours, best = race.ours(task), fastest(times)
+            cells = milliseconds(ours), best.name, milliseconds(best), *against(ours, best, 2)
+            others = listing(time for time in times if time is not best)
+            row(type(model).__name__, label, *cells, others)
+
+
+def signal(race):
+    """a fused signal of a million points against np.sort"""
+    columns = "l1_ratio", "λ", "ours, ms", "np.sort, ms", "ours over np.sort", "target"
+    heading("A fused signal of a million points", *columns)
+    rng = np.random.default_rng(race.options.seed)
+    y = np.repeat(rng.normal(size=1000), 1000) + rng.normal(size=1_000_000)
+    identity, sorting = sparse.eye_array(len(y)), best_time(partial(np.sort, y), 0.3)[0]
+    for l1_ratio, lam in ((0.0, 1.0), (0.0, 30.0), (0.01, 30.0)):
+        model = cr.FusedLasso(lam=lam, l1_ratio=l1_ratio, fit_intercept=False).fit(identity, y)
+        ours = best_time(partial(model.fit, identity, y), 0.5)[0]
+        cells = map(figure, (l1_ratio, lam, 1e3 * ours, 1e3 * sorting))
+        row(*cells, f"{figure(ours / sorting)}×", at_most(ours / sorting, 20, "×"))
+
+
+def at_most(value, limit, unit):
+    return f"≤ {limit}{unit}: {'met' if value <= limit else '**missed**'}"
+
+
+def memory(race):
+    """the peak extra memory of a dense lasso path"""
+    columns = "X, MB", "result, MB", "peak, MB", "peak less result, over X", "target"
+    heading("Memory of a lasso path, as tracemalloc sees it", "data", *columns)
+    for label, X, y in data_sets(race):
+        cr.Lasso().path(X, y)
+        tracemalloc.start()
+        found = cr.Lasso().path(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        result = sum(part.nbytes for part in vars(found).values() if isinstance(part, np.ndarray))
+        share, sizes = (peak - result) / X.nbytes, np.array([X.nbytes, result, peak]) / 1e6
+        row(label, *map(figure, sizes), f"{figure(share)}×", at_most(share, 1.5, "×"))
+
+
+def startup(race):
+    """the first fit after installing, and a later process's import and fit"""
+
+    def seconds(code, cache):
+        started, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
+        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+        return time.perf_counter() - started
+
+    heading("Start-up, as whole processes", "work", "seconds", "target")
+    with tempfile.TemporaryDirectory() as cache:
+        cold = seconds(FIRST_FIT, cache)
+        runs = [[seconds(code, cache) for code in (FIRST_FIT, "import sklearn")] for _ in range(3)]
+    warm, baseline = np.min(runs, axis=0)
+    row("import and first fit, compiling included", figure(cold), at_most(cold, 10, " s"))
+    row("import and fit in a later process", figure(warm), "none")
+    row("import sklearn", figure(baseline), "none")
+    row("the difference", figure(warm - baseline), at_most(warm - baseline, 0.7, " s"))
+
+
+def limited(race, name, limit, function, *arguments):
+    """The result of a call in the worker; None, with the reason noted, if it fails."""
+
+    def job(clock):
+        clock.allow(limit)
+        return function(*arguments)
+
+    try:
+        return race.worker.call(job)
+    except Exception as error:
+        reason = f"over {limit:g} s" if isinstance(error, TimeoutError) else repr(error)[:200]
+        race.skipped[name] = reason
+        return None
+
+
+def round_trip_by_hand(Z, y, budgets):
+    for budget in budgets:
+        lam = peers.lasso_by_hand(Z, y, "t", budget, "clarabel")[1]
+        peers.lasso_by_hand(Z, y, "lam", lam, "clarabel")
+
+
+def forms(race):
+    """compare_forms against the round trip written by hand in CVXPY"""
+    columns = "data", "ours, ms", "DataFrame, ms", "by hand, ms", "ratio", "target"
+    heading("compare_forms: 20 round trips through Clarabel", *columns)
+    for n, p in ((442, 10), (1000, 40), (50, 200)):
+        X, y = make_data(n, p, 0.5, race.options.seed)
+        ours, found = best_time(partial(cr.compare_forms, cr.Lasso(), X, y), 0.5)
+        frame = best_time(partial(cr.compare_forms, cr.Lasso(), *datasets.as_frame(X, y)), 0.5)[0]
+        work = partial(round_trip_by_hand, *standardized(X, y), found.to_frame()["t"])
+        theirs = best_time(work, 0.5)[0]
+        cells = (figure(1e3 * seconds) for seconds in (ours, frame, theirs))
+        row(f"{n:,}×{p}", *cells, *verdict(theirs / ours, None))
+
+
+def tuning_rows(label, times, targets):
+    """From tuning.py's milliseconds by name. Returns the pairs of our time and each peer's."""
+    times = {name: Time(name, value / 1e3) for name, value in (times or {}).items()}
+    ours = times.pop("convexreg", Time(""))
+    for name, theirs in times.items():
+        cells = milliseconds(ours), name, milliseconds(theirs)
+        row(label, *cells, *against(ours, theirs, targets.get(name)))
+    return {name: (ours, theirs) for name, theirs in times.items()}
+
+
+def tuned(race):
+    """Tuned against LassoCV, cv.glmnet and RidgeCV, by tuning.py"""
+    columns = "data", "ours, ms", "peer", "ms", "ratio", "target"
+    shapes = datasets.shapes(race.options.shapes or ["standard"], race.options.seed)
+    parts = [("Five-fold lasso", tuning.lasso, {"LassoCV": 5, "cv.glmnet": 2}, None)]
+    for title, part, targets, mean_target in [*parts, ("Leave-one-out ridge", tuning.ridge, {}, 2)]:
+        heading(title, *columns)
+        pairs = {}
+        for shape in shapes:
+            label = datasets.label(shape)
+            rows = limited(race, f"{title} on {label}", 8 * race.options.cap, part, [shape])
+            for name, pair in tuning_rows(label, rows and rows.popitem()[1], targets).items():
+                pairs.setdefault(name, []).append(pair)
+        for name, found in pairs.items():
+            mean(f"{name}, {len(found)} shapes", found, mean_target)
+
+
+def simulate(race):
+    """the five simulated examples against a loop in scikit-learn, by tuning.py"""
+    columns = "example", "ours, ms", "peer", "ms", "ratio", "target"
+    heading("Six methods on one simulated data set", *columns)
+    for label, times in tuning.examples().items():
+        tuning_rows(label, times, {"scikit-learn": 10})
+
+
+def subset(race):
+    """BestSubset against leaps and SCIP, by best_subset.py"""
+    options = race.options
+    print("\n### Best subset, all sizes up to k\n")
+    print("Target: never slower than leaps, and ≥ 1,000× wherever a peer needs over 10 s.\n")
+    command = [sys.executable, Path(__file__).with_name("best_subset.py"), "peers"]
+    if options.data and (file := options.data / "diabetes64.csv").exists():
+        command += ["--diabetes64", file]
+    has_leaps = options.leaps_rscript and not subprocess.call(
+        [options.leaps_rscript, "-e", "library(leaps)"], stderr=subprocess.DEVNULL
+    )
+    if not has_leaps:
+        race.skipped["leaps"] = "--leaps-rscript names no Rscript that has leaps"
+        return
+    search = os.pathsep.join([os.path.dirname(options.leaps_rscript), os.environ["PATH"]])
+    environment = os.environ | {"PATH": search}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as script:
+        for line in script.stdout:
+            print(f"- {line.strip()}", flush=True)
+    if script.returncode:
+        race.skipped["best_subset.py"] = f"it ended with exit code {script.returncode}"
+
+
+def frames(race):
+    """Tuned and BestSubset on arrays and on DataFrames"""
+    heading("The cost of a DataFrame", "call", "data", "array, ms", "DataFrame, ms")
+    for label, X, y in data_sets(race):
+        models = {"Tuned(Lasso())": cr.Tuned(cr.Lasso())}
+        if X.shape[1] < min(len(y), 301):
+            models["BestSubset(k=3)"] = cr.BestSubset(k=3)
+        for name, model in models.items():
+            works = (partial(model.fit, *data) for data in ((X, y), datasets.as_frame(X, y)))
+            row(name, label, *(figure(1e3 * best_time(work, 0.2)[0]) for work in works))
+
+
+SECTIONS = [path, sklearn, loose, fit, cvxpy, family, signal, memory, startup]
+SECTIONS += [forms, tuned, simulate, subset, frames]
