@@ -19,7 +19,8 @@ from convexreg.problem import Problem, Solution
 from convexreg.solvers import Solver
 
 # The threads of another solver's BLAS spin for about this long after their last job.
-SETTLING_SECONDS = 0.1
+# That slows only a problem with enough entries to use threads itself.
+SETTLING_SECONDS, THREADED_ENTRIES = 0.1, 5_000
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _run(
     try:
         clock.allow(patience)
         run, spent = entrant.start(task, tolerance), 0.0
-        time.sleep(SETTLING_SECONDS)
+        time.sleep(SETTLING_SECONDS * (task.shape[0] * task.shape[1] > THREADED_ENTRIES))
         while not _enough(len(times) - 1, spent, schedule):
             clock.allow(schedule.time_limit)
             started, attempt = time.perf_counter(), run()

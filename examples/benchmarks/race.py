@@ -11,6 +11,8 @@ GAP = 1e-6
 #: A peer is stopped once it takes this many times as long as the best so far.
 MARGIN = 1.5
 LEAST_CAP = 0.05
+# What a first run may cost beyond a repeated one, in seconds.
+COLD_START = 0.002
 # A peer that does not notice its cap is killed this much later.
 GRACE = 5.0
 
@@ -38,7 +40,7 @@ class Race:
         if repeats is None:
             first = self.time(task, entrant, name, tolerance, limit, repeats=0)
             return self.repeat(first, task, entrant, tolerance, limit)
-        schedule = Schedule(repeats, limit, least_seconds=0.2 if repeats else 0.0)
+        schedule = Schedule(repeats, limit, least_seconds=0.1 if repeats else 0.0)
         trial = measure(self.worker, task, entrant, schedule, tolerance)
         if trial.status == "time limit":
             return Time(name, getattr(entrant, "cap", limit), capped=True)
@@ -68,9 +70,10 @@ class Race:
         times = []
         for peer in field:
             best = min((t.seconds for t in times if t.gap <= GAP), default=np.inf)
-            cap = min(self.options.cap, max(MARGIN * best, LEAST_CAP))
+            hopeless = MARGIN * best + COLD_START
+            cap = min(self.options.cap, max(hopeless, LEAST_CAP))
             if (key, peer.name) not in self._known:
-                self._known[key, peer.name] = self._tighten(task, replace(peer, cap=cap))
+                self._known[key, peer.name] = self._tighten(task, replace(peer, cap=cap), hopeless)
             times.append(self._known[key, peer.name])
         return times
 
@@ -81,7 +84,7 @@ class Race:
         peer = replace(peer, cap=self.options.cap)
         return self.time(task, peer, peer.name, 1e-7, peer.cap + GRACE)
 
-    def _tighten(self, task, peer):
+    def _tighten(self, task, peer, hopeless):
         """At the loosest of its tolerances that reaches the gap."""
         if peer.name in self._absent:
             return Time(peer.name, note="absent")
@@ -90,6 +93,8 @@ class Race:
             if tolerance is not None and tolerance > loosest and tolerance != peer.tolerances[-1]:
                 continue
             found = self.time(task, peer, peer.name, tolerance, limit, repeats=0)
+            if found.seconds > hopeless and not found.capped:
+                return found if found.gap <= GAP else replace(found, capped=True)
             if found.gap <= GAP:
                 return self.repeat(found, task, peer, tolerance, limit)
             if found.capped or found.note:
