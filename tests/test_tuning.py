@@ -18,10 +18,9 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 from sklearn.utils.estimator_checks import check_estimator
 
 import convexreg as cr
-from convexreg import criteria
+from convexreg import Tuned, criteria
 from convexreg.penalties import Elastic
 from convexreg.solvers.homotopy import Homotopy
-from convexreg.tuning import Tuned
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
 CRITERIA = ["cv", "loo", "aic", "bic", "ebic", "cp", "gcv"]
@@ -209,12 +208,13 @@ def test_leave_one_out_keeps_the_scaling_and_lam(n, p, seed, kind, first_weight,
 
 
 def test_leave_one_out_agrees_with_scikit_learn_and_press():
-    X, y = make_data(30, 6)
+    X, y = make_data(1100, 6)
     alphas = np.geomspace(100, 0.01, 9)
     peer = linear_model.RidgeCV(alphas, store_cv_results=True).fit(*standardized(X, y))
     tuned = Tuned(cr.Ridge(), "loo", grid=alphas / 2).fit(X, y)
     assert_close(tuned.scores_["score"], peer.cv_results_.mean(axis=0))
-    ones = np.column_stack([np.ones(30), X])
+    assert_close(tuned.scores_["std_error"], peer.cv_results_.std(axis=0, ddof=1) / 1100**0.5)
+    ones = np.column_stack([np.ones(1100), X])
     hat = ones @ np.linalg.pinv(ones)
     press = np.mean(((y - hat @ y) / (1 - hat.diagonal())) ** 2)
     assert Tuned(cr.OLS(), "loo").fit(X, y).best_score_ == pytest.approx(press, rel=1e-10)
@@ -288,6 +288,15 @@ def test_the_grid_grows_only_while_its_weak_end_is_best(rng):
     assert tuned.coef_[1] == pytest.approx(1, abs=0.1)
     assert len(Tuned(cr.Lasso()).fit(X, X[:, 1] + rng.normal(size=60)).scores_) == 100
     assert len(Tuned(cr.Lasso(), grid=[1e4, 1e3]).fit(X, y).scores_) == 2
+
+
+@pytest.mark.parametrize("over", ["t", "s"])
+def test_a_grid_of_budgets_grows_up_to_the_unpenalized_fit(over, rng):
+    X = rng.normal(size=(40, 1)) + 0.01 * rng.normal(size=(40, 2))
+    tuned = Tuned(cr.Lasso(), "aic", over=over).fit(X, 50 * X[:, 0] - 49 * X[:, 1] + X.sum(axis=1))
+    assert_close(tuned.coef_, [51, -48])
+    assert tuned.scores_[over].is_unique
+    assert tuned.scores_[over].max() == pytest.approx(1 if over == "s" else tuned.t_)
 
 
 @pytest.mark.parametrize("over", ["lam", "t", "s"])

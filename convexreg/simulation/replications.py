@@ -84,7 +84,7 @@ def _replicate(
     metrics, slopes = (np.full((len(models), size), np.nan) for size in (len(METRICS), law.p))
     failures: list[str | None] = [None] * len(models)
     # Sums round differently on more threads, and a worker has fewer than the parent.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with _thread_pools().limit(limits=1):
         X, y = law.draw(rng)
         fit_seed, test_seed = rng.integers(2**31, size=2).tolist()
         for row, model in enumerate(map(clone, models)):

@@ -14,6 +14,9 @@ from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.fitting import Result
 from convexreg.problem import Form, Problem
 
+# A failure is slow, and weaker penalties are harder still: after this many in a row, stop.
+MAX_SOLVER_FAILURES = 3
+
 
 @dataclass
 class Candidate:
@@ -32,20 +35,28 @@ class Candidate:
             return posed.form, np.array([posed.level])
         return self.model.levels(self.problem, self.over, values)
 
-    def solve(self, values: Floats) -> Result:
-        return self.model.solve(self.problem, *self.levels(values))
-
     def measure(
         self, values: Floats, read: Callable[[Result], Floats], width: int
     ) -> tuple[Floats, Exception | None]:
-        """`width` rows read from one path, with NaN where there is no valid fit; and why not."""
-        try:
-            result = self.solve(values)
-        except UnsuitedSolverError:
-            raise
-        except (SolverError, ValueError) as error:  # such as a budget that is infeasible here
-            if len(values) == 1:
-                return np.full((width, 1), np.nan), error
-            halves = [self.measure(half, read, width) for half in np.array_split(values, 2)]
-            return np.hstack([rows for rows, _ in halves]), halves[0][1] or halves[1][1]
-        return np.reshape(read(result), (width, len(values))), None
+        """`width` rows read from one path, with NaN where there is no valid fit; and why not.
+
+        A path that fails is halved until its faulty points stand alone.
+        """
+        form, levels = self.levels(values)
+        rows, failure, failed_in_a_row = np.full((width, len(values)), np.nan), None, 0
+        pending = [np.argsort(-levels if form == "lam" else levels)]
+        while pending and failed_in_a_row < MAX_SOLVER_FAILURES:
+            points = pending.pop()
+            try:
+                result = self.model.solve(self.problem, form, levels[points])
+            except UnsuitedSolverError:
+                raise
+            except (SolverError, ValueError) as error:  # such as a budget that is infeasible here
+                if len(points) > 1:
+                    pending += np.array_split(points, 2)[::-1]
+                else:
+                    failure = failure or error
+                    failed_in_a_row += isinstance(error, SolverError)
+            else:
+                rows[:, points], failed_in_a_row = read(result), 0
+        return rows, failure

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
-from convexreg.arrays import Floats, Mask
+from convexreg.arrays import Floats, Mask, ratio
 from convexreg.estimators.parameters import check_choice, check_levels
 from convexreg.problem import SquaredLoss
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.folds import own_loss
 
 LEVELS = ("lam", "t", "s", "k")
-# Each extension of a grid of λ: two more decades.
-FURTHER = np.geomspace(1, 1e-2, 51)[1:]
+# One extension: two more decades of λ, or three times the budget.
+FURTHER, LARGER = np.geomspace(1, 1e-2, 51)[1:], np.geomspace(1, 3, 21)[1:]
 MIN_LAM_RATIO = 1e-24
 # Excess losses that count as none: a share of the least loss, and a share of the null loss.
 UNPENALIZED, SATURATED = 1e-6, 1e-11
@@ -60,30 +60,51 @@ def automatic(candidate: Candidate) -> Floats:
     if over == "lam":  # a price for each column, which none can repay at the null loss
         return problem.loss_size * np.geomspace(1, 1e-3, 50)
     # Even steps in t would skip every useful fit where collinear columns make t₀ huge.
-    least, most = model.levels(problem, "s", np.array([0.0, 1.0]))[1]
-    if most <= least:
-        return np.array([1.0 if over == "s" else most])
+    least, most = _budget_ends(candidate)
     spent = model.solve(problem, "lam", model.grid(problem)).assessment.penalty
-    shares = np.clip((spent - least) / (most - least), 0, 1)
-    last = max(shares.max(), 1e-12)
-    rest = np.geomspace(last, 1, min(int(-10 * np.log(last)), 50) + 2)
-    shares = np.unique(np.concatenate([[0.0], shares, rest]).round(12))
-    return shares if over == "s" else least + shares * (most - least)
+    shares = ratio(spent - least, most - least, 1.0).clip(0, 1)
+    shares = np.unique(np.append(shares, [0.0, float(shares.max() > 0.9)]))
+    return shares if over == "s" else np.unique(least + shares * (most - least))
 
 
 def extension(candidate: Candidate, values: Floats, best: Mask) -> Floats:
     """More values, if the weak end is among the `best` and not yet unpenalized or saturated."""
-    last, design = values[-1], candidate.problem.design
-    # A larger size that only ties has nothing left to fit. A smaller λ may still find something.
-    if candidate.over == "k" and best[-1] and not best[:-1].any():
-        most = min(design.max_rank, candidate.problem.penalty.value(np.ones((1, design.p)))[0])
-        return np.arange(last + 1, min(last + max(last // 4, 2), most) + 1)
-    if candidate.over != "lam" or not best[-1] or last == 0:
+    if candidate.over is None or not best[-1]:
         return np.zeros(0)
-    loss = own_loss(candidate.problem) or SquaredLoss(design)
+    if candidate.over == "lam":
+        return _smaller_lams(candidate, values)
+    # A larger budget that only ties is slack. A smaller λ that ties may still let a column in.
+    if best[:-1].any():
+        return np.zeros(0)
+    return (_larger_sizes if candidate.over == "k" else _larger_budgets)(candidate, values[-1])
+
+
+def _smaller_lams(candidate: Candidate, values: Floats) -> Floats:
+    if (last := values[-1]) == 0:
+        return np.zeros(0)
+    loss = own_loss(candidate.problem) or SquaredLoss(candidate.problem.design)
     ends, _ = candidate.measure(
         np.array([last, 0.0]), lambda fit: loss.value(fit.solution.beta, fit.solution.intercept), 1
     )
     reached, least = np.nan_to_num(ends[0])
     settled = reached - least <= UNPENALIZED * abs(least) + SATURATED * abs(loss.null_value)
     return np.zeros(1) if settled or last < MIN_LAM_RATIO * values[0] else last * FURTHER
+
+
+def _larger_budgets(candidate: Candidate, last: float) -> Floats:
+    least, most = (0.0, 1.0) if candidate.over == "s" else _budget_ends(candidate)
+    share = float(ratio(last - least, most - least, 1.0))
+    if share >= 1 - 1e-12:
+        return np.zeros(0)
+    return least + np.unique(np.minimum((share or 1e-3) * LARGER, 1.0)) * (most - least)
+
+
+def _larger_sizes(candidate: Candidate, last: float) -> Floats:
+    problem = candidate.problem
+    every_group = problem.penalty.value(np.ones((1, problem.design.p)))[0]
+    most = min(problem.design.max_rank, every_group, last + max(last // 4, 2))
+    return np.arange(last + 1, most + 1)
+
+
+def _budget_ends(candidate: Candidate) -> Floats:
+    return candidate.model.levels(candidate.problem, "s", np.array([0.0, 1.0]))[1]

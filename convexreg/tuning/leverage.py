@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +17,11 @@ from convexreg.tuning.candidate import Candidate
 # A row whose least-squares leverage is this near 1 is fitted exactly, whatever its y.
 EXACT_LEVERAGE = 1e-10
 MAX_CONDITION = 1e4
+BLOCK = 512
 
 
-def left_out_errors(candidate: Candidate, values: Floats) -> Floats | None:
-    """Each row's squared error (rows × points) when it is left out, or None without a formula.
+def left_out_errors(candidate: Candidate, values: Floats) -> Iterator[tuple[Floats, Floats]] | None:
+    """Blocks of squared errors (rows × points) with the rows' weights, or None without a formula.
 
     The error is r / (1 − h). Both parts are written as their least-squares value plus what
     shrinkage adds to it, so that nothing cancels as λ tends to 0.
@@ -43,20 +45,21 @@ def left_out_errors(candidate: Candidate, values: Floats) -> Floats | None:
     slack = 1 - np.einsum("ki,ki->i", basis, basis)
     slack -= weights * (design.fit_intercept / design.centred.total_weight)
     residuals = design.response - (basis @ design.response) @ basis
-    inverses = 1 / (spectrum.values[:, None] ** 2 + lams)
-    top = shrunk.T @ (inverses * (shrunk @ design.response)[:, None])
-    bottom = np.square(shrunk, out=shrunk).T @ inverses
     # For a row that least squares fits exactly, both parts are multiples of λ, which drops out.
     exact = (slack < EXACT_LEVERAGE) | (len(basis) == design.n - design.fit_intercept)
-    if exact.any() and (shrunk[:, exact].sum(axis=0) < EXACT_LEVERAGE).any():
+    if exact.any() and (np.square(shrunk[:, exact]).sum(axis=0) < EXACT_LEVERAGE).any():
         return None  # free columns alone fit the row, and are not determined without it
-    for part, at_zero in ((top, residuals), (bottom, slack)):
-        np.multiply(part, lams, out=part, where=~exact[:, None])
-        part += (at_zero * ~exact)[:, None]
-    top /= bottom
-    top *= top
-    top /= weights[:, None]
-    return top
+    inverses = 1 / (spectrum.values[:, None] ** 2 + lams)
+    pulls = inverses * (shrunk @ design.response)[:, None]
+
+    def block(rows: slice) -> tuple[Floats, Floats]:
+        vectors, inexact = shrunk[:, rows].T, ~exact[rows, None]
+        factors = np.where(inexact, lams, 1.0)
+        top = vectors @ pulls * factors + residuals[rows, None] * inexact
+        top /= vectors**2 @ inverses * factors + slack[rows, None] * inexact
+        return top**2 / weights[rows, None], weights[rows]
+
+    return (block(slice(start, start + BLOCK)) for start in range(0, design.n, BLOCK))
 
 
 def _fixed_ridge_weights(candidate: Candidate) -> Floats | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +38,7 @@ class CrossValidation:
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
         errors, weights, failure = self.fold_errors(candidate, values, None)
         columns = {f"fold_{index}": row for index, row in enumerate(errors)}
-        return _pooled(candidate, errors, weights) | columns, failure
+        return _pooled(candidate, [(errors, weights)]) | columns, failure
 
     def fold_errors(
         self, candidate: Candidate, values: Floats, kept_scale: Floats | None
@@ -67,11 +67,11 @@ class LeaveOneOut:
 
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
         design = candidate.design
-        if design.n > 1 and (errors := left_out_errors(candidate, values)) is not None:
-            return _pooled(candidate, errors, design.centred.root_weights**2), None
+        if design.n > 1 and (blocks := left_out_errors(candidate, values)) is not None:
+            return _pooled(candidate, blocks), None
         refits = CrossValidation(leave_one_out(design.n), self.n_jobs)
         errors, weights, failure = refits.fold_errors(candidate, values, design.to_user)
-        return _pooled(candidate, errors, weights), failure
+        return _pooled(candidate, [(errors, weights)]), failure
 
 
 @dataclass
@@ -133,16 +133,22 @@ def _score_fold(
     return Candidate(model, over, design).measure(values, fold.errors, 1)
 
 
-def _pooled(candidate: Candidate, errors: Floats, weights: Floats) -> dict[str, Floats]:
-    """The weighted mean over the folds, and its standard error."""
-    shares, design = weights / weights.sum(), candidate.design
+def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> dict[str, Floats]:
+    """The weighted mean over blocks of folds' errors and weights, and its standard error."""
+    count, total, origin, sums, squares = 0, 0.0, None, np.zeros(1), np.zeros(1)
     with np.errstate(invalid="ignore"):  # a custom loss may be infinite on held-out rows
-        mean = shares @ errors
-        deviations = errors - mean
-        spread = shares @ np.square(deviations, out=deviations)
+        for errors, weights in blocks:
+            # Sums about a rough mean, so that the variance does not cancel.
+            origin = weights @ errors / weights.sum() if origin is None else origin
+            deviations = errors - origin
+            sums, squares = sums + weights @ deviations, squares + weights @ deviations**2
+            count, total = count + len(weights), total + weights.sum()
+    mean, variance = origin + sums / total, np.maximum(squares / total - (sums / total) ** 2, 0.0)
     if own_loss(candidate.problem) is None:
-        mean = np.maximum(mean, _rounding_rss(design) / design.centred.total_weight)
-    return {"score": mean, "std_error": np.sqrt(spread / (len(errors) - 1 or np.nan))}
+        mean = np.maximum(
+            mean, _rounding_rss(candidate.design) / candidate.design.centred.total_weight
+        )
+    return {"score": mean, "std_error": np.sqrt(variance / (count - 1 or np.nan))}
 
 
 def _describe(result: Result) -> Floats:

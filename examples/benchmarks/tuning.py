@@ -1,7 +1,7 @@
 """Tuning and simulation against scikit-learn and glmnet. Times are in milliseconds.
 
 Run all the parts, or name some: python examples/benchmarks/tuning.py lasso ridge examples
-The lasso part needs Rscript with glmnet.
+The lasso part needs glmnet, through the Rscript on the PATH.
 """
 
 import subprocess
@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV, LassoLarsIC, LinearRegression, RidgeCV
 
 import convexreg as cr
-from convexreg.simulation import scenarios, studies
+from convexreg import scenarios, studies
 
 # Five folds, where cv.glmnet's own default of ten would take it about twice as long.
 CV_GLMNET = """

@@ -1,6 +1,6 @@
 """The normality of OLS, the lasso's consistency, and the lasso's limit law."""
 
-from convexreg.simulation import studies
+from convexreg import studies
 
 study = studies.ols_normality()
 print(study)

@@ -1,6 +1,6 @@
 """The lasso trades variance for bias: slope by slope, and along its path."""
 
-from convexreg.simulation import studies
+from convexreg import studies
 
 study = studies.bias_variance()
 print(study)

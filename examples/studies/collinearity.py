@@ -1,6 +1,6 @@
 """The spread of OLS estimates at correlations 0.2 and 0.99."""
 
-from convexreg.simulation import studies
+from convexreg import studies
 
 study = studies.collinearity()
 print(study)

@@ -1,6 +1,6 @@
 """Six methods on DeVine's five examples, beside the paper's figures."""
 
-from convexreg.simulation import studies
+from convexreg import studies
 
 study = studies.five_examples()
 print(study)

@@ -1,6 +1,6 @@
 """The worst risks of Y itself, nested GIC and James–Stein, against their limits."""
 
-from convexreg.simulation import studies
+from convexreg import studies
 
 study = studies.signal_plus_noise()
 print(study)

@@ -1,6 +1,6 @@
 """Best subset, the lasso and the relaxed lasso, from weak signals to strong ones."""
 
-from convexreg.simulation import studies
+from convexreg import studies
 
 study = studies.subset_or_lasso()
 print(study)

@@ -9,7 +9,10 @@ from typing import Any
 import pandas as pd
 from scipy.special import betaincinv
 
-import convexreg as cr
+from convexreg.estimators.convex import Lasso, Ridge
+from convexreg.estimators.ols import OLS
+from convexreg.estimators.stepwise import Stepwise
+from convexreg.estimators.two_stage import AdaptiveLasso
 from convexreg.plots import studies as plots
 from convexreg.simulation.scenarios import devine
 from convexreg.simulation.studies.study import AS_DRAWN, Study, simulate_whole
@@ -37,12 +40,12 @@ RANGE_OF_25 = betaincinv(13, 13, [0.005, 0.995])
 def six_methods() -> dict[str, Any]:
     """The paper's methods: no intercept, no standardizing, and five folds."""
     return {
-        "OLS": cr.OLS(**AS_DRAWN),
-        "ridge, CV": Tuned(cr.Ridge(**AS_DRAWN)),
-        "lasso, AIC": Tuned(cr.Lasso(**AS_DRAWN), "aic"),
-        "lasso, CV": Tuned(cr.Lasso(**AS_DRAWN)),
-        "adaptive lasso, AIC": Tuned(cr.AdaptiveLasso(**AS_DRAWN), "aic"),
-        "forward stepwise, AIC": cr.Stepwise(direction="forward", criterion="aic", **AS_DRAWN),
+        "OLS": OLS(**AS_DRAWN),
+        "ridge, CV": Tuned(Ridge(**AS_DRAWN)),
+        "lasso, AIC": Tuned(Lasso(**AS_DRAWN), "aic"),
+        "lasso, CV": Tuned(Lasso(**AS_DRAWN)),
+        "adaptive lasso, AIC": Tuned(AdaptiveLasso(**AS_DRAWN), "aic"),
+        "forward stepwise, AIC": Stepwise(direction="forward", criterion="aic", **AS_DRAWN),
     }
 
 

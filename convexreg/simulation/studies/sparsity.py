@@ -8,7 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-import convexreg as cr
+from convexreg.estimators.best_subset import BestSubset
+from convexreg.estimators.convex import Lasso
+from convexreg.estimators.two_stage import RelaxedLasso
 from convexreg.plots import studies as plots
 from convexreg.simulation.scenarios import SIGNAL_TO_NOISE, Population, hastie
 from convexreg.simulation.studies.study import Study, simulate_whole
@@ -28,9 +30,9 @@ def subset_or_lasso(
 ) -> Study:
     """Test error over σ², and model size, across signal-to-noise. Each is tuned on five folds."""
     methods = {
-        "best subset": Tuned(cr.BestSubset()),
-        "lasso": Tuned(cr.Lasso()),
-        "relaxed lasso": Tuned(cr.RelaxedLasso(), grid={"phi": [1.0, 0.5, 0.0]}),
+        "best subset": Tuned(BestSubset()),
+        "lasso": Tuned(Lasso()),
+        "relaxed lasso": Tuned(RelaxedLasso(), grid={"phi": [1.0, 0.5, 0.0]}),
     }
     runs, tables = {}, {}
     for snr in snrs:
