@@ -135,11 +135,12 @@ def _score_fold(
 
 def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> dict[str, Floats]:
     """The weighted mean over blocks of folds' errors and weights, and its standard error."""
-    count, total, origin, sums, squares = 0, 0.0, None, np.zeros(1), np.zeros(1)
+    count, total = 0, 0.0
+    origin = sums = squares = np.zeros(1)
     with np.errstate(invalid="ignore"):  # a custom loss may be infinite on held-out rows
         for errors, weights in blocks:
             # Sums about a rough mean, so that the variance does not cancel.
-            origin = weights @ errors / weights.sum() if origin is None else origin
+            origin = origin if count else weights @ errors / weights.sum()
             deviations = errors - origin
             sums, squares = sums + weights @ deviations, squares + weights @ deviations**2
             count, total = count + len(weights), total + weights.sum()
