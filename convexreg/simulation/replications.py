@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -87,7 +88,7 @@ def _replicate(
     with _thread_pools().limit(limits=1):
         X, y = law.draw(rng)
         fit_seed, test_seed = rng.integers(2**31, size=2).tolist()
-        for row, model in enumerate(map(clone, models)):
+        for row, model in enumerate(map(deepcopy, models)):  # unfitted, and quicker than clone
             for part in _unseeded_parts(model) if unseeded[row] else ():
                 part.random_state = fit_seed
             try:

@@ -48,9 +48,9 @@ def glmnet_time(X, y):
         return 1e3 * float(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
-def lasso(shapes=SHAPES):
+def lasso():
     rows = {}
-    for shape in shapes:
+    for shape in SHAPES:
         X, y = make_data(*shape)
         rows[str(shape)] = {
             "convexreg": fit_time(cr.Tuned(cr.Lasso()), X, y),
@@ -60,9 +60,9 @@ def lasso(shapes=SHAPES):
     return rows
 
 
-def ridge(shapes=SHAPES):
+def ridge():
     rows = {}
-    for shape in shapes:
+    for shape in SHAPES:
         X, y = make_data(*shape)
         tuned = cr.Tuned(cr.Ridge(), "loo")
         own = fit_time(tuned, X, y)
@@ -75,20 +75,23 @@ def ridge(shapes=SHAPES):
     return rows
 
 
-def examples(n_reps=10):
+def examples():
+    def per_data_set(run, n_reps):
+        return 1e3 * best_time(partial(run, n_reps), budget=0.5)[0] / n_reps
+
     rows = {}
     for example in range(1, 6):
-        own = partial(studies.five_examples, n_reps, examples=[example])
-        peer = partial(scikit_learn_loop, scenarios.devine(example), n_reps)
+        peer = partial(scikit_learn_loop, scenarios.devine(example))
         rows[f"example {example}"] = {
-            "convexreg": 1e3 * best_time(own, budget=0.5)[0] / n_reps,
-            "scikit-learn": 1e3 * best_time(peer, budget=0.5)[0] / n_reps,
+            "convexreg": per_data_set(partial(studies.five_examples, examples=[example]), 100),
+            "scikit-learn": per_data_set(partial(peer, ridge_folds=5), 5),
+            "with leave-one-out ridge": per_data_set(partial(peer, ridge_folds=None), 10),
         }
     return rows
 
 
-def scikit_learn_loop(scenario, n_reps):
-    """The six methods by the quickest routes that scikit-learn has for them."""
+def scikit_learn_loop(scenario, n_reps, ridge_folds):
+    """The six methods. With folds, RidgeCV makes a separate fit for each fold and alpha."""
     plain, errors = {"fit_intercept": False}, []
     lags = np.arange(len(scenario.beta))
     covariance = scenario.covariance ** np.abs(lags - lags[:, None])
@@ -97,8 +100,7 @@ def scikit_learn_loop(scenario, n_reps):
         ols = LinearRegression(**plain).fit(X, y).coef_
         estimates = [
             ols,
-            # Leave-one-out: with cv=5, RidgeCV becomes a grid search of 500 separate fits.
-            RidgeCV(np.geomspace(1e4, 1e-2, 100), **plain).fit(X, y).coef_,
+            RidgeCV(np.geomspace(1e4, 1e-2, 100), cv=ridge_folds, **plain).fit(X, y).coef_,
             LassoLarsIC("aic", **plain).fit(X, y).coef_,
             LassoCV(**plain).fit(X, y).coef_,
             LassoLarsIC("aic", **plain).fit(X * np.abs(ols), y).coef_ * np.abs(ols),
