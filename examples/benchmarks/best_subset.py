@@ -43,7 +43,8 @@ started <- Sys.time(); for (run in 1:20) coef(fit, seq_len(as.integer(arguments[
 fitting <- as.numeric(Sys.time() - started, units = "secs") / 20
 cat(sprintf("%.15g", c(seconds / runs, fitting, fit$ress[-1, 1])))
 """
-# Its objective is ours on unit columns and a unit y. M is its own assumption, set from the truth.
+# Its objective is ours on unit columns and a unit y. It is told the true coefficients, as a warm
+# start and for its bound M on them, which it assumes and does not prove.
 L0BNB = """
 import sys, time, numpy as np
 from l0bnb import BNBTree
@@ -53,10 +54,13 @@ def solve(X, y):
     started = time.perf_counter()
     X, y = np.asfortranarray(X - X.mean(axis=0)), y - y.mean()
     X /= np.linalg.norm(X, axis=0); scale = y @ y
-    m = 1.5 * (len(y) / scale) ** 0.5
-    found = BNBTree(X, y / scale**0.5).solve(lam / scale, ridge / len(y), m, time_limit=limit)
+    truth = np.zeros(X.shape[1])
+    truth[np.linspace(0, len(truth) - 1, 10).astype(int)] = (len(y) / scale) ** 0.5
+    found = BNBTree(X, y / scale**0.5).solve(
+        lam / scale, ridge / len(y), 1.5 * truth.max(), warm_start=truth, time_limit=limit
+    )
     return time.perf_counter() - started, found.cost * scale, found.gap
-solve(X[:, :2000], y)  # compiles
+solve(X[:, ::1111], y)  # compiles
 runs = [solve(X, y)]
 print(*min(runs + [solve(X, y) for _ in range(2 * (runs[0][0] < 2))]))
 """
@@ -141,7 +145,7 @@ def wide(options, folder):
         gap = 0.01 * cost / (len(y) * y.var() / 2)
         model = cr.BestSubset(lam=lam, ridge=ridge, time_limit=10, tol=1.001 * gap)
         model.set_params(solver_options={"gap": gap, "progress": False})
-        ours, fit = best_time(lambda: model.fit(X, y))  # noqa: B023
+        ours, fit = best_time(lambda: model.fit(X, y), 0.5)  # noqa: B023
         proof = fit.certificate_
         print(
             f"signal-to-noise {signal_to_noise}, ridge {ridge}: {ours:.3f} s, objective "
