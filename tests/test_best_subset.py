@@ -261,7 +261,7 @@ def test_groups_categories_and_kept_columns(rng):
     assert (fit.selected_, fit.k_, np.count_nonzero(fit.coef_)) == (["f", "team"], 1, 3)
     for keep in ([5], np.arange(7) == 5):
         assert_close(cr.BestSubset(k=1, keep=keep).fit(frame, target).coef_, fit.coef_)
-    pair = cr.BestSubset(k=2, groups={"a": "pair", "e": "pair"}).fit(frame, target)
+    pair = cr.BestSubset(k=2, groups=["pair", 1, 2, 3, "pair", 5, "team"]).fit(frame, target)
     assert pair.selected_ == ["pair", "team"]
 
 
@@ -309,7 +309,7 @@ def test_awkward_inputs(model, rng):
         ({"k": 1, "time_limit": 0}, "time_limit must be"),
         ({"k": 1, "keep": ["z"]}, r"keep names columns that X lacks: \['z'\]"),
         ({"k": 1, "groups": [1, 2]}, "groups has 2 values"),
-        ({"k": 1, "groups": [1, 1, 2, 2, 3, np.nan]}, "missing label"),
+        ({"k": 1, "groups": [1, 1, 2, 2, 3, np.nan]}, "no label for 'f'"),
         ({"k": 1, "solver": "osqp"}, "mixed-integer"),
         ({"k": 1, "solver": "homotopy"}, "cannot do this problem"),
         ({"k": 1, "solver": "branch_and_bound", "constraints": lambda b: [b >= 0]}, "'scip' does"),

@@ -106,16 +106,16 @@ def test_exact_fits_duplicates_and_constants(direction):
     assert_close(model.fit(padded, y).coef_, [*expected, 0, 0])
 
 
-def test_wide_data_needs_a_size_or_a_sigma():
+def test_wide_data_needs_a_size_or_a_variance():
     X, y = make_data(40, 100, rho=0)
-    with pytest.raises(ValueError, match=r"fits exactly.*k.*sigma.*Tuned"):
+    with pytest.raises(ValueError, match=r"fits exactly.*k.*noise_variance.*Tuned"):
         cr.Stepwise().fit(X, y)
     with pytest.raises(ValueError, match="Backward selection cannot start"):
         cr.Stepwise(direction="backward", k=3).fit(X, y)
-    fit = cr.Stepwise(criterion="bic", sigma=1.5).fit(X, y)
+    fit = cr.Stepwise(criterion="bic", noise_variance=1.5**2).fit(X, y)
     assert fit.selected_ == ["x0", "x1", "x2", "x3"]
     rss = np.sum((y - fit.predict(X)) ** 2)
-    assert fit.steps_.bic.iloc[-1] == pytest.approx(rss / 1.5**2 - 40 + 5 * np.log(40))
+    assert fit.steps_.bic.iloc[-1] == pytest.approx(rss / 1.5**2 + 5 * np.log(40))
 
 
 @pytest.mark.parametrize(

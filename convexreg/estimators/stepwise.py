@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexreg import fitting
+from convexreg import criteria, fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
@@ -33,7 +33,7 @@ class Stepwise(Selector):
         direction: "forward" and "both" start from the kept columns, "backward" from all.
         criterion: Stop when no step lowers "aic" or "bic": n·ln(RSS/n) + (2 or ln n)·df.
         k: Stop at this size instead. "both" then tries swaps after each addition.
-        sigma: A known noise standard deviation, which makes the first term RSS/σ² − n.
+        noise_variance: σ², if it is known. It makes the first term RSS/σ².
 
     Attributes:
         steps_: A table of the steps, from the starting model on.
@@ -41,7 +41,7 @@ class Stepwise(Selector):
 
     direction: str = "forward"
     criterion: str = "aic"
-    sigma: float | None = None
+    noise_variance: float | None = None
 
     def path(self, X: Any, y: Any, sample_weight: Any = None, *, ks: Any = None) -> SubsetPath:
         """The model that the walk reaches at each of `ks`; by default at every size below 100."""
@@ -73,10 +73,10 @@ class Stepwise(Selector):
 
     def fit_design(self, design: Design) -> Self:
         problem, criterion = self.posed(design), self._criterion(design)
-        if self.k is None and self.sigma is None and _fits_anything(design):
+        if self.k is None and self.noise_variance is None and _fits_anything(design):
             raise ValueError(
                 f"With {design.p} columns and {design.n} rows (samples), {self.criterion} would "
-                "run on to a model that fits exactly. Give a size k, give the noise's sigma, or "
+                "run on to a model that fits exactly. Give a size k, give noise_variance, or "
                 "use Tuned(Stepwise()) to cross-validate the size."
             )
         solver = Greedy(self.direction, criterion if self.k is None else None)
@@ -91,11 +91,26 @@ class Stepwise(Selector):
         return certify(problem, sizes, raw, solver, self.settings().tol, started)
 
     def _criterion(self, design: Design) -> Criterion:
-        n, price = design.n, 2.0 if self.criterion == "aic" else np.log(design.n)
-        if self.sigma is None:
-            return lambda rss, rank: n * np.log(rss / n) + price * (rank + design.fit_intercept)
-        variance = check_number(self.sigma, "sigma", open_below=True) ** 2
-        return lambda rss, rank: rss / variance - n + price * (rank + design.fit_intercept)
+        """n times the library's criterion, which is the scale of R's `step`."""
+        variance = np.nan
+        if known := self.noise_variance is not None:
+            variance = check_number(self.noise_variance, "noise_variance", open_below=True)
+
+        def score(rss: np.ndarray, rank: np.ndarray) -> Floats:
+            fits = criteria.Fits(
+                rss=rss,
+                nonzeros=rank,
+                n=design.n,
+                p=design.p,
+                intercept=design.fit_intercept,
+                can_interpolate=False,
+                known_df=rank,
+                variance_is_given=known,
+                find_variance=lambda: variance,
+            )
+            return design.n * criteria.NAMED[self.criterion](fits)
+
+        return score
 
     def _steps(self, problem: Problem, solver: Greedy, criterion: Criterion) -> pd.DataFrame:
         assert isinstance(problem, SubsetProblem)

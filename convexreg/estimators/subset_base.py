@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
 from convexreg import fitting
 from convexreg.arrays import Floats, Indices, Mask
@@ -29,7 +28,7 @@ class Selector(Estimator):
         k: The most groups to choose, the kept ones aside.
         keep: Columns that are in every model, with their groups: names, positions or a mask.
         groups: A label for each column, as a list or by name. Columns with the same label enter
-            together. A column without one is a group, as are a categorical's dummies.
+            together. By default each column of X is a group, a categorical with all its dummies.
 
     Attributes:
         k_: How many groups were chosen, the kept ones aside.
@@ -83,21 +82,13 @@ class Selector(Estimator):
 
 def _read_groups(columns: Columns, groups: Any) -> tuple[Indices, list[Hashable]]:
     """Each column's group, numbered in order of appearance, and each group's label."""
-    own = columns.labels or [f"x{index}" for index in range(columns.count)]
-    sources, unset = columns.sources, object()
+    codes, own = columns.groups(groups), columns.labels or columns.names
+    firsts = np.unique(codes, return_index=True)[1]
     if groups is None:
-        present, codes = np.unique(sources, return_inverse=True)
-        return codes, [own[source] for source in present.tolist()]
-    given = columns.spread(groups, "groups", unset)
-    if any(pd.api.types.is_scalar(label) and pd.isna(label) for label in given):
-        raise ValueError("groups has a missing label. Give a column that stands alone its own.")
-    keys = [
-        (False, own[source]) if label is unset else (True, label)
-        for label, source in zip(given, sources, strict=True)
-    ]
-    numbers = {key: code for code, key in enumerate(dict.fromkeys(keys))}
-    labels = [label.item() if isinstance(label, np.generic) else label for _, label in numbers]
-    return np.array([numbers[key] for key in keys]), labels
+        return codes, [own[source] for source in columns.sources[firsts].tolist()]
+    given = columns.spread(groups, "groups")
+    labels = [given[first] for first in firsts]
+    return codes, [label.item() if isinstance(label, np.generic) else label for label in labels]
 
 
 def _read_keep(columns: Columns, keep: Any) -> Mask:
