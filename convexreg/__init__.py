@@ -1,5 +1,8 @@
 """Shrinkage and model selection in linear regression, declared in CVXPY and certified."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from convexreg import criteria
 from convexreg.certificate import Certificate
 from convexreg.compare import compare_forms, plot_geometry
@@ -14,22 +17,62 @@ from convexreg.estimators.ols import OLS
 from convexreg.estimators.stepwise import Stepwise
 from convexreg.estimators.structured import FusedLasso, GeneralizedLasso, GroupLasso
 from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
-from convexreg.inference import bootstrap, standard_errors
 from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.problem import Declaration, Problem, Solution
-from convexreg.simulation import Scenario, Simulation, scenarios, simulate, studies
 from convexreg.solvers import Solver, available_solvers, register_solver
 from convexreg.subset_forms import SubsetComparison
 from convexreg.subset_path import SubsetPath
 from convexreg.thresholding import plot_thresholding, threshold
-from convexreg.tuning import Tuned
+
+if TYPE_CHECKING:
+    from convexreg.benchmark import Benchmark, benchmark_solvers
+    from convexreg.inference import bootstrap, standard_errors
+    from convexreg.simulation import (
+        Scenario,
+        Simulation,
+        james_stein,
+        nested_gic,
+        scenarios,
+        simulate,
+        studies,
+    )
+    from convexreg.tuning import Tuned
+
+# The top layers are imported on first use, so that a plain fit starts quickly.
+_ON_DEMAND = {
+    "benchmark": ["Benchmark", "benchmark_solvers"],
+    "inference": ["bootstrap", "standard_errors"],
+    "simulation": [
+        "Scenario",
+        "Simulation",
+        "james_stein",
+        "nested_gic",
+        "scenarios",
+        "simulate",
+        "studies",
+    ],
+    "tuning": ["Tuned"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _ON_DEMAND.items():
+        if name in names:
+            return getattr(import_module(f"convexreg.{module}"), name)
+    raise AttributeError(f"module 'convexreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __all__ = [
     "MCP",
     "OLS",
     "SCAD",
     "AdaptiveLasso",
+    "Benchmark",
     "BestSubset",
     "Bridge",
     "Certificate",
@@ -61,10 +104,13 @@ __all__ = [
     "Tuned",
     "UnsuitedSolverError",
     "available_solvers",
+    "benchmark_solvers",
     "bootstrap",
     "compare_forms",
     "criteria",
     "estimator",
+    "james_stein",
+    "nested_gic",
     "plot_geometry",
     "plot_thresholding",
     "register_solver",

@@ -231,6 +231,16 @@ def test_non_convex_paths_are_stationary(model, slope, p, solver):
 
 
 @pytest.mark.parametrize("model", NON_CONVEX, ids=str)
+@pytest.mark.parametrize("seed", range(5, 9))
+def test_a_non_convex_fit_is_the_point_of_the_path(model, seed):
+    X, y = make_data(40, 30, seed, rho=0.9)
+    path = model.path(X, y)
+    for point in (40, 70, 95):
+        assert_close(at(model, lam=path.lams[point]).fit(X, y).coef_, path.coefs[point], 1e-7)
+    assert_close(model.path(X, y, lams=[0, path.lams[70]]).coefs[0], cr.OLS().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("model", NON_CONVEX, ids=str)
 def test_the_declared_sequence_of_lassos_reaches_the_fit(model):
     X, y = make_data(200, 6, rho=0.1)
     model = at(model, lam=80)

@@ -8,7 +8,8 @@ import numpy as np
 
 from convexreg.arrays import Floats, ratio
 from convexreg.certificate import Assessment, assess, feasible_duals, lagrangian
-from convexreg.fitting.pipeline import finish, raw_solution
+from convexreg.fitting.levels import FASTEST, lam_grid
+from convexreg.fitting.pipeline import finish, raw_solution, solve
 from convexreg.fitting.refinement import refine
 from convexreg.problem import Solution
 from convexreg.problem.concave import ConcaveProblem
@@ -21,21 +22,28 @@ MAX_STEPS = 1000
 def _solve_sequence(
     problem: ConcaveProblem, levels: Floats, solver: Solver, options: dict[str, Any]
 ) -> Solution:
-    if solver.finds_stationary_points and levels.min() > 0:
-        return raw_solution.dispatch(object)(problem, levels, solver, options)
-    order, points, beta = np.argsort(-levels), [], problem.start
-    for lam in levels[order]:
-        points.append(_reweight(problem, lam, beta, solver, options))
-        beta = problem.start if problem.penalty.sticks_at_zero else points[-1].beta[0]
-    return Solution.join(points).take(np.argsort(order))
+    """Which stationary point is found depends on the route, so a fit takes the same as a path."""
+    if not solver.finds_stationary_points:
+        return Solution.join([_reweight(problem, lam, solver, options) for lam in levels])
+    route = levels[levels > 0]
+    if 0 < len(route) < 50 and not problem.penalty.sticks_at_zero:
+        grid = lam_grid(problem, 100)
+        route = np.append(route, grid[grid > route.min() * (1 + 1e-12)])
+    parts = [raw_solution.dispatch(object)(problem, route, solver, options)] if len(route) else []
+    if len(route) == len(levels) and levels.min() > 0:
+        return parts[0]
+    if levels.min() == 0:
+        lasso = problem.tangent(problem.start, 0.0)
+        parts.append(solve(lasso, np.zeros(1), FASTEST).solution)
+    return Solution.join(parts).take(np.where(levels > 0, np.cumsum(levels > 0) - 1, -1))
 
 
 def _reweight(
-    problem: ConcaveProblem, lam: float, beta: Floats, solver: Solver, options: dict[str, Any]
+    problem: ConcaveProblem, lam: float, solver: Solver, options: dict[str, Any]
 ) -> Solution:
     """Solve the tangent's weighted lasso, move the tangent there, and repeat until it stays."""
     level, scales = np.array([lam]), problem.design.inverse_norms / problem.reach
-    settled = 1e-11 if problem.closed_form else 1e-7
+    beta, settled = problem.start, 1e-11 if problem.closed_form else 1e-7
     for _ in range(MAX_STEPS):
         tangent = problem.tangent(beta, lam)
         step = finish(tangent, level, raw_solution(tangent, level, solver, options), solver, 1e-6)

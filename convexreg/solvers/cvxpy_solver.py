@@ -41,7 +41,12 @@ class CvxpySolver(Solver):
 
     def program(self, problem: Problem, **options: Any) -> Program:
         name = self.name.upper()
-        return Program(problem, name, DEFAULT_OPTIONS.get(name, {}) | options)
+        defaults = DEFAULT_OPTIONS.get(name, {})
+        if name == "CLARABEL" and problem.design.p <= 300:
+            defaults = defaults | {
+                "direct_solve_method": "qdldl"
+            }  # threads cost more than they gain
+        return Program(problem, name, defaults | options)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         run = _Run(self, problem, options, reuse=len(levels) > 1)
