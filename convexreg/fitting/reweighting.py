@@ -29,13 +29,13 @@ def _solve_sequence(
     if 0 < len(route) < 50 and not problem.penalty.sticks_at_zero:
         grid = lam_grid(problem, 100)
         route = np.append(route, grid[grid > route.min() * (1 + 1e-12)])
-    parts = [raw_solution.dispatch(object)(problem, route, solver, options)] if len(route) else []
-    if len(route) == len(levels) and levels.min() > 0:
+    route = np.unique(route)[::-1].copy()
+    parts = [solver.path(problem, route, **options)] if len(route) else []
+    if np.array_equal(route, levels):
         return parts[0]
     if levels.min() == 0:
-        lasso = problem.tangent(problem.start, 0.0)
-        parts.append(solve(lasso, np.zeros(1), FASTEST).solution)
-    return Solution.join(parts).take(np.where(levels > 0, np.cumsum(levels > 0) - 1, -1))
+        parts.append(solve(problem.tangent(problem.start, 0.0), np.zeros(1), FASTEST).solution)
+    return Solution.join(parts).take(np.searchsorted(-route, -levels))
 
 
 def _reweight(

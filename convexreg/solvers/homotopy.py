@@ -121,7 +121,7 @@ class _Walk:
         long_path = len(self.targets) > 1 or (last == 0 and not self.by_budget)
         if design.full_gram is not None or design.p <= 64:
             return design.p, None
-        if long_path and design.p <= min(1.2 * design.n, 2000):
+        if long_path and design.p <= min(1.6 * design.n, 2000):
             return design.p, None
         scores = self._check(self.start_correlations[None], np.ones(1), np.zeros(0, np.intp))[1]
         return (self.usual_spare if long_path else 32), scores
