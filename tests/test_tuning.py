@@ -114,6 +114,15 @@ def test_the_sizes_grow_while_the_largest_is_best(rng):
     assert grouped.scores_["k"].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("kind", [cr.SCAD, cr.MCP])
+def test_a_non_convex_refit_is_the_fit_that_was_scored(kind):
+    for seed in (2, 6, 7):  # where a cold start finds another local minimum
+        X, y = make_data(40, 30, seed, rho=0.9)
+        tuned = Tuned(kind(), "aic").fit(X, y)
+        scored = tuned.scores_["rss"][tuned.best_index_]
+        assert np.sum((y - tuned.predict(X)) ** 2) == pytest.approx(scored)
+
+
 def test_a_declared_penalty_equals_the_loop():
     X, y = make_data(40, 6)
     model, lams = cr.Regression(penalty=cp.norm_inf), [60.0, 10.0, 1.0]
