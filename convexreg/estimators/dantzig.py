@@ -27,7 +27,7 @@ class Dantzig(Shrinkage):
         design, weights = self._excluding(design, self._weights(design))
         parts = (
             self._penalty(design, weights),
-            LargestCorrelation(design),
+            LargestCorrelation(design, self.constraints is not None),
             self._constraints(design),
         )
         return DantzigProblem(design, *parts)

@@ -56,7 +56,7 @@ def _slacks(problem: Problem, beta: Floats) -> Floats:
     """Each linear constraint's slack, relative to its terms; 0 for an equality."""
     if (rows := problem.rows) is None:
         return np.zeros(0)
-    slacks = ratio(-rows.excess(beta[None])[0], abs(rows.matrix) @ problem.typical, np.inf)
+    slacks = ratio(-rows.excess(beta[None])[0], abs(rows.matrix) @ problem.typical, 1.0)
     return np.where(rows.equality, 0.0, slacks)
 
 
@@ -158,10 +158,11 @@ def _by_pseudoinverse(curvature: Floats, normals: Floats) -> SaddleSolver:
 
 
 def _tidy(problem: Problem, solution: Solution) -> Solution:
-    """Put coefficients that a sign constraint holds exactly at 0, with the least multipliers."""
+    """Make rounding noise exactly 0, and give sign constraints their least multipliers."""
+    beta = solution.beta[0]
+    beta[np.abs(beta) < 1e-20 * problem.typical] = 0.0
     if (rows := problem.rows) is None:
         return solution
-    beta = solution.beta[0]
     beta[np.abs(beta) < 1e-14 * np.abs(beta / problem.typical).max() * problem.typical] = 0.0
     if problem.penalty.elastic is not None:
         solution.duals[0, rows.sign_rows[0]] = 0.0

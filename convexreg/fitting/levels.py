@@ -16,9 +16,8 @@ FASTEST = Settings()
 
 def budget_range(problem: Problem) -> tuple[float, float]:
     """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
-    form, level = problem.unpenalized_level()
-    unpenalized = solve(problem.at(form), np.array([level]), FASTEST)
-    most = float(unpenalized.assessment.penalty[0])
+    free = problem.unpenalized()
+    most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
     return min(least_budget(problem), most), most
 
 

@@ -73,5 +73,6 @@ def _unpenalized(problem: Problem, solver: Solver) -> Solution:
     if solver.reaches_zero:
         return solver.path(problem, np.zeros(1))
     if not problem.constraints and design.spectrum.rank == np.count_nonzero(design.norms):
-        return Solution(design.spectrum.solution * design.inverse_norms, 0.0)
+        unit = design.spectrum.solution
+        return Solution(unit * (np.abs(unit) > 1e-14 * problem.reach) * design.inverse_norms, 0.0)
     return refine(problem, REFEREE.path(problem, np.zeros(1)), 1e-6)

@@ -17,9 +17,8 @@ from convexreg.problem.regression import Form, Problem
 class LargestCorrelation(Loss):
     """f(β) = ‖Z'r‖∞."""
 
-    flat = True
-
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, constrained: bool) -> None:
+        self.flat = constrained  # otherwise its minimizers are those of least squares
         self.design, self.reach = design, (2 * design.null_loss) ** 0.5
         self.null_value, self.null_intercept = np.abs(design.xty).max(), design.centred.y_mean
 
@@ -27,18 +26,18 @@ class LargestCorrelation(Loss):
         self, beta: cp.Expression, intercept: cp.Expression, reduced: bool
     ) -> tuple[cp.Expression, float]:
         design = self.design
-        wide = reduced and design.p > 2 * design.n
-        require_room(
-            design.n if wide else design.p, design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES
-        )
-        if not wide:
+        rows = min(design.n, design.p) if reduced else design.p
+        require_room(rows, design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES)
+        if not reduced:
             return cp.norm_inf(design.xty - design.gram() @ beta), 0.0
-        # Naming the residual keeps CVXPY from multiplying out a p×p matrix.
-        matrix, reach, size = design.matrix(), self.reach or 1.0, self.null_value or 1.0
-        residual = cp.Variable(design.n)
-        named = cp.transforms.indicator(
-            [residual == (design.response - matrix @ beta) / reach], 1e-6
+        # Naming the residual keeps CVXPY from multiplying out Z'Z, which is large and ill-conditioned.
+        (matrix, response, _), reach, size = (
+            design.reduced,
+            self.reach or 1.0,
+            self.null_value or 1.0,
         )
+        residual = cp.Variable(len(response))
+        named = cp.transforms.indicator([residual == (response - matrix @ beta) / reach], 1e-6)
         return size * (cp.norm_inf(matrix.T * (reach / size) @ residual) + named), 0.0
 
     def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
@@ -57,5 +56,7 @@ class DantzigProblem(Problem):
         sizes = self.loss_size, self.typical_penalty
         return sizes[::-1] if self.form == "lam" else sizes
 
-    def unpenalized_level(self) -> tuple[Form, float]:
-        return "t", 1e100  # under constraints, λ = 0 may be infeasible
+    def unpenalized(self) -> Problem:
+        if self.constraints:
+            return self.at("t", 1e100)  # λ = 0 may be infeasible
+        return Problem(self.design, self.penalty)

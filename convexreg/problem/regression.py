@@ -110,9 +110,9 @@ class Problem:
         loss, penalty = self.loss_size, self.typical_penalty
         return loss, (loss / penalty if self.form == "lam" else penalty)
 
-    def unpenalized_level(self) -> tuple[Form, float]:
-        """A level at which the answer is the minimizer of the loss that has the least penalty."""
-        return "lam", 0.0
+    def unpenalized(self) -> Problem:
+        """A problem whose answer is the minimizer of the loss that has the least penalty."""
+        return self.at("lam", 0.0)
 
     @property
     def separable(self) -> bool:

@@ -92,6 +92,9 @@ class Program:
     def _run(self, program: cp.Problem, unit: float, checked: bool = False) -> Solution:
         """Solve, and return to the problem's units, in which the objective is `unit` times this."""
         started, options = time.perf_counter(), dict(self.options)
+        if self.solver == "SCS" and not program.constraints and not program.parameters():
+            # CVXPY refuses SCS some problems that have no constraint of their own.
+            program = cp.Problem(program.objective, [cp.Variable() == 0])
         try:
             data, chain, inverse = program.get_problem_data(self.solver, solver_opts=options)
         except cp.SolverError as error:
