@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from convexreg.arrays import Floats
+from convexreg.errors import SolverError
 from convexreg.fitting.pipeline import Settings, least_budget, solve
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
@@ -56,11 +59,20 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
         squares = ridge_spectrum(problem.design, elastic[1])[0].values ** 2
         if len(squares):
             return 100 * squares[0], squares[-1] / 200
-    least, most = budget_range(problem)
-    if not 0 < most - least < np.inf:
-        return 100 * problem.loss_size / problem.typical_penalty, 0.0
-    # Collinear columns make t₀ huge, so a small share of it need not be a small budget.
-    small = 1e-4 * min(most - least, problem.typical_penalty)
-    budgets = np.array([least + small, least + 0.99 * (most - least)])
-    top, weakest = solve(problem.at("t"), budgets, FASTEST).assessment.lam
-    return float(top), float(weakest)
+    usual = problem.loss_size / problem.typical_penalty
+    try:
+        least, most = budget_range(problem)
+    except SolverError:  # collinear columns can put the weak end out of reach, but not the rest
+        least, most = least_budget(problem), np.inf
+    if not (least > -np.inf and most > least):
+        return 100 * usual, 0.0
+
+    def multiplier(budget: float) -> float:
+        return float(solve(problem.at("t"), np.array([budget]), FASTEST).assessment.lam[0])
+
+    # Collinear columns also make t₀ huge, so a small share of it need not be a small budget.
+    top = multiplier(least + 1e-4 * min(most - least, problem.typical_penalty))
+    with suppress(SolverError):
+        if most < np.inf:
+            return top, multiplier(least + 0.99 * (most - least))
+    return top, 1e-7 * top

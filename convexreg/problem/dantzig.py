@@ -11,7 +11,7 @@ from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.design.standardized import require_room
 from convexreg.problem.losses import MAX_CVXPY_ENTRIES, Loss
-from convexreg.problem.regression import Form, Problem
+from convexreg.problem.regression import Problem
 
 
 class LargestCorrelation(Loss):
@@ -30,7 +30,7 @@ class LargestCorrelation(Loss):
         require_room(rows, design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES)
         if not reduced:
             return cp.norm_inf(design.xty - design.gram() @ beta), 0.0
-        # Naming the residual keeps CVXPY from multiplying out Z'Z, which is large and ill-conditioned.
+        # Naming the residual keeps CVXPY from forming Z'Z, which is large and ill-conditioned.
         (matrix, response, _), reach, size = (
             design.reduced,
             self.reach or 1.0,

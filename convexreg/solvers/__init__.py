@@ -13,7 +13,7 @@ register_solver(Homotopy(), auto=20)
 register_solver(Signal(), auto=25)
 register_solver(Descent(), auto=30)
 register_solver(CvxpySolver("CLARABEL"), auto=80)
-register_solver(CvxpySolver("SCS"), auto=90)
+register_solver(CvxpySolver("ECOS"), auto=90)
 
 __all__ = [
     "CvxpySolver",

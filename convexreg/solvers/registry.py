@@ -30,7 +30,8 @@ def register_solver(solver: Solver, auto: float | None = None) -> None:
 
 def available_solvers() -> list[str]:
     """The registered solvers, then every other that CVXPY finds installed."""
-    return list(dict.fromkeys([*_solvers, *(name.lower() for name in installed())]))
+    own = [name for name, solver in _solvers.items() if not isinstance(solver, CvxpySolver)]
+    return list(dict.fromkeys([*own, *(name.lower() for name in installed())]))
 
 
 def get_solver(solver: str | Solver) -> Solver:
