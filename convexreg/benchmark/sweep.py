@@ -143,7 +143,7 @@ def _solver_name(entry: Any) -> str:
     if isinstance(entry, tuple) and entry:
         return _solver_name(entry[0])
     if isinstance(entry, str | Solver):
-        return getattr(entry, "name", entry).lower()
+        return (entry if isinstance(entry, str) else entry.name).lower()
     return getattr(entry, "__name__", type(entry).__name__)
 
 

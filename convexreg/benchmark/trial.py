@@ -74,7 +74,8 @@ def measure(
 def _run(
     clock: Clock, task: Task, entrant: Entrant, schedule: Schedule, tolerance: float | None
 ) -> Trial:
-    patience, times = max(schedule.time_limit, PATIENCE), []
+    patience = max(schedule.time_limit, PATIENCE)
+    times: list[tuple[float, float, float]] = []
     try:
         clock.allow(patience)
         run, spent = entrant.start(task, tolerance), 0.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,8 @@ def time_against_size(curves: pd.DataFrame, size: str, ax: Axes | None = None) -
 def performance_profile(ratios: pd.DataFrame, ax: Axes | None = None) -> Figure:
     figure, ax = canvas(ax, WIDE)
     values = ratios.to_numpy(float)
-    end, lines = 2 * values.max(where=np.isfinite(values), initial=1.0), []
+    end = 2 * values.max(where=np.isfinite(values), initial=1.0)
+    lines: list[Any] = []
     for column in values.T:
         factors = np.concatenate([[1.0], np.sort(column[np.isfinite(column)]), [end]])
         shares = (column <= factors[:, None]).mean(axis=1)
@@ -81,5 +82,5 @@ def _curves(curves: pd.DataFrame, ax: Axes | None) -> tuple[Figure, Axes]:
     return figure, ax
 
 
-def _legend_beside(ax: Axes, handles: list, labels: list[str]) -> None:
+def _legend_beside(ax: Axes, handles: list[Any], labels: list[str]) -> None:
     legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1, 1))

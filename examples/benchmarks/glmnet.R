@@ -1,5 +1,5 @@
 # Times glmnet for peers.py. Each line of input is a request, with tabs between its fields:
-#   folder, variant, rows, columns, levels, tolerance, group size, l1 ratio
+#   folder, variant, rows, columns, levels, tolerance, group size, l1 ratio, cap in seconds
 # folder/in holds the levels, y and X by columns, as doubles. The coefficients go to folder/out,
 # and the reply is the least time in seconds over a few quick runs, or of one slow run.
 suppressMessages(library(glmnet))

@@ -26,8 +26,8 @@ HERE = Path(__file__).parent
 GROUP_SIZE, L1_RATIO, MCP_GAMMA = 5, 0.5, 3.0
 MANY = 1_000_000  # iterations: only the tolerance or the cap stops a peer
 # scikit-learn and celer stop at a gap of tol·‖y‖², which is 2·tol of the null loss.
-GAP_TOLERANCES = (5e-4, 5e-5, 5e-6, 5e-7, 5e-8, 5e-9)
-TOLERANCES = tuple(10.0**-power for power in range(4, 21))
+GAP_TOLERANCES = (5e-3, 5e-4, 5e-5, 5e-6, 5e-7, 5e-8, 5e-9)
+TOLERANCES = tuple(10.0**-power for power in range(2, 21))
 
 
 @dataclass
@@ -68,6 +68,7 @@ class Peer(Entrant):
     cap: float = 0.0
 
     refine = False
+    tolerance_order = 1  # the gap is proportional to the tolerance
 
     def start(self, task, tolerance):
         Z, y = standardized(*task.data[:2])
@@ -175,25 +176,26 @@ class Remote(Entrant):
     cap: float = 0.0
 
     refine = False
+    tolerance_order = 2  # these stop on a squared step, so the gap falls as its square root
 
     def start(self, task, tolerance):
         server, folder = self._server(), tempfile.TemporaryDirectory()
         (Z, y), count = standardized(*task.data[:2]), len(task.levels)
         np.concatenate([task.levels / len(y), y, Z.ravel("F")]).tofile(f"{folder.name}/in")
         size, ratio = GROUP_SIZE if self.kind == "group" else 1, L1_RATIO ** (self.kind == "net")
-        request = [folder.name, self.variant, *Z.shape, count, tolerance, size, ratio]
+        request = [folder.name, self.variant, *Z.shape, count, tolerance, size, ratio, self.cap]
 
         def run():
             try:
-                # A second more, to pass the data, costs less than starting the process again.
-                with alarm(self.cap + 1):
+                # The extra time is for passing the data.
+                with alarm(self.cap + 0.5):
                     print(*request, sep="\t", file=server.stdin, flush=True)
                     seconds = float(server.stdout.readline())
             except (TimeoutError, ValueError):
                 _servers.pop(self.script).kill()
                 server.wait()
                 raise
-            if seconds > self.cap:
+            if seconds >= self.cap:
                 raise TimeoutError
             # A path that was given up early keeps its zeros, and so misses the gap.
             betas, found = np.zeros(count * Z.shape[1]), np.fromfile(f"{folder.name}/out")

@@ -9,7 +9,7 @@ from convexreg.benchmark import Schedule, measure
 
 GAP = 1e-6
 #: A peer is stopped once it takes this many times as long as the best so far.
-MARGIN = 1.5
+MARGIN = 1.1
 LEAST_CAP = 0.05
 # What a first run may cost beyond a repeated one, in seconds.
 COLD_START = 0.002
@@ -88,20 +88,29 @@ class Race:
         """At the loosest of its tolerances that reaches the gap."""
         if peer.name in self._absent:
             return Time(peer.name, note="absent")
-        loosest, limit = np.inf, peer.cap + GRACE
-        for tolerance in peer.tolerances:
-            if tolerance is not None and tolerance > loosest and tolerance != peer.tolerances[-1]:
-                continue
-            found = self.time(task, peer, peer.name, tolerance, limit, repeats=0)
-            if found.seconds > hopeless and not found.capped:
-                return found if found.gap <= GAP else replace(found, capped=True)
-            if found.gap <= GAP:
-                return self.repeat(found, task, peer, tolerance, limit)
+        limit, untried = peer.cap + GRACE, list(peer.tolerances)
+
+        def at(tolerance):
+            return self.time(task, peer, peer.name, tolerance, limit, repeats=0)
+
+        skipped = []
+        while not (found := at(tolerance := untried.pop(0))).gap <= GAP:
             if found.capped or found.note:
                 return found
-            # A gap falls no faster than the tolerance, give or take a factor of 10.
-            loosest = (tolerance or 0.0) * 10 * GAP / found.gap
-        return Time(peer.name, note=f"gap {found.gap:.0e}")
+            if found.seconds > hopeless:
+                return replace(found, capped=True)
+            if not untried:
+                return Time(peer.name, note=f"gap {found.gap:.0e}")
+            # Skip the tolerances at which the gap should still be ten times too large. With a
+            # strongly convex penalty, it falls twice as fast.
+            order = peer.tolerance_order / (2 if peer.kind == "net" else 1)
+            skipped = [t for t in untried[:-1] if t > tolerance * (10 * GAP / found.gap) ** order]
+            del untried[: len(skipped)]
+        while skipped and (looser := at(skipped[-1])).gap <= GAP:  # the guess went too far
+            found, tolerance = looser, skipped.pop()
+        if found.seconds > hopeless:
+            return found
+        return self.repeat(found, task, peer, tolerance, limit)
 
 
 def fastest(times):

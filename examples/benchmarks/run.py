@@ -5,7 +5,7 @@
     python examples/benchmarks/run.py path --shapes 1000x1000x0.5 --peers lars glmnet
 
 A peer runs at the loosest tolerance that reaches gap 1e-6 by our certificate. "> 75" is a peer
-that was stopped at 75 ms: at the cap, or at 1.5 times the best peer before it. A peer that is
+that was stopped at 75 ms: at the cap, or once it had lost to another peer. A peer that is
 absent is skipped, with the reason. It needs a Unix system.
 """
 
