@@ -1,4 +1,4 @@
-"""The benchmarks' data, clock and judge."""
+"""The benchmarks' data and clock."""
 
 import time
 
@@ -40,13 +40,3 @@ def best_time(work, budget=1.0):
         result = work()
         times.append(time.perf_counter() - started)
     return min(times[1:] or times), result
-
-
-def lasso_gap(Z, y, betas, lams):
-    """The largest duality gap along a path, as a share of the null loss."""
-    residuals = y - betas @ Z.T
-    shrink = np.minimum(1, lams / np.abs(residuals @ Z).max(axis=1))
-    squares = (residuals**2).sum(axis=1)
-    primal = squares / 2 + lams * np.abs(betas).sum(axis=1)
-    dual = shrink * (residuals @ y) - shrink**2 * squares / 2
-    return (primal - dual).max() / (y @ y / 2)

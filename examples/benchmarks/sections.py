@@ -18,6 +18,7 @@ from common import best_time, make_data, standardized
 from race import Time, fastest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.linear_model import LassoCV, RidgeCV
 from tables import against, figure, heading, listing, mean, milliseconds, row, verdict
 
 import convexreg as cr
@@ -204,21 +205,6 @@ def startup(race):
     row("the difference", figure(warm - baseline), at_most(warm - baseline, 0.7, " s"))
 
 
-def limited(race, name, limit, function, *arguments):
-    """The result of a call in the worker; None, with the reason noted, if it fails."""
-
-    def job(clock):
-        clock.allow(limit)
-        return function(*arguments)
-
-    try:
-        return race.worker.call(job)
-    except Exception as error:
-        reason = f"over {limit:g} s" if isinstance(error, TimeoutError) else repr(error)[:200]
-        race.skipped[name] = reason
-        return None
-
-
 def round_trip_by_hand(Z, y, budgets):
     for budget in budgets:
         lam = peers.lasso_by_hand(Z, y, "t", budget, "clarabel")[1]
@@ -239,31 +225,58 @@ def forms(race):
         row(f"{n:,}×{p}", *cells, *verdict(theirs / ours, None))
 
 
-def tuning_rows(label, times, targets):
-    """From tuning.py's milliseconds by name. Returns the pairs of our time and each peer's."""
-    times = {name: Time(name, value / 1e3) for name, value in (times or {}).items()}
-    ours = times.pop("convexreg", Time(""))
-    for name, theirs in times.items():
-        cells = milliseconds(ours), name, milliseconds(theirs)
-        row(label, *cells, *against(ours, theirs, targets.get(name)))
-    return {name: (ours, theirs) for name, theirs in times.items()}
+def fit_time(race, name, model, X, y, limit=60.0):
+    """By tuning.py's clock, whose runs of a quick model take at most 3.5 s together."""
+
+    def job(clock):
+        clock.allow(limit + 0.2)
+        return tuning.fit_time(model, X, y) / 1e3
+
+    try:
+        return Time(name, race.worker.call(job))
+    except TimeoutError:
+        return Time(name, limit, capped=True)
+
+
+def has_package(rscript, package):
+    command = [rscript, "-e", f"library({package})"]
+    return rscript is not None and not subprocess.call(command, stderr=subprocess.DEVNULL)
 
 
 def tuned(race):
-    """Tuned against LassoCV, cv.glmnet and RidgeCV, by tuning.py"""
-    columns = "data", "ours, ms", "peer", "ms", "ratio", "target"
-    shapes = datasets.shapes(race.options.shapes or ["standard"], race.options.seed)
-    parts = [("Five-fold lasso", tuning.lasso, {"LassoCV": 5, "cv.glmnet": 2}, None)]
-    for title, part, targets, mean_target in [*parts, ("Leave-one-out ridge", tuning.ridge, {}, 2)]:
-        heading(title, *columns)
-        pairs = {}
-        for shape in shapes:
-            label = datasets.label(shape)
-            rows = limited(race, f"{title} on {label}", 8 * race.options.cap, part, [shape])
-            for name, pair in tuning_rows(label, rows and rows.popitem()[1], targets).items():
-                pairs.setdefault(name, []).append(pair)
-        for name, found in pairs.items():
-            mean(f"{name}, {len(found)} shapes", found, mean_target)
+    """Tuned against LassoCV, cv.glmnet and RidgeCV, with tuning.py"""
+    columns = "data", "ours, ms", "DataFrame, ms", "peer", "ms", "ratio", "target"
+
+    def rows(label, model, X, y, rivals):
+        ours, frame = (fit_time(race, "", model, *d) for d in ((X, y), datasets.as_frame(X, y)))
+        limit = max(race.options.cap, 3.5, 6 * ours.seconds)
+        for name, (rival, target) in rivals.items():
+            if rival is None:
+                theirs = Time(name, tuning.glmnet_time(X, y) / 1e3)
+            else:
+                theirs = fit_time(race, name, rival, *standardized(X, y), limit)
+            cells = milliseconds(ours), milliseconds(frame), name, milliseconds(theirs)
+            row(label, *cells, *against(ours, theirs, target))
+            pairs.setdefault(name, []).append((ours, theirs))
+
+    heading("Five-fold lasso, against peers at their defaults", *columns)
+    pairs, rivals = {}, {"LassoCV": (LassoCV(), 5), "cv.glmnet": (None, 2)}
+    if not has_package(race.options.rscript, "glmnet"):
+        race.skipped["cv.glmnet"] = "--rscript names no Rscript that has glmnet"
+        del rivals["cv.glmnet"]
+    for label, X, y in data_sets(race):
+        rows(label, cr.Tuned(cr.Lasso()), X, y, rivals)
+
+    heading("Leave-one-out ridge", *columns)
+    pairs.clear()
+    for label, X, y in data_sets(race):
+        model = cr.Tuned(cr.Ridge(), "loo")
+        alphas = 2 * clone(model).fit(X, y).scores_["lam"].to_numpy()
+        same, default = RidgeCV(alphas[alphas > 0]), RidgeCV()
+        rivals = {"RidgeCV, same grid": (same, None), "RidgeCV, its 3 alphas": (default, None)}
+        rows(label, model, X, y, rivals)
+    for name, found in pairs.items():
+        mean(name, found, 2)
 
 
 def simulate(race):
@@ -271,43 +284,35 @@ def simulate(race):
     columns = "example", "ours, ms", "peer", "ms", "ratio", "target"
     heading("Six methods on one simulated data set", *columns)
     for label, times in tuning.examples().items():
-        tuning_rows(label, times, {"scikit-learn": 10})
+        ours = times.pop("convexreg")
+        for name, theirs in times.items():
+            row(label, figure(ours), name, figure(theirs), *verdict(theirs / ours, 10))
 
 
 def subset(race):
-    """BestSubset against leaps and SCIP, by best_subset.py"""
-    options = race.options
-    print("\n### Best subset, all sizes up to k\n")
-    print("Target: never slower than leaps, and ≥ 1,000× wherever a peer needs over 10 s.\n")
-    command = [sys.executable, Path(__file__).with_name("best_subset.py"), "peers"]
-    if options.data and (file := options.data / "diabetes64.csv").exists():
-        command += ["--diabetes64", file]
-    has_leaps = options.leaps_rscript and not subprocess.call(
-        [options.leaps_rscript, "-e", "library(leaps)"], stderr=subprocess.DEVNULL
-    )
-    if not has_leaps:
-        race.skipped["leaps"] = "--leaps-rscript names no Rscript that has leaps"
-        return
-    search = os.pathsep.join([os.path.dirname(options.leaps_rscript), os.environ["PATH"]])
-    environment = os.environ | {"PATH": search}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as script:
-        for line in script.stdout:
-            print(f"- {line.strip()}", flush=True)
-    if script.returncode:
-        race.skipped["best_subset.py"] = f"it ended with exit code {script.returncode}"
-
-
-def frames(race):
-    """Tuned and BestSubset on arrays and on DataFrames"""
-    heading("The cost of a DataFrame", "call", "data", "array, ms", "DataFrame, ms")
+    """BestSubset against leaps and SCIP on the quicker problems of best_subset.py"""
+    heading("BestSubset(k=5).fit", "data", "ours, ms", "DataFrame, ms")
     for label, X, y in data_sets(race):
-        models = {"Tuned(Lasso())": cr.Tuned(cr.Lasso())}
         if X.shape[1] < min(len(y), 301):
-            models["BestSubset(k=3)"] = cr.BestSubset(k=3)
-        for name, model in models.items():
-            works = (partial(model.fit, *data) for data in ((X, y), datasets.as_frame(X, y)))
-            row(name, label, *(figure(1e3 * best_time(work, 0.2)[0]) for work in works))
+            data = (X, y), datasets.as_frame(X, y)
+            row(label, *(milliseconds(fit_time(race, "", cr.BestSubset(k=5), *d)) for d in data))
+
+    rscript, folder = race.options.leaps_rscript, race.options.data
+    if not has_package(rscript, "leaps"):
+        race.skipped["leaps and SCIP"] = "--leaps-rscript names no Rscript that has leaps"
+        return
+    print("\n### Best subset, all sizes up to k\n")
+    print("Target: never slower than leaps, and ≥ 1,000× wherever a peer needs over 10 s.")
+    print("`best_subset.py peers` runs the slower problems too.\n")
+    problems = [["100x20"], ["100x40"], ["500x100"]]
+    if folder and (file := folder / "diabetes64.csv").exists():
+        problems.append(["diabetes64", "--diabetes64", file])
+    command = [sys.executable, Path(__file__).with_name("best_subset.py"), "peers", "--only"]
+    environment = os.environ | {"PATH": os.path.dirname(rscript) + os.pathsep + os.environ["PATH"]}
+    for problem in problems:
+        output = subprocess.check_output([*command, *problem], env=environment, text=True)
+        print(f"- {output.splitlines()[-1]}", flush=True)
 
 
 SECTIONS = [path, sklearn, loose, fit, cvxpy, family, signal, memory, startup]
-SECTIONS += [forms, tuned, simulate, subset, frames]
+SECTIONS += [forms, tuned, simulate, subset]
