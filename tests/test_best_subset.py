@@ -115,6 +115,16 @@ def test_the_declaration_solves_alone_at_any_size(ridge):
         assert declared.intercept.value == pytest.approx(fit.intercept_, abs=0.05)
 
 
+@pytest.mark.parametrize("unit", [1, 1e3])
+@pytest.mark.parametrize("ridge", [0, 5])
+def test_the_declaration_does_not_stall_scip_on_a_large_loss(diabetes, unit, ridge):
+    X, y, model = diabetes[0], diabetes[1] * unit, cr.BestSubset(k=3, ridge=ridge)
+    problem = model.declare(X, y).problem
+    value = problem.solve("SCIP", scip_params={"limits/nodes": 5000, "limits/time": 20})
+    assert problem.status == "optimal"
+    assert value == pytest.approx(model.fit(X, y).certificate_.primal, rel=1e-4)
+
+
 @given(st.integers(0, 10_000), st.sampled_from([(20, 0), (20, 0.5), (4, 0.5)]), st.booleans())
 def test_big_m_holds_the_fit_on_every_support(seed, shape, standardize):
     (n, ridge), p = shape, 5

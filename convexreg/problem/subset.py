@@ -17,6 +17,7 @@ from convexreg.design.standardized import require_room
 from convexreg.penalties import Elastic
 from convexreg.penalties.subset_size import SubsetSize
 from convexreg.problem.constraints import Constraints
+from convexreg.problem.losses import MAX_CVXPY_ENTRIES
 from convexreg.problem.regression import Declaration, Problem
 from convexreg.problem.subset_box import Box, coefficient_box
 
@@ -62,8 +63,13 @@ class SubsetProblem(Problem):
         selected = cp.Variable(len(self.penalty.kept), boolean=True, name="selected")
         level = cp.Parameter(nonneg=True, name="lam" if self.form == "lam" else "k")
         level.value = self.level
-        loss, _ = self.loss.expression(beta, cp.Constant(0), reduced=False)
-        ridge, size, links = self.link(beta, np.ones(design.p), selected, box)
+        # The same values as the textbook's, but every cone sees numbers of order 1. SCIP's
+        # tolerances are absolute: with a loss near 1e6 it would never finish.
+        require_room(min(design.n, design.p), design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES)
+        matrix, response, constant = design.reduced
+        residuals = (matrix / self.reach) @ beta - response / self.reach
+        loss = self.loss_size * cp.sum_squares(residuals) + constant
+        ridge, size, links = self.link(beta / self.typical, self.typical, selected, box)
         objective, budget = self.combine(loss + ridge, size, level)
         coef = cp.multiply(design.to_user, beta)
         own = self.constraints.declare(coef) if self.constraints else []
@@ -82,7 +88,7 @@ class SubsetProblem(Problem):
         return self.penalty.kept[self.penalty.groups]
 
     def link(
-        self, x: cp.Variable, units: Floats, selected: cp.Variable, box: Box
+        self, x: cp.Expression, units: Floats, selected: cp.Variable, box: Box
     ) -> tuple[Any, cp.Expression, list[cp.Constraint]]:
         """For β = units·x: the ridge term, the size, and what ties β to `selected`."""
         penalty, switches = self.penalty, selected[self.penalty.groups]
