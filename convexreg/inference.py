@@ -14,8 +14,10 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from tqdm.auto import tqdm
 
 from convexreg.arrays import Floats
+from convexreg.design import is_streamed
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.parameters import check_number
+from convexreg.threads import one_core
 
 
 def standard_errors(
@@ -101,6 +103,11 @@ def bootstrap(
     Rows keep their weights. The result is the same for any `n_jobs`.
     """
     check_number(n_resamples, "n_resamples", least=2)
+    if is_streamed(X):
+        raise ValueError(
+            "The bootstrap draws rows, so it needs them in memory. Pass NumPy arrays or a pandas "
+            "DataFrame; joblib's Dask back end still shares the resamples over a cluster."
+        )
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     fit = clone(model).fit(X, y, **weights)
     names = fit.to_frame().index if hasattr(fit, "to_frame") else getattr(X, "columns", None)
@@ -124,7 +131,8 @@ def _refit(model: Any, X: Any, y: Floats, weights: Any, rows: Any, seed: Any, wi
     for _ in range(50):
         drawn = generator.choice(rows, len(rows))
         options = {} if weights is None else {"sample_weight": weights[drawn]}
-        coefs = clone(model).fit(_safe_indexing(X, drawn), y[drawn], **options).coef_
+        with one_core():
+            coefs = clone(model).fit(_safe_indexing(X, drawn), y[drawn], **options).coef_
         if len(coefs) == width:
             return coefs
     raise ValueError("Nearly every resample misses some level of a category. Merge the rare ones.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from convexreg import plots
 from convexreg.arrays import Floats
-from convexreg.design.inputs import read_new_rows
+from convexreg.design.prediction import predict
 from convexreg.fitting import Result
 
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ class Path:
         """The β that the penalty sees."""
         return self.coefs / np.where(self._to_user > 0, self._to_user, 1.0)
 
-    def predict(self, X: Any) -> Floats:
-        """Predictions with one column for each point."""
-        return read_new_rows(X, self._columns, "the path") @ self.coefs.T + self.intercepts
+    def predict(self, X: Any) -> Any:
+        """Predictions with one column for each point; lazy if X is a Dask collection."""
+        return predict(X, self._columns, "the path", self.coefs.T, self.intercepts)
 
     def to_frame(self) -> pd.DataFrame:
         """The levels, gap and intercept of each point, then its coefficients by name."""

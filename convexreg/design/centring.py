@@ -45,8 +45,7 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
     total = float(n if data.weights is None else weights.sum())
     # Shares of 0 make every mean 0, which is centring for a model without an intercept.
     shares = weights * (fit_intercept / total)
-    # A spread within rounding of the mean is noise, not information.
-    noise = total * (4 * EPSILON) ** 2
+    noise = rounding_noise(total)
 
     with np.errstate(invalid="ignore", over="ignore"):
         response, y_mean = _subtract_mean(data.y, shares)
@@ -73,6 +72,11 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
     centred = Centred(rows, response, offset, root_weights, squares, means, float(y_mean), n, total)
     centred.products = products
     return centred
+
+
+def rounding_noise(total_weight: float) -> float:
+    """A sum of squares up to this multiple of the squared mean is noise, not information."""
+    return total_weight * (4 * EPSILON) ** 2
 
 
 def _measure_in_place(

@@ -138,7 +138,7 @@ class Columns:
     def _dummies(self, values: pd.Series) -> Floats:
         levels = self.levels[values.name]
         if missing := int(values.isna().sum()):
-            raise ValueError(f"Column {values.name!r} is missing (NaN) in {missing} rows.")
+            raise missing_levels(values.name, missing)
         codes = pd.Index(levels).get_indexer(values)
         if (codes < 0).any():
             raise ValueError(
@@ -156,9 +156,7 @@ def as_table(X: Any) -> Any:
     if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
         X = pd.DataFrame({s.name: _as_pandas(s) for s in nw.from_native(X).iter_columns()})
     if isinstance(X, pd.DataFrame):
-        if not X.columns.is_unique:
-            repeated = X.columns[X.columns.duplicated()].tolist()
-            raise ValueError(f"X repeats the column names {repeated}.")
+        require_unique_names(X)
         if 0 in X.shape:
             raise ValueError(f"X is empty: its shape is {X.shape}.")
         return X
@@ -170,6 +168,16 @@ def as_table(X: Any) -> Any:
     if X.dtype.kind in "biuf":
         return X.astype(np.float64, copy=False)
     return frame_as_floats(pd.DataFrame(X))
+
+
+def require_unique_names(frame: pd.DataFrame) -> None:
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()].tolist()
+        raise ValueError(f"X repeats the column names {repeated}.")
+
+
+def missing_levels(label: Hashable, rows: int) -> ValueError:
+    return ValueError(f"Column {label!r} is missing (NaN) in {rows} rows.")
 
 
 def frame_as_floats(frame: pd.DataFrame) -> Floats:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from convexreg.arrays import Floats, Matrix
+from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.design.columns import Columns, as_floats, as_table
 
 
@@ -26,21 +26,22 @@ class Data:
 
 def read_data(X: Any, y: Any, sample_weight: Any = None, fit_intercept: bool = True) -> Data:
     """Check and convert the data. The values of X are checked later, as they are measured."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    require_target(y)
     table = as_table(X)
-    if isinstance(X, pd.DataFrame):
-        _require_same_index(X, y, "y")
-        _require_same_index(X, sample_weight, "sample_weight")
-    y = _read_vector(y, "y", table.shape[0])
-    weights = None if sample_weight is None else _read_weights(sample_weight, len(y))
+    require_same_index(X, y, "y")
+    require_same_index(X, sample_weight, "sample_weight")
+    y, weights = as_vector(y, "y", table.shape[0]), None
+    require_none_missing("y", count_missing(y))
+    if sample_weight is not None:
+        weights = as_weights(sample_weight, len(y))
+        require_none_missing("sample_weight", count_missing(weights))
+        require_valid_weights(int(np.count_nonzero(weights < 0)), bool(weights.any()))
     kept = None if weights is None or weights.all() else weights > 0
     columns = Columns.learn(table, kept, fit_intercept)
     if kept is not None and weights is not None:
         table, y, weights = table[kept], y[kept], weights[kept]
     matrix = columns.encode(table)
-    if matrix.shape[1] == 0:
-        raise ValueError("X has nothing to fit on: each of its columns has a single level.")
+    require_columns(matrix.shape[1])
     return Data(matrix, y, weights, columns)
 
 
@@ -52,12 +53,29 @@ def read_new_rows(X: Any, columns: Columns, owner: str) -> Matrix:
     return matrix
 
 
+def require_target(y: Any) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+
+
+def require_columns(count: int) -> None:
+    if count == 0:
+        raise ValueError("X has nothing to fit on: each of its columns has a single level.")
+
+
 def require_finite(X: Matrix, columns: Columns) -> None:
+    require_finite_counts(count_bad(X), columns)
+
+
+def count_bad(X: Matrix) -> Indices:
+    """How many entries of each column are NaN or infinite."""
     if sparse.issparse(X):
         entries = X.tocoo()
-        counts = np.bincount(entries.col[~np.isfinite(entries.data)], minlength=X.shape[1])
-    else:
-        counts = (~np.isfinite(X)).sum(axis=0)
+        return np.bincount(entries.col[~np.isfinite(entries.data)], minlength=X.shape[1])
+    return (~np.isfinite(X)).sum(axis=0)
+
+
+def require_finite_counts(counts: Indices, columns: Columns) -> None:
     if counts.any():
         names, bad = columns.names, np.flatnonzero(counts)
         listed = ", ".join(f"column {names[j]!r} ({_rows(counts[j])})" for j in bad[:5])
@@ -65,7 +83,7 @@ def require_finite(X: Matrix, columns: Columns) -> None:
         raise ValueError(f"X has NaN or infinity in {listed}{more}. Drop or fill those rows.")
 
 
-def _read_vector(values: Any, name: str, rows: int) -> Floats:
+def as_vector(values: Any, name: str, rows: int) -> Floats:
     if isinstance(values, pd.Series):
         values = as_floats(values, name)
     elif np.ma.isMaskedArray(values):
@@ -77,30 +95,43 @@ def _read_vector(values: Any, name: str, rows: int) -> Floats:
         values = column_or_1d(values, warn=True)
     if values.dtype != np.float64:
         values = as_floats(pd.Series(values), name)
-    if len(values) != rows:
-        raise ValueError(
-            f"Found inconsistent numbers of samples: X has {rows} rows, {name} has {len(values)}."
-        )
-    if bad := rows - np.count_nonzero(np.isfinite(values)):
-        raise ValueError(f"{name} has NaN or infinity in {_rows(bad)}. Drop or fill those rows.")
+    require_same_length(rows, len(values), name)
     return values
 
 
-def _read_weights(sample_weight: Any, rows: int) -> Floats:
+def as_weights(sample_weight: Any, rows: int) -> Floats:
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    weights = _read_vector(sample_weight, "sample_weight", rows)
-    if negative := np.count_nonzero(weights < 0):
+    return as_vector(sample_weight, "sample_weight", rows)
+
+
+def count_missing(values: Floats) -> int:
+    return len(values) - int(np.count_nonzero(np.isfinite(values)))
+
+
+def require_none_missing(name: str, bad: int) -> None:
+    if bad:
+        raise ValueError(f"{name} has NaN or infinity in {_rows(bad)}. Drop or fill those rows.")
+
+
+def require_valid_weights(negative: int, any_positive: bool) -> None:
+    if negative:
         raise ValueError(f"sample_weight is negative in {_rows(negative)}.")
-    if not weights.any():
+    if not any_positive:
         raise ValueError("Every sample_weight is zero; at least one must be positive.")
-    return weights
 
 
-def _require_same_index(X: pd.DataFrame, other: Any, name: str) -> None:
-    if not isinstance(other, pd.Series | pd.DataFrame) or len(other) != len(X):
+def require_same_length(rows: int, length: int, name: str) -> None:
+    if length != rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {rows} rows, {name} has {length}."
+        )
+
+
+def require_same_index(X: Any, other: Any, name: str) -> None:
+    if not isinstance(X, pd.DataFrame) or not isinstance(other, pd.Series | pd.DataFrame):
         return
-    if not X.index.equals(other.index):
+    if len(other) == len(X) and not X.index.equals(other.index):
         row = int(np.argmax(X.index.to_numpy(object) != other.index.to_numpy(object)))
         raise ValueError(
             f"X and {name} have different indexes: row {row} is {X.index.tolist()[row]!r} in X "

@@ -11,13 +11,19 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio
 from convexreg.design.centring import Centred, centre
 from convexreg.design.columns import Columns
 from convexreg.design.inputs import Data, read_data
+from convexreg.design.moments import Factor
+from convexreg.design.sources import is_streamed
 from convexreg.design.spectrum import Spectrum
+from convexreg.design.stream import Stream
 
 MAX_DENSE_ENTRIES = 500_000_000
+#: The largest dense matrix that a factorization of sparse X may need.
+MAX_SPARSE_FACTOR_ENTRIES = 50_000_000
+QR_BLOCK_ENTRIES = 500_000
 # The loss from a Gram matrix is off by about ε·(Σ|βⱼ|‖zⱼ‖)². Up to this multiple of ‖y‖,
 # that is 2e-12 of the null loss.
 MAX_GRAM_AMPLIFICATION = 100.0
@@ -63,6 +69,10 @@ class Design:
         fit_intercept: bool = True,
         standardize: bool = True,
     ) -> Design:
+        if is_streamed(X):
+            X = Stream(X, y, sample_weight)
+        if isinstance(X, Stream):
+            return cls(X.centred(fit_intercept), X.columns(fit_intercept), fit_intercept, standardize)
         data = read_data(X, y, sample_weight, fit_intercept)
         return cls(centre(data, fit_intercept), data.columns, fit_intercept, standardize, data)
 
@@ -135,11 +145,26 @@ class Design:
 
     def matrix(self) -> Floats:
         """Z itself, as a new dense array."""
-        rows, offset = self.centred.rows, self.centred.offset
-        require_room(rows.shape[0], self.p, "A dense copy of X")
+        rows = self.centred.rows
+        limit = MAX_SPARSE_FACTOR_ENTRIES if sparse.issparse(rows) else MAX_DENSE_ENTRIES
+        require_room(rows.shape[0], self.p, "A dense copy of X", limit)
+        return self._standardized(rows, self.centred.root_weights)
+
+    def factor(self) -> Floats:
+        """The triangular factor of [Z, y], by QR on a block of rows at a time."""
+        rows, roots = self.centred.rows, self.centred.root_weights
+        rows = rows.tocsr() if sparse.issparse(rows) else rows
+        factor, step = np.zeros((0, self.p + 1)), max(QR_BLOCK_ENTRIES // self.p, 4 * self.p)
+        for start in range(0, len(roots), step):
+            part = slice(start, start + step)
+            block = self._standardized(rows[part], roots[part])
+            factor = Factor.absorb(factor, np.column_stack([block, self.response[part]]))
+        return factor
+
+    def _standardized(self, rows: Matrix, root_weights: Floats) -> Floats:
         dense = rows.toarray() if sparse.issparse(rows) else rows
-        if offset is not None:
-            dense = dense - np.outer(self.centred.root_weights, offset)
+        if self.centred.offset is not None:
+            dense = dense - np.outer(root_weights, self.centred.offset)
         return dense * self.multiplier
 
     @property
@@ -151,14 +176,19 @@ class Design:
     def spectrum(self) -> Spectrum:
         """Of Z with unit columns, so that the rank does not depend on anyone's units."""
         unit, found = self.inverse_norms, None
+        if sparse.issparse(self.centred.rows):
+            what = "The dense factor that least squares and ridge need of this sparse X"
+            require_room(min(self.n, self.p), self.p, what, MAX_SPARSE_FACTOR_ENTRIES)
         if self.max_rank == np.count_nonzero(self.norms):
             gram = self.gram() * unit * unit[:, None]
             found = Spectrum.of_gram(gram, self.xty * unit, self.null_loss, self.max_rank)
+        if found is None and self.n > self.p:
+            factor = self.factor()
+            found = Spectrum.of_matrix(factor[:, :-1] * unit, factor[:, -1], self.n)
         if found is None:
             matrix = self.matrix()
             matrix *= unit
-            if self.n <= self.p:
-                found = Spectrum.of_wide(matrix, self.response, self.max_rank)
+            found = Spectrum.of_wide(matrix, self.response, self.max_rank)
             found = found or Spectrum.of_matrix(matrix, self.response, self.n)
         found.vectors[:, self.norms == 0] = 0.0
         return found

@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexreg import fitting
 from convexreg.arrays import Floats
-from convexreg.design import Design
-from convexreg.design.inputs import read_new_rows
+from convexreg.design import Design, is_streamed
+from convexreg.design.prediction import predict
 from convexreg.estimators.parameters import check_choice, check_levels, check_number
 from convexreg.path import Path
 from convexreg.penalties import Penalty
@@ -86,10 +86,10 @@ class Estimator(RegressorMixin, PicklesLambdas, ABC):
         self._given_level()  # a missing level is reported before any work
         return self.fit_design(self.prepare(X, y, sample_weight))
 
-    def predict(self, X: Any) -> Floats:
-        """The fitted values. A DataFrame's columns are matched by name."""
+    def predict(self, X: Any) -> Any:
+        """The fitted values; lazy if X is a Dask collection. Columns are matched by name."""
         check_is_fitted(self)
-        return read_new_rows(X, self._columns, type(self).__name__) @ self.coef_ + self.intercept_
+        return predict(X, self._columns, type(self).__name__, self.coef_, self.intercept_)
 
     def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
         """The textbook CVXPY problem on the standardized data, unsolved."""
@@ -135,7 +135,25 @@ class Estimator(RegressorMixin, PicklesLambdas, ABC):
         """Check the data, and standardize it as this estimator does."""
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.standardize, "standardize", (True, False))
+        if is_streamed(X):
+            self.require_reducible()
         return Design.of(X, y, sample_weight, bool(self.fit_intercept), bool(self.standardize))
+
+    def require_reducible(self) -> None:
+        """Refuse, before data beyond memory is read, a model that needs the rows themselves."""
+        pilot = getattr(self, "pilot", None)
+        if getattr(self, "loss", None) is not None:
+            raise ValueError(
+                "A custom loss needs every row in memory: only the squared loss reduces to a "
+                "small factor. Pass NumPy arrays or a pandas DataFrame."
+            )
+        if isinstance(pilot, Estimator) and pilot.fit_intercept == self.fit_intercept:
+            pilot.require_reducible()
+        elif hasattr(pilot, "fit"):
+            raise ValueError(
+                "This pilot needs every row in memory. Beyond memory, give its coefficients, or an "
+                "untuned convexreg estimator with the same fit_intercept."
+            )
 
     @abstractmethod
     def problem(self, design: Design) -> Problem:
@@ -241,12 +259,11 @@ class Shrinkage(Estimator):
         given = {n: v for n, v in (("lam", lams), ("t", ts), ("s", ss)) if v is not None}
         if len(given) > 1:
             raise ValueError("Give only one of lams, ts and ss.")
+        given = {name: check_levels(values, f"{name}s") for name, values in given.items()}
         problem = self.problem(self.prepare(X, y, sample_weight))
         if not given:
             return Path(self.solve(problem, "lam", self.grid(problem, n_points, min_ratio)))
-        name, values = given.popitem()
-        levels = check_levels(values, f"{name}s")
-        return Path(self.solve(problem, *self.levels(problem, name, levels)))
+        return Path(self.solve(problem, *self.levels(problem, *given.popitem())))
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         """The automatic grid of λ, the largest first."""

@@ -1,0 +1,158 @@
+"""Checking and reducing one block of rows. This is the work that a cluster shares out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.design import inputs
+from convexreg.design.columns import Columns, as_table, missing_levels
+from convexreg.design.moments import Moments
+
+# Rows are copied about this many entries at a time, so that they are multiplied in the cache.
+CACHED_ENTRIES = 100_000
+
+
+@dataclass
+class Tally:
+    """The moments of each part of some rows, or a count of what is wrong with them."""
+
+    parts: dict[int, Moments] = field(default_factory=dict)
+    rows: int = 0
+    faults: Counter[tuple[str, Any]] = field(default_factory=Counter)
+
+    def raise_faults(self, columns: Columns) -> None:
+        """The error that the same data would get in memory."""
+        faults = self.faults
+        inputs.require_none_missing("y", faults["missing", "y"])
+        inputs.require_none_missing("sample_weight", faults["missing", "sample_weight"])
+        if self.rows:
+            inputs.require_valid_weights(faults["negative", None], bool(self.parts or +faults))
+        for label in columns.levels:
+            if faults["level", label]:
+                raise missing_levels(label, faults["level", label])
+        counts = [faults["column", index] for index in range(len(columns.sources))]
+        inputs.require_finite_counts(np.array(counts), columns)
+        if not self.rows:
+            raise ValueError(f"X is empty: its shape is {(0, columns.count)}.")
+
+
+def merge(*tallies: Tally) -> Tally:
+    total = Tally()
+    with np.errstate(over="ignore", invalid="ignore"):  # reported when the total is used
+        for tally in tallies:
+            total.rows += tally.rows
+            total.faults += tally.faults
+            for part, moments in tally.parts.items():
+                total.parts[part] = total.parts[part] + moments if part in total.parts else moments
+    return total
+
+
+def tally_block(
+    kind: type[Moments], columns: Columns, X: Any, y: Any, weights: Any, labels: Any, start: int
+) -> Tally:
+    """Reduce a block. Its i-th row of positive weight is in the part `labels[start + i]`.
+
+    The labels repeat when they run out.
+    """
+    tally = Tally(rows=X.shape[0])
+    faults = tally.faults
+    for name, values in (("y", y), ("sample_weight", weights)):
+        if np.ndim(values) and len(values) != tally.rows:
+            raise ValueError(
+                f"Found inconsistent numbers of samples: a partition of X has {tally.rows} rows, "
+                f"and that of {name} has {len(values)}. Partition them alike."
+            )
+        inputs.require_same_index(X, values, name)
+    if not tally.rows:
+        return tally
+    table, y = as_table(X), inputs.as_vector(y, "y", tally.rows)
+    faults["missing", "y"] = inputs.count_missing(y)
+    if weights is not None:
+        weights = inputs.as_weights(weights, tally.rows)
+        faults["missing", "sample_weight"] = inputs.count_missing(weights)
+        faults["negative", None] = int(np.count_nonzero(weights < 0))
+        if not (kept := weights > 0).all():
+            table, y, weights = table[kept], y[kept], weights[kept]
+    for label in columns.levels:
+        faults["level", label] = int(table[label].isna().sum())
+    if +faults or not len(y):
+        return tally
+
+    matrix = columns.encode(table)
+    first = labels[start % len(labels) :][: len(y)]
+    rest = len(y) - len(first)
+    parts = np.append(first, np.tile(labels[:rest], rest // len(labels) + 1)[:rest])
+    with np.errstate(over="ignore", invalid="ignore"):
+        tally.parts = _moments_by_part(kind, matrix, y, weights, parts.astype(np.intp))
+    if not all(np.isfinite(moments.spread).all() for moments in tally.parts.values()):
+        faults.update({("column", j): int(c) for j, c in enumerate(inputs.count_bad(matrix))})
+    return tally
+
+
+def _moments_by_part(
+    kind: type[Moments], X: Matrix, y: Floats, weights: Floats | None, parts: Indices
+) -> dict[int, Moments]:
+    X = X.tocsr() if sparse.issparse(X) else X
+    sizes, width = np.bincount(parts), X.shape[1] + 2
+    roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
+    # The heaviest row cannot be far from the mean, so little cancels when the mean is taken out.
+    heaviest = _heaviest_rows(roots, parts, len(sizes))
+    origins = np.column_stack([_dense(X[heaviest]), y[heaviest]])
+    step = max(CACHED_ENTRIES // width, max(256, 2 * width) * min(len(sizes), 10))
+    buffer, y = np.empty((min(step, len(y)), width)), np.array(y)
+    totals: dict[int, Floats] = {}
+    for start in range(0, len(y), step):
+        rows = slice(start, start + step)
+        ends = _sort_into(buffer, _dense(X[rows]), y[rows], roots[rows], parts[rows], origins)
+        begin = 0
+        for part, end in enumerate(ends.tolist()):
+            if end > begin:
+                totals[part] = kind.absorb(totals.get(part), buffer[begin:end])
+            begin = end
+    return {
+        part: kind.of_total(int(sizes[part]), origins[part], total)
+        for part, total in totals.items()
+    }
+
+
+def _dense(rows: Matrix) -> Floats:
+    dense = rows.toarray() if sparse.issparse(rows) else rows.view()
+    dense.flags.writeable = False  # so that one compiled version serves every array
+    return dense
+
+
+@njit(cache=True, nogil=True)
+def _heaviest_rows(roots: Floats, parts: Indices, count: int) -> Indices:
+    rows, largest = np.zeros(count, np.intp), np.zeros(count)
+    for i in range(len(parts)):
+        if roots[i] > largest[parts[i]]:
+            rows[parts[i]], largest[parts[i]] = i, roots[i]
+    return rows
+
+
+@njit(cache=True, nogil=True)
+def _sort_into(
+    out: Floats, X: Floats, y: Floats, roots: Floats, parts: Indices, origins: Floats
+) -> Indices:
+    """Write the rows √w·[1, (x, y) − origin] part by part, and return where each part ends."""
+    places, p = np.zeros(len(origins), np.intp), X.shape[1]
+    for part in parts:
+        places[part] += 1
+    begin = 0
+    for part in range(len(places)):
+        places[part], begin = begin, begin + places[part]
+    for i in range(len(y)):
+        part, root = parts[i], roots[i]
+        row, origin = out[places[part]], origins[part]
+        places[part] += 1
+        row[0], row[p + 1] = root, (y[i] - origin[p]) * root
+        for j in range(p):
+            row[j + 1] = (X[i, j] - origin[j]) * root
+    return places

@@ -1,0 +1,44 @@
+"""Fitted values for new rows, wherever they are kept."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convexreg.arrays import Floats
+from convexreg.design import sources
+from convexreg.design.columns import Columns
+from convexreg.design.inputs import read_new_rows
+
+
+def predict(X: Any, columns: Columns, owner: str, coefs: Floats, intercepts: Any) -> Any:
+    """X @ coefs + intercepts. Dask input gives Dask output, and nothing is computed yet."""
+    if not sources.is_streamed(X):
+        return read_new_rows(X, columns, owner) @ coefs + intercepts
+    task = partial(_predict_block, columns, owner, coefs, intercepts)
+    if not sources.is_dask(X):
+        blocks = np.split(X, np.cumsum(sources.block_lengths(X))[:-1])
+        return np.concatenate([task(block) for block in blocks])
+    X = sources.whole_rows(X)
+    if sources.is_frame(X):
+        header = sources.empty_frame(X)
+        columns.encode(header, owner)  # wrong columns are reported at once
+        return X.map_partitions(partial(_with_index, task), meta=_with_index(task, header))
+    columns.encode(np.empty((0, X.shape[1])), owner)
+    if coefs.ndim == 1:
+        return X.map_blocks(task, drop_axis=1, meta=np.empty(0))
+    return X.map_blocks(task, chunks=(X.chunks[0], coefs.shape[1:]), meta=np.empty((0, 0)))
+
+
+def _predict_block(columns: Columns, owner: str, coefs: Floats, intercepts: Any, X: Any) -> Floats:
+    if not X.shape[0]:
+        return np.empty((0, *coefs.shape[1:]))
+    return read_new_rows(X, columns, owner) @ coefs + intercepts
+
+
+def _with_index(task: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    values = task(frame)
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=frame.index)

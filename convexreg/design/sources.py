@@ -1,0 +1,215 @@
+"""Where blocks of rows come from: Dask collections and memory maps."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from convexreg.design.blocks import Tally, merge
+from convexreg.design.inputs import as_weights, require_same_length
+from convexreg.threads import one_blas_thread
+
+#: The most columns that one pass takes. Each block in hand needs their number squared.
+MAX_COLUMNS = 3000
+# A smaller memory map is an ordinary array. joblib makes those of what it sends to workers.
+MIN_MAPPED_ENTRIES = 30_000_000
+BLOCK_ENTRIES = 4_000_000
+FAN_IN = 8
+
+
+def is_dask(values: Any) -> bool:
+    # Whoever made a Dask collection has imported Dask.
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(values)
+
+
+def is_streamed(X: Any) -> bool:
+    """Whether X is read a block of rows at a time."""
+    if isinstance(X, np.memmap):
+        return X.ndim == 2 and X.size > MIN_MAPPED_ENTRIES and X.shape[1] <= MAX_COLUMNS
+    return not isinstance(X, np.ndarray) and is_dask(X)
+
+
+def source_of(X: Any, y: Any, weights: Any) -> Source:
+    return (DaskSource if is_dask(X) else MappedSource)(X, y, weights)
+
+
+class Source(ABC):
+    """X, y and the weights, cut into blocks at the same rows."""
+
+    #: X with no rows, and all the levels of its categorical columns.
+    header: Any
+    blocks: list[tuple[Any, Any, Any]]
+
+    @abstractmethod
+    def kept_rows(self) -> list[int]:
+        """How many rows of positive weight each block has."""
+
+    @abstractmethod
+    def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
+        """One pass: the sum of `task(X, y, weights, labels, start)` over the blocks."""
+
+
+class MappedSource(Source):
+    def __init__(self, X: Any, y: Any, weights: Any) -> None:
+        self.header, lengths = X[:0], block_lengths(X)
+        cuts = (_cut(X, "X", lengths), _cut(y, "y", lengths), _cut(weights, "sample_weight", lengths))
+        self.blocks = list(zip(*cuts, strict=True))
+
+    def kept_rows(self) -> list[int]:
+        return [_count_kept(y, weights) for _, y, weights in self.blocks]
+
+    def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
+        jobs = (
+            delayed(task)(*block, labels, start)
+            for block, start in zip(self.blocks, starts, strict=False)
+        )
+        with one_blas_thread():
+            return reduce(merge, Parallel(-1, backend="threading", return_as="generator")(jobs))
+
+
+class DaskSource(Source):
+    """Graphs are left unoptimized, so that X and y share the tasks that read them."""
+
+    def __init__(self, X: Any, y: Any, weights: Any) -> None:
+        self.X, self.weights = whole_rows(X), weights
+        self.y = y if is_dask(y) and self._is_cut_alike(y) else None
+        cuts = (_pieces(self.X), self._paired(y, "y"), self._paired(weights, "sample_weight"))
+        self.blocks = list(zip(*cuts, strict=True))
+
+    @cached_property
+    def header(self) -> Any:  # type: ignore[override]
+        import dask
+
+        X = self.X
+        if not is_frame(X):
+            return np.empty((0, X.shape[1]))
+        header = empty_frame(X)
+        unknown = [
+            label
+            for label, dtype in X.dtypes.items()
+            if isinstance(dtype, pd.CategoricalDtype) and not X[label].cat.known
+        ]
+        # Each partition of a file has levels of its own, and only reading these columns tells.
+        found = dask.compute(*(X[label].map_partitions(_first_row) for label in unknown))
+        for label, values in zip(unknown, found, strict=True):
+            header[label] = pd.Categorical([], dtype=values.dtype)
+        return header
+
+    def kept_rows(self) -> list[int]:
+        import dask
+
+        if self.weights is None or np.isscalar(self.weights):
+            return self._lengths
+        count = dask.delayed(_count_kept)
+        return list(dask.compute(*(count(weights, weights) for _, _, weights in self.blocks)))
+
+    def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
+        import dask
+
+        labels, task = dask.delayed(labels, traverse=False), dask.delayed(task, name="tally")
+        tallies = [
+            task(*block, labels, start) for block, start in zip(self.blocks, starts, strict=False)
+        ]
+        while len(tallies) > 1:
+            groups = range(0, len(tallies), FAN_IN)
+            tallies = [dask.delayed(merge)(*tallies[first : first + FAN_IN]) for first in groups]
+        with one_blas_thread():  # Dask's own threads fill the cores
+            return tallies[0].compute()
+
+    @cached_property
+    def _lengths(self) -> list[int]:
+        return _known_lengths(self.X) or _lengths(self.X if self.y is None else self.y)
+
+    def _is_cut_alike(self, values: Any) -> bool:
+        """Lengths that are not known yet are compared block by block, as the blocks are read."""
+        own, other = _known_lengths(self.X), _known_lengths(values)
+        return own == other if own and other else self.X.npartitions == values.npartitions
+
+    def _paired(self, values: Any, name: str) -> list[Any]:
+        import dask.array as da
+
+        if values is None or (np.isscalar(values) and name != "y"):
+            return [values] * self.X.npartitions
+        if not is_dask(values):
+            return _cut(values, name, self._lengths)
+        if values.ndim != 1 and values.shape[1:] != (1,):
+            raise ValueError(f"{name} should be a 1d array; it has {values.shape[1:]} columns.")
+        if self._is_cut_alike(values):
+            return _pieces(values)
+        lengths = _lengths(values)
+        require_same_length(sum(self._lengths), sum(lengths), name)
+        parts = [
+            da.from_delayed(piece.to_numpy() if is_frame(values) else piece, (length, *values.shape[1:]), float)
+            for piece, length in zip(_pieces(values), lengths, strict=True)
+        ]
+        whole, ends = da.concatenate(parts), np.cumsum([0, *self._lengths]).tolist()
+        return [_pieces(whole[a:b].rechunk(-1))[0] for a, b in pairwise(ends)]
+
+
+def whole_rows(X: Any) -> Any:
+    """A Dask collection with all its columns in each block."""
+    if X.ndim != 2:
+        raise ValueError(f"Expected a 2D X, with a column for each predictor; got {X.ndim}D.")
+    return X if is_frame(X) or X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def empty_frame(X: Any) -> pd.DataFrame:
+    """The columns of a Dask DataFrame, with no rows."""
+    empty = pd.DataFrame({j: pd.Series(dtype=dtype) for j, dtype in enumerate(X.dtypes)})
+    return empty.set_axis(X.columns, axis=1)
+
+
+def block_lengths(X: Any) -> list[int]:
+    """Into how many rows at a time a memory map is cut."""
+    step = max(BLOCK_ENTRIES // X.shape[1], 4 * X.shape[1])
+    return np.diff([*range(0, len(X), step), len(X)]).tolist()
+
+
+def _cut(values: Any, name: str, lengths: list[int]) -> list[Any]:
+    """Views of something that is in memory or mapped."""
+    if values is None or (np.isscalar(values) and name != "y"):
+        return [values] * len(lengths)
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        values = np.atleast_1d(np.asanyarray(values))
+    require_same_length(sum(lengths), len(values), name)
+    rows = getattr(values, "iloc", values)
+    return [rows[start:end] for start, end in pairwise(np.cumsum([0, *lengths]))]
+
+
+def is_frame(collection: Any) -> bool:
+    return hasattr(collection, "map_partitions")
+
+
+def _pieces(collection: Any) -> list[Any]:
+    pieces = collection.to_delayed(optimize_graph=False)
+    return pieces if is_frame(collection) else list(pieces.flat)
+
+
+def _known_lengths(collection: Any) -> list[int] | None:
+    unknown = is_frame(collection) or np.isnan(collection.shape[0])
+    return None if unknown else list(collection.chunks[0])
+
+
+def _lengths(collection: Any) -> list[int]:
+    import dask
+
+    pieces = (piece.shape[0] for piece in _pieces(collection))
+    return _known_lengths(collection) or list(dask.compute(*pieces))
+
+
+def _count_kept(y: Any, weights: Any) -> int:
+    if weights is None or not len(y):
+        return len(y)
+    return int(np.count_nonzero(as_weights(weights, len(y)) > 0))
+
+
+def _first_row(values: pd.Series) -> pd.Series:
+    return values.iloc[:1]

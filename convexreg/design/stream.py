@@ -1,0 +1,119 @@
+"""Data beyond memory, reduced in one pass to the moments of its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property, partial, reduce
+from itertools import repeat
+from operator import add
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convexreg.arrays import Indices
+from convexreg.design.blocks import tally_block
+from convexreg.design.centring import Centred
+from convexreg.design.columns import Columns, require_unique_names
+from convexreg.design.inputs import require_columns, require_target
+from convexreg.design.moments import Factor, Moments, Products
+from convexreg.design.sources import MAX_COLUMNS, source_of
+
+#: The most that the number of parts times the square of the number of columns may be.
+MAX_PART_ENTRIES = 50_000_000
+
+
+class Stream:
+    """Rows that are read when first needed, and again only if they prove ill-conditioned.
+
+    Every level of a category gets a column in the pass, which alone shows the ones in use.
+    """
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+        require_target(y)
+        _require_room(X.shape[-1] if X.ndim == 2 else 0, 1)
+        self.source = source_of(X, y, sample_weight)
+        header = self.source.header
+        self.coding = Columns(header.shape[1])
+        if isinstance(header, pd.DataFrame):
+            require_unique_names(header)
+            levels = {
+                label: [None, *dtype.categories]  # None stands in as the level that is dropped
+                for label, dtype in header.dtypes.items()
+                if isinstance(dtype, pd.CategoricalDtype)
+            }
+            self.coding = Columns(header.shape[1], header.columns.tolist(), levels)
+        self.width = len(self.coding.sources)
+        require_columns(header.shape[1])
+        _require_room(self.width, 1)
+        self.labels: Any = np.zeros(1, np.uint8)
+        self.kind: type[Moments] = Products
+        self._parts: dict[int, Moments] | None = None
+
+    @cached_property
+    def kept_rows(self) -> list[int]:
+        """The rows of positive weight in each block. Counting them never multiplies X."""
+        return self.source.kept_rows()
+
+    def require_room(self, parts: int) -> None:
+        _require_room(self.width, parts)
+
+    def divide(self, labels: Indices) -> None:
+        """Keep apart the rows of positive weight by these labels, repeated as far as needed."""
+        self.require_room(int(labels.max()) + 1)
+        self.labels, self._parts = labels.astype(np.min_scalar_type(labels.max())), None
+
+    def columns(self, fit_intercept: bool) -> Columns:
+        return self._chosen(fit_intercept)[0]
+
+    def moments(self, fit_intercept: bool, parts: Iterable[int] | None = None) -> Moments:
+        """Of the model's columns and the response, on these parts or on all."""
+        found = self._read()
+        total = reduce(add, (found[part] for part in (sorted(found) if parts is None else parts)))
+        return total.take(self._chosen(fit_intercept)[1]) if self.coding.levels else total
+
+    def centred(self, fit_intercept: bool, parts: Iterable[int] | None = None) -> Centred:
+        """A stand-in for the rows of these parts, or of all."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            while (centred := self.moments(fit_intercept, parts).centred(fit_intercept)) is None:
+                self.kind, self._parts = Factor, None
+        return centred
+
+    def _read(self) -> dict[int, Moments]:
+        if self._parts is None:
+            starts = np.cumsum([0, *self.kept_rows]).tolist() if self.labels.any() else repeat(0)
+            task = partial(tally_block, self.kind, self.coding)
+            tally = self.source.tally(task, self.labels, starts)
+            tally.raise_faults(self.coding)
+            self._parts = tally.parts
+        return self._parts
+
+    def _chosen(self, fit_intercept: bool) -> tuple[Columns, Indices]:
+        """The model's columns, and the places of those and of the response among the moments."""
+        coding, chosen = self.coding, np.ones(self.width + 1, dtype=bool)
+        seen = np.any([(m.origin != 0) | (m.shift != 0) for m in self._read().values()], axis=0)
+        fully_coded, levels = None if fit_intercept else next(iter(coding.levels), None), {}
+        for source, label in enumerate(coding.labels or []):
+            if label in coding.levels:
+                places = np.flatnonzero(coding.sources == source)
+                used = np.flatnonzero(seen[places])
+                levels[label] = [coding.levels[label][1 + level] for level in used]
+                chosen[places] = False
+                chosen[places[used[0 if label == fully_coded else 1 :]]] = True
+        require_columns(int(chosen.sum()) - 1)
+        return replace(coding, levels=levels, fully_coded=fully_coded), np.flatnonzero(chosen)
+
+
+def _require_room(columns: int, parts: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {columns:,} columns, counting each level of a category; for data beyond memory "
+            f"the limit is {MAX_COLUMNS:,}. Use fewer, or pass X in memory, dense or sparse."
+        )
+    if parts * max(columns, 100) ** 2 > MAX_PART_ENTRIES:
+        raise ValueError(
+            f"These splits cut the rows into {parts:,} parts or more; for {columns:,} columns "
+            f"beyond memory the limit is {MAX_PART_ENTRIES // max(columns, 100) ** 2:,}. "
+            "Use fewer folds."
+        )
