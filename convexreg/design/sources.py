@@ -134,7 +134,7 @@ class DaskSource(Source):
         return own == other if own and other else self.X.npartitions == values.npartitions
 
     def _paired(self, values: Any, name: str) -> list[Any]:
-        import dask.array as da
+        import dask
 
         if values is None or (np.isscalar(values) and name != "y"):
             return [values] * self.X.npartitions
@@ -146,12 +146,12 @@ class DaskSource(Source):
             return _pieces(values)
         lengths = _lengths(values)
         require_same_length(sum(self._lengths), sum(lengths), name)
-        parts = [
-            da.from_delayed(piece.to_numpy() if is_frame(values) else piece, (length, *values.shape[1:]), float)
-            for piece, length in zip(_pieces(values), lengths, strict=True)
-        ]
-        whole, ends = da.concatenate(parts), np.cumsum([0, *self._lengths]).tolist()
-        return [_pieces(whole[a:b].rechunk(-1))[0] for a, b in pairwise(ends)]
+        pieces, firsts, blocks = _pieces(values), np.cumsum([0, *lengths]), []
+        for start, end in pairwise(np.cumsum([0, *self._lengths]).tolist()):
+            first, last = np.searchsorted(firsts[1:], start), np.searchsorted(firsts, end, "right")
+            rows = slice(start - int(firsts[first]), end - int(firsts[first]))
+            blocks.append(dask.delayed(_join)(rows, *pieces[first:last]))
+        return blocks
 
 
 def whole_rows(X: Any) -> Any:
@@ -201,8 +201,26 @@ def _known_lengths(collection: Any) -> list[int] | None:
 def _lengths(collection: Any) -> list[int]:
     import dask
 
-    pieces = (piece.shape[0] for piece in _pieces(collection))
-    return _known_lengths(collection) or list(dask.compute(*pieces))
+    if known := _known_lengths(collection):
+        return known
+    pieces = _pieces(collection)
+    if is_frame(collection):
+        # Optimized, only these columns are read. But a filter may then skip whole files.
+        with dask.config.set({"optimization.tune.active": False}):
+            narrow = collection.to_delayed()
+        pieces = narrow if len(narrow) == len(pieces) else pieces
+    return list(dask.compute(*map(dask.delayed(_length), pieces)))
+
+
+def _join(rows: slice, *blocks: Any) -> Any:
+    if isinstance(blocks[0], pd.Series | pd.DataFrame):
+        return pd.concat(blocks).iloc[rows].copy()
+    masked = any(np.ma.isMaskedArray(block) for block in blocks)
+    return (np.ma.concatenate if masked else np.concatenate)(blocks)[rows].copy()
+
+
+def _length(block: Any) -> int:
+    return block.shape[0]
 
 
 def _count_kept(y: Any, weights: Any) -> int:

@@ -17,6 +17,7 @@ from convexreg.design.columns import Columns
 from convexreg.design.inputs import Data, read_data
 from convexreg.design.moments import Factor
 from convexreg.design.sources import is_streamed
+from convexreg.design.sparse_products import scaled_products
 from convexreg.design.spectrum import Spectrum
 from convexreg.design.stream import Stream
 
@@ -102,7 +103,10 @@ class Design:
 
     def correlate(self, residuals: Floats) -> Floats:
         """Z'r. Residuals are centred already, so the columns' offset drops out."""
-        products = np.ascontiguousarray(residuals @ self.centred.rows)
+        rows = self.centred.rows
+        if not isinstance(rows, np.ndarray) and residuals.ndim == 2 and len(residuals) > 1:
+            return scaled_products(residuals, rows, self.multiplier)
+        products = np.ascontiguousarray(residuals @ rows)
         products *= self.multiplier
         return products
 
