@@ -135,7 +135,9 @@ def _hat_trace(design: Design, l2: Floats, lams: Floats) -> Floats:
     return free + (squares / (squares + lams[:, None])).sum(axis=1)
 
 
-# One pass each: on a wide path these arrays are as large as X.
+# One pass each: on a wide path these arrays are as large as X. Assuming finite numbers lets a
+# maximum be vectorized; a NaN still reaches the certificate, through the loss.
+FINITE = {"nnan", "nsz"}
 
 
 @njit(cache=True, fastmath={"reassoc"})
@@ -165,7 +167,7 @@ def _conjugates(
     return values
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath=FINITE)
 def _largest_ratios(correlations: Floats, weights: Floats) -> Floats:
     ratios, inverses = np.empty(len(correlations)), np.empty(len(weights))
     for j in range(len(weights)):
@@ -173,12 +175,13 @@ def _largest_ratios(correlations: Floats, weights: Floats) -> Floats:
     for point in range(len(correlations)):
         largest = 0.0
         for j in range(len(weights)):
-            largest = max(largest, abs(correlations[point, j]) * inverses[j])
+            level = abs(correlations[point, j]) * inverses[j]
+            largest = level if level > largest else largest
         ratios[point] = largest
     return ratios
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath=FINITE)
 def _stationarity(
     betas: Floats, correlations: Floats, lams: Floats, scales: Floats, l1: Floats, l2: Floats
 ) -> Floats:
@@ -187,11 +190,9 @@ def _stationarity(
         lam, largest = lams[point], 0.0
         for j in range(len(l1)):
             beta, correlation = betas[point, j], correlations[point, j]
-            if beta == 0:
-                residual = abs(correlation) - lam * l1[j]
-            else:
-                residual = abs(correlation - lam * (l2[j] * beta + (l1[j] if beta > 0 else -l1[j])))
-            if residual * scales[j] > largest:
-                largest = residual * scales[j]
+            kink = lam * l1[j]
+            moving = abs(correlation - lam * l2[j] * beta - (kink if beta > 0 else -kink))
+            residual = (abs(correlation) - kink if beta == 0 else moving) * scales[j]
+            largest = residual if residual > largest else largest
         residuals[point] = largest
     return residuals

@@ -83,7 +83,7 @@ class _Walk:
         self.free = problem.penalty.null_space
         self.pivots, self.columns = 0, np.zeros(0, np.intp)
         # A check costs n·p and a pivot the working set's size squared; this balances the two.
-        self.usual_spare = int(np.clip(0.2 * self.design.centred.rows.size**0.5, 100, 600))
+        self.usual_spare = min(max(int(0.2 * self.design.centred.rows.size**0.5), 100), 600)
         #: The pivots to make between checks, for each spare column. It follows what succeeds.
         self.stride = 0.35
         self.tableau: tb.Tableau | None = None
@@ -107,6 +107,7 @@ class _Walk:
                 )
                 record = record.head(valid)
                 stalled = valid == 0 or record.lams[-1] >= lam
+            del part, tableau  # or they would stay in memory beside the next ones
             if len(record.lams):
                 yield self.columns, record
                 lam, reached = record.lams[-1], max(reached, record.targets.max() + 1)

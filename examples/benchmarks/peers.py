@@ -136,6 +136,14 @@ def gram_descent(Z, y, alphas, tol, kind):
     return descent(Z, y, alphas, tol, kind, gram=True)
 
 
+def lasso_path(Z, y, alphas, tol, kind):
+    """As its users call it: with its input checks, and its own choice of a Gram matrix."""
+    return linear_model.lasso_path(Z, y, alphas=alphas, tol=tol, max_iter=MANY)[1].T
+
+
+AS_CALLED = [Peer("lars_path", lars), Peer("lasso_path", lasso_path, GAP_TOLERANCES)]
+
+
 def celer(Z, y, alphas, tol, kind):
     from celer import celer_path
 

@@ -38,14 +38,13 @@ def data_sets(race, default=("standard",)):
     return datasets.load(options.shapes or default, options.seed, options.data)
 
 
-def lasso_paths(race, title, library, target, mean_target):
+def lasso_paths(race, title, field, target, mean_target):
     columns = "ours, ms", "DataFrame, ms", "fastest peer", "ms", "ratio", "target", "the others, ms"
     heading(title, "data", *columns)
     pairs = []
     for label, X, y in data_sets(race):
         task = Task.of(cr.Lasso(), X, y, n_points=100)
-        field = [p for p in peers.field(X.shape, "lasso", race.options) if library in p.name]
-        times = race.accurate(("path", label), task, field)
+        times = race.accurate(("path", label), task, field(X.shape))
         ours, frame, best = race.ours(task), race.ours(task, frame=True), fastest(times)
         cells = milliseconds(ours), milliseconds(frame), best.name, milliseconds(best)
         others = listing(time for time in times if time is not best)
@@ -57,12 +56,14 @@ def lasso_paths(race, title, library, target, mean_target):
 
 def path(race):
     """the exact lasso path against the fastest peer that reaches gap 1e-6"""
-    lasso_paths(race, "Lasso path of 100 points, against every peer at gap 1e-6", "", 2, 5)
+    field = partial(peers.field, kind="lasso", options=race.options)
+    lasso_paths(race, "Lasso path of 100 points, against every peer at gap 1e-6", field, 2, 5)
 
 
 def sklearn(race):
-    """the same against lars_path and lasso_path alone"""
-    lasso_paths(race, "Lasso path, against scikit-learn at gap 1e-6", "scikit-learn", 2, 2)
+    """the same against lars_path and lasso_path, as their users call them"""
+    title = "Lasso path, against scikit-learn as it is called, at gap 1e-6"
+    lasso_paths(race, title, lambda shape: peers.AS_CALLED, 2, 2)
 
 
 def loose(race):
