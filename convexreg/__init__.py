@@ -5,8 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from convexreg import criteria
 from convexreg.certificate import Certificate
-from convexreg.compare import compare_forms, plot_geometry
-from convexreg.duality import Duality
+from convexreg.compare import (
+    Duality,
+    SubsetComparison,
+    compare_forms,
+    plot_geometry,
+    plot_thresholding,
+    threshold,
+)
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.estimators.base import Shrinkage, estimator
 from convexreg.estimators.best_subset import BestSubset
@@ -16,14 +22,12 @@ from convexreg.estimators.dantzig import Dantzig
 from convexreg.estimators.ols import OLS
 from convexreg.estimators.stepwise import Stepwise
 from convexreg.estimators.structured import FusedLasso, GeneralizedLasso, GroupLasso
+from convexreg.estimators.subset_path import SubsetPath
 from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
 from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.problem import Declaration, Problem, Solution
 from convexreg.solvers import Solver, available_solvers, register_solver
-from convexreg.subset_forms import SubsetComparison
-from convexreg.subset_path import SubsetPath
-from convexreg.thresholding import plot_thresholding, threshold
 
 if TYPE_CHECKING:
     from convexreg.benchmark import Benchmark, benchmark_solvers

@@ -9,4 +9,15 @@ from convexreg.design.standardized import Design
 from convexreg.design.stream import Stream
 from convexreg.design.subspace import Subspace
 
-__all__ = ["Centred", "Columns", "Data", "Design", "Spectrum", "Stream", "Subspace", "centre", "is_streamed", "read_data"]
+__all__ = [
+    "Centred",
+    "Columns",
+    "Data",
+    "Design",
+    "Spectrum",
+    "Stream",
+    "Subspace",
+    "centre",
+    "is_streamed",
+    "read_data",
+]

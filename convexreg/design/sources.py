@@ -60,7 +60,11 @@ class Source(ABC):
 class MappedSource(Source):
     def __init__(self, X: Any, y: Any, weights: Any) -> None:
         self.header, lengths = X[:0], block_lengths(X)
-        cuts = (_cut(X, "X", lengths), _cut(y, "y", lengths), _cut(weights, "sample_weight", lengths))
+        cuts = (
+            _cut(X, "X", lengths),
+            _cut(y, "y", lengths),
+            _cut(weights, "sample_weight", lengths),
+        )
         self.blocks = list(zip(*cuts, strict=True))
 
     def kept_rows(self) -> list[int]:

@@ -73,7 +73,9 @@ class Design:
         if is_streamed(X):
             X = Stream(X, y, sample_weight)
         if isinstance(X, Stream):
-            return cls(X.centred(fit_intercept), X.columns(fit_intercept), fit_intercept, standardize)
+            return cls(
+                X.centred(fit_intercept), X.columns(fit_intercept), fit_intercept, standardize
+            )
         data = read_data(X, y, sample_weight, fit_intercept)
         return cls(centre(data, fit_intercept), data.columns, fit_intercept, standardize, data)
 

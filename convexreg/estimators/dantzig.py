@@ -58,7 +58,7 @@ def _assess(problem: DantzigProblem, levels: Floats, solution: Solution) -> Asse
     violation = np.maximum(bounded - levels, 0.0) / (levels + 1e-2 * level_size)
     if problem.constraints:
         violation = np.maximum(violation, problem.constraints.violation(solution.beta))
-    dual = np.minimum(solution.bound, primal)
+    dual = np.clip(solution.bound, 0.0, primal)
     gap = (primal - dual) / np.maximum(primal, objective_size)
     lams = (
         levels if problem.form == "lam" else np.where(losses > 1e-9 * objective_size, losses, 0.0)

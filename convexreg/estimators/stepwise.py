@@ -14,11 +14,11 @@ from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.estimators.parameters import check_choice, check_number
 from convexreg.estimators.subset_base import Selector
+from convexreg.estimators.subset_path import SubsetPath
 from convexreg.fitting.subset import certify
 from convexreg.problem import Form, Problem
 from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers.stepwise import Greedy
-from convexreg.subset_path import SubsetPath
 from convexreg.subsets.stepwise import Criterion
 from convexreg.summary import Summary
 

@@ -10,9 +10,9 @@ import numpy as np
 from numba import carray, njit, types
 from numba.extending import intrinsic
 
-from .data import Data, kernel
-from .ledger import Ledger
-from .node import Node
+from convexreg.subsets.data import Data, kernel
+from convexreg.subsets.ledger import Ledger
+from convexreg.subsets.node import Node
 
 
 @intrinsic

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from .data import CANCELLED, DEPENDENT, Data, kernel, residualize
+from convexreg.subsets.data import CANCELLED, DEPENDENT, Data, kernel, residualize
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .data import RESPONSE, Data, kernel, residual_on
+from convexreg.subsets.data import RESPONSE, Data, kernel, residual_on
 
 TIE = 1e-12  # objectives this close, relatively, are equal, and the smaller subset wins
 MAX_ENTRIES = 10_000_000  # of `members`, which every running task copies

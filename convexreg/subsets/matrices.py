@@ -14,7 +14,7 @@ columns are, and a pivot that is not positive says "unknown".
 
 import numpy as np
 
-from .data import kernel
+from convexreg.subsets.data import kernel
 
 EPSILON = 2.0**-52
 MAX_INFLATION = 1e11  # the largest variance inflation at which an inverse is still of use

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .data import CANCELLED, Data, dot, kernel, residual_on
-from .matrices import eliminate, swap
+from convexreg.subsets.data import CANCELLED, Data, dot, kernel, residual_on
+from convexreg.subsets.matrices import eliminate, swap
 
 STATE = np.dtype(
     [

@@ -13,9 +13,9 @@ depends on convergence.
 import numpy as np
 from scipy.linalg import lapack
 
-from .data import kernel
-from .matrices import padded
-from .node import POINT, SPARE
+from convexreg.subsets.data import kernel
+from convexreg.subsets.matrices import padded
+from convexreg.subsets.node import POINT, SPARE
 
 
 def spare_diagonal(gram: np.ndarray) -> np.ndarray:

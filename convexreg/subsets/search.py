@@ -17,12 +17,12 @@ import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from . import wide
-from .data import Data, arrange, copies, rows_of
-from .factor import Factor
-from .ledger import Ledger, fork, merge, offer, open_ledger
-from .stepwise import backward, forward, swaps
-from .tasks import MAX_BUDGET, MIN_RIDGE, Explorer, Outcome, Task, enter_task
+from convexreg.subsets import wide
+from convexreg.subsets.data import Data, arrange, copies, rows_of
+from convexreg.subsets.factor import Factor
+from convexreg.subsets.ledger import Ledger, fork, merge, offer, open_ledger
+from convexreg.subsets.stepwise import backward, forward, swaps
+from convexreg.subsets.tasks import MAX_BUDGET, MIN_RIDGE, Explorer, Outcome, Task, enter_task
 
 MAX_DENSE = 4096  # the most columns whose Gram matrix is formed
 MAX_DENSE_RIDGE = 1024  # for p > n with a ridge term, where screening soon gets below it

@@ -5,8 +5,8 @@ from time import monotonic
 
 import numpy as np
 
-from .data import DEPENDENT
-from .factor import Factor
+from convexreg.subsets.data import DEPENDENT
+from convexreg.subsets.factor import Factor
 
 Criterion = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the RSS and the rank; low is good
 PROGRESS = 1e-10  # a smaller relative fall in the RSS is rounding

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .data import Data, gram_of
-from .ledger import Ledger, offer
-from .matrices import EPSILON, LANES
-from .node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
-from .perspective import spare_diagonal
-from .tree import Scratch, can_invert, explore
+from convexreg.subsets.data import Data, gram_of
+from convexreg.subsets.ledger import Ledger, offer
+from convexreg.subsets.matrices import EPSILON, LANES
+from convexreg.subsets.node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
+from convexreg.subsets.perspective import spare_diagonal
+from convexreg.subsets.tree import Scratch, can_invert, explore
 
 STACK_BYTES = 2**27  # for each thread; a path too deep for it goes on as new tasks
 MAX_BUDGET = 10**8  # of work, about 30 ms

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from .borrow import borrow, borrow_data, borrow_ledger, borrow_stack
-from .data import Data, kernel
-from .ledger import Ledger, offer
-from .matrices import copy_triangle, group_effects, invert, mirror, padded
-from .node import POINT, ROW, Node, bar, choose, find_edges, move_last, open_room
-from .perspective import descend, raise_floors, score, set_slopes
+from convexreg.subsets.borrow import borrow, borrow_data, borrow_ledger, borrow_stack
+from convexreg.subsets.data import Data, kernel
+from convexreg.subsets.ledger import Ledger, offer
+from convexreg.subsets.matrices import copy_triangle, group_effects, invert, mirror, padded
+from convexreg.subsets.node import POINT, ROW, Node, bar, choose, find_edges, move_last, open_room
+from convexreg.subsets.perspective import descend, raise_floors, score, set_slopes
 
 MAX_INVERTED = 2048  # inverting more columns than this would hold up Ctrl-C
 NODE_WORK = 2000  # work is counted in matrix entries touched, plus this for each node

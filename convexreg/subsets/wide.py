@@ -7,12 +7,12 @@ from itertools import combinations
 
 import numpy as np
 
-from .data import Data, gram_of, residual_on
-from .ledger import Ledger
-from .matrices import LANES
-from .node import POINT, SPARE, TAGS, open_room
-from .perspective import descend, raise_floors, set_slopes
-from .tasks import Outcome, Task, free_edges
+from convexreg.subsets.data import Data, gram_of, residual_on
+from convexreg.subsets.ledger import Ledger
+from convexreg.subsets.matrices import LANES
+from convexreg.subsets.node import POINT, SPARE, TAGS, open_room
+from convexreg.subsets.perspective import descend, raise_floors, set_slopes
+from convexreg.subsets.tasks import Outcome, Task, free_edges
 
 ROUNDS = 5  # of growing the working set
 SWEEPS = 20  # in each round

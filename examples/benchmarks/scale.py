@@ -91,7 +91,9 @@ def tall(parent, rows):
 def sparse_data(n=20_000, p=200_000, density=1e-3, seed=0):
     """Columns of mean square 1 about their means, so that all contestants solve one problem."""
     rng = np.random.default_rng(seed)
-    X = sparse.random_array((n, p), density=density, format="csc", rng=rng, data_sampler=rng.standard_normal)
+    X = sparse.random_array(
+        (n, p), density=density, format="csc", rng=rng, data_sampler=rng.standard_normal
+    )
     X.data /= np.repeat(np.sqrt(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2), np.diff(X.indptr))
     signal = X[:, :: p // 200] @ rng.normal(size=200)
     return X, signal + rng.normal(size=n) * signal.std() / np.sqrt(3)

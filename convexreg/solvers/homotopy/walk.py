@@ -1,13 +1,12 @@
-"""The exact lasso path, in both forms.
+"""The lasso path in stretches, each on a working set of columns.
 
-The path is followed in stretches, each on a working set of columns. A stretch is then checked
-against all the other columns in one matrix product, and kept as far as it is right.
+A stretch is checked against all the other columns in one matrix product, and kept as far as it
+is right.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numba import njit
@@ -15,56 +14,13 @@ from numba import njit
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Design
 from convexreg.errors import SolverError
-from convexreg.problem import Problem, Solution
-from convexreg.solvers import tableau as tb
-from convexreg.solvers.base import Solver
+from convexreg.problem import Problem
+from convexreg.solvers.homotopy import tableau as tb
 
 NEVER = 2**62
 
 
-class Homotopy(Solver):
-    name = "homotopy"
-    exact = True
-
-    def unsuited(self, problem: Problem) -> str | None:
-        elastic = problem.penalty.elastic
-        if not problem.loss.squared:
-            return "it needs the squared loss"
-        if elastic is None or not problem.penalty.sparse:
-            return "it needs a lasso penalty"
-        if problem.signs is None:
-            return "it takes no constraints other than signs on penalized coefficients"
-        return None
-
-    def needs_search(self, problem: Problem) -> bool:
-        # With a squared term the path is curved: each λ is a lasso on its own Gram matrix.
-        return problem.penalty.elastic is not None and problem.penalty.elastic[1] is not None
-
-    def slow(self, problem: Problem, points: int) -> bool:
-        return not problem.penalty.convex or (points > 1 and self.needs_search(problem))
-
-    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
-        self.refuse_options(options)
-        if len(levels) > 1 and self.needs_search(problem):
-            return Solution.join([self.path(problem, level) for level in levels[:, None]])
-        betas, lams = np.zeros((len(levels), problem.design.p)), np.empty(len(levels))
-        walk = _Walk(problem, levels, knots=False)
-        for columns, record in walk:
-            wanted = record.targets >= 0
-            rows = record.targets[wanted]
-            betas[rows[:, None], columns], lams[rows] = record.betas[wanted], record.lams[wanted]
-        duals = None
-        if problem.constraints:
-            duals = problem.sign_multipliers(betas, problem.design.evaluate(betas)[1], lams)
-        return Solution(betas, lams, duals=duals, iterations=walk.pivots)
-
-    def knots(self, problem: Problem) -> Floats:
-        """Each λ at which a column enters or leaves, from the largest down, and then 0."""
-        walk = _Walk(problem.at("lam"), np.zeros(1), knots=True)
-        return np.unique(np.concatenate([record.lams for _, record in walk]))[::-1]
-
-
-class _Walk:
+class Walk:
     """Yields the path's verified stretches: the columns of each, and its points on them."""
 
     def __init__(self, problem: Problem, targets: Floats, knots: bool) -> None:

@@ -1,8 +1,7 @@
-"""Descent on working sets, for every penalty that is a sum over columns or groups."""
+"""From one λ to the next, on working sets that are checked against all the other columns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -12,44 +11,16 @@ from convexreg.arrays import Floats, Indices
 from convexreg.errors import SolverError
 from convexreg.penalties.blocks import pointer
 from convexreg.problem import Problem, Solution
-from convexreg.solvers import block_descent as bd
-from convexreg.solvers.base import Solver
+from convexreg.solvers.descent import kernels
 from convexreg.solvers.homotopy import Homotopy
 
-MAX_DENSE_COLUMNS = 2000
 MAX_SWEEPS = 20_000
 SPARE_COLUMNS = 150
 #: λ falls by no more than this between solves, so that each starts near its answer.
 LARGEST_FALL = 0.75
 
 
-class Descent(Solver):
-    name = "descent"
-    exact = finds_stationary_points = True
-
-    def unsuited(self, problem: Problem) -> str | None:
-        if not problem.loss.squared:
-            return "it needs the squared loss"
-        if problem.penalty.blocks() is None:
-            return "it needs a penalty that is a sum over columns or groups"
-        if not problem.penalty.separable and problem.design.p > MAX_DENSE_COLUMNS:
-            return f"it takes at most {MAX_DENSE_COLUMNS:,} columns where no coefficient is 0"
-        return "it takes no constraints" if problem.constraints else None
-
-    def needs_search(self, problem: Problem) -> bool:
-        return True
-
-    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
-        self.refuse_options(options)
-        return _Walk(problem).through(levels)
-
-    def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
-        self.refuse_options(options)
-        walk = _Walk(problem)
-        return lambda lam: walk.through(np.array([lam]))
-
-
-class _Walk:
+class Walk:
     """Solves at one λ after another, each from the answer before."""
 
     def __init__(self, problem: Problem) -> None:
@@ -153,7 +124,7 @@ class _WorkingSet:
         gram = self.design.gram()
         if (np.diff(blocks.columns) < 0).any():
             gram = gram[np.ix_(blocks.columns, blocks.columns)]
-        state = bd.start(gram, self.design.xty[blocks.columns], beta[self.columns], blocks)
+        state = kernels.start(gram, self.design.xty[blocks.columns], beta[self.columns], blocks)
         self.state, self.model = state, (state, blocks, pointer(part.penalty.profile))
         self.factor: Any = np.empty((0, 0))
         self.support, self.sweeps = np.empty(0, np.intp), 0
@@ -165,7 +136,7 @@ class _WorkingSet:
             if point > 0 and 0 < abs(falls[point - 1]) < np.inf:  # carry on in the same direction
                 trend = (state.beta - betas[point - 1]) * (falls[point] / falls[point - 1])
                 np.multiply(trend, state.beta != 0, out=state.step)
-                bd.try_step(*self.model, lam)
+                kernels.try_step(*self.model, lam)
             self._converge(lam)
             betas[point + 1] = state.beta
         return betas[1:]
@@ -174,7 +145,7 @@ class _WorkingSet:
         limit = self.sweeps + MAX_SWEEPS
         for renewals in range(300):
             left = min(limit - self.sweeps, 1000)
-            converged, sweeps = bd.descend(
+            converged, sweeps = kernels.descend(
                 *self.model, lam, self.y_norm, self.factor, self.support, left, max(renewals - 1, 0)
             )
             self.sweeps += sweeps
@@ -189,7 +160,7 @@ class _WorkingSet:
         self.factor, self.support = np.empty((0, 0)), support[:0]
         for floor in (-np.inf, 0.0):  # without the concave part, if with it there is no minimum
             try:
-                self.factor = np.linalg.cholesky(bd.hessian(*self.model, lam, support, floor))
+                self.factor = np.linalg.cholesky(kernels.hessian(*self.model, lam, support, floor))
             except np.linalg.LinAlgError:
                 continue
             self.support = support

@@ -10,14 +10,14 @@ import pandas as pd
 from sklearn.base import clone
 
 from convexreg.arrays import Floats
-from convexreg.compare import FormComparison, compare_forms
+from convexreg.compare.forms import FormComparison, compare_forms
 from convexreg.estimators.best_subset import BestSubset
 from convexreg.estimators.parameters import check_levels
+from convexreg.estimators.subset_path import SubsetPath
 from convexreg.plots.subsets import subset_forms
 from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers import Solver
 from convexreg.solvers.subset_mixed_integer import relaxed_optimum
-from convexreg.subset_path import SubsetPath
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,0 +1,41 @@
+"""Descent on working sets, for every penalty that is a sum over columns or groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.problem import Problem, Solution
+from convexreg.solvers.base import Solver
+from convexreg.solvers.descent.walk import Walk
+
+MAX_DENSE_COLUMNS = 2000
+
+
+class Descent(Solver):
+    name = "descent"
+    exact = finds_stationary_points = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        if not problem.loss.squared:
+            return "it needs the squared loss"
+        if problem.penalty.blocks() is None:
+            return "it needs a penalty that is a sum over columns or groups"
+        if not problem.penalty.separable and problem.design.p > MAX_DENSE_COLUMNS:
+            return f"it takes at most {MAX_DENSE_COLUMNS:,} columns where no coefficient is 0"
+        return "it takes no constraints" if problem.constraints else None
+
+    def needs_search(self, problem: Problem) -> bool:
+        return True
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        self.refuse_options(options)
+        return Walk(problem).through(levels)
+
+    def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
+        self.refuse_options(options)
+        walk = Walk(problem)
+        return lambda lam: walk.through(np.array([lam]))

@@ -1,0 +1,54 @@
+"""The exact lasso path, in both forms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.problem import Problem, Solution
+from convexreg.solvers.base import Solver
+from convexreg.solvers.homotopy.walk import Walk
+
+
+class Homotopy(Solver):
+    name = "homotopy"
+    exact = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        elastic = problem.penalty.elastic
+        if not problem.loss.squared:
+            return "it needs the squared loss"
+        if elastic is None or not problem.penalty.sparse:
+            return "it needs a lasso penalty"
+        if problem.signs is None:
+            return "it takes no constraints other than signs on penalized coefficients"
+        return None
+
+    def needs_search(self, problem: Problem) -> bool:
+        # With a squared term the path is curved: each λ is a lasso on its own Gram matrix.
+        return problem.penalty.elastic is not None and problem.penalty.elastic[1] is not None
+
+    def slow(self, problem: Problem, points: int) -> bool:
+        return not problem.penalty.convex or (points > 1 and self.needs_search(problem))
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        self.refuse_options(options)
+        if len(levels) > 1 and self.needs_search(problem):
+            return Solution.join([self.path(problem, level) for level in levels[:, None]])
+        betas, lams = np.zeros((len(levels), problem.design.p)), np.empty(len(levels))
+        walk = Walk(problem, levels, knots=False)
+        for columns, record in walk:
+            wanted = record.targets >= 0
+            rows = record.targets[wanted]
+            betas[rows[:, None], columns], lams[rows] = record.betas[wanted], record.lams[wanted]
+        duals = None
+        if problem.constraints:
+            duals = problem.sign_multipliers(betas, problem.design.evaluate(betas)[1], lams)
+        return Solution(betas, lams, duals=duals, iterations=walk.pivots)
+
+    def knots(self, problem: Problem) -> Floats:
+        """Each λ at which a column enters or leaves, from the largest down, and then 0."""
+        walk = Walk(problem.at("lam"), np.zeros(1), knots=True)
+        return np.unique(np.concatenate([record.lams for _, record in walk]))[::-1]

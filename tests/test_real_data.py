@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from fuzz import check
+from real_data import MODELS, fit_once, fit_tuned, load
+
+import convexreg as cr
+
+
+@pytest.mark.parametrize("name", ["hitters", "birthwt", "Longley"])
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+def test_every_estimator_fits_real_data(public_data, name, model):
+    fit_once(model, *load(public_data, name))
+
+
+@pytest.mark.parametrize("name", ["gasoline", "riboflavin"])
+def test_tuning_on_wide_and_nearly_collinear_data(public_data, name):
+    for model in (cr.Lasso(), cr.Ridge(), cr.MCP()):
+        fit_tuned(model, *load(public_data, name))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", [*range(40), 262, 741, 842, 3432, 6591, 7525, 7527, 7962])
+def test_awkward_random_problems(seed):
+    """The large seeds each once showed a fault."""
+    assert check(seed).startswith(("optimal", "stationary"))
+
+
+def test_the_grid_survives_a_weak_end_that_cannot_be_certified(public_data):
+    path = cr.Bridge().path(*load(public_data, "Filip"), n_points=5)
+    assert (np.diff(path.ts) > 0).all()
