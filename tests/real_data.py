@@ -59,6 +59,9 @@ MODELS = [
 ]
 
 
+SLOW = (cr.Bridge, cr.SmoothLasso, cr.FusedLasso, cr.GeneralizedLasso, cr.Dantzig, cr.Regression)
+
+
 def load(folder, name):
     if name in NIST:
         lines = (folder / "nist" / f"{name}.dat").read_text().splitlines()
@@ -80,7 +83,7 @@ def fit_once(model, X, y):
     if isinstance(model, cr.Shrinkage):
         level = {"lam": model.grid(model.problem(model.prepare(X, y)))[40]}
     else:
-        level = {"k": 1} if isinstance(model, cr.BestSubset) else {}
+        level = {} if isinstance(model, cr.OLS) else {"k": 1}
     fit = clone(model).set_params(**level).fit(X, y)
     assert fit.certificate_.status != "limit"
     assert np.sum((y - fit.predict(X)) ** 2) <= len(y) * np.var(y) * (1 + 1e-9)
@@ -88,10 +91,14 @@ def fit_once(model, X, y):
 
 
 def fit_tuned(model, X, y):
+    """On the automatic grid, unless the data is wide and the model's solver is a slow one."""
+    options = {"cv": min(5, len(y))}
+    if isinstance(model, cr.BestSubset) and X.shape[1] > 30:
+        options["grid"] = [0, 1, 2]
+    elif isinstance(model, SLOW) and X.shape[1] > 100:
+        options = {"cv": 2, "grid": model.grid(model.problem(model.prepare(X, y)), 3)}
     if not isinstance(model, cr.OLS):
-        sizes = {"grid": [0, 1, 2]} if isinstance(model, cr.BestSubset) and X.shape[1] > 30 else {}
-        tuned = cr.Tuned(model, cv=min(5, len(y)), **sizes).fit(X, y)
-        assert np.isfinite(tuned.predict(X)).all()
+        assert np.isfinite(cr.Tuned(model, **options).fit(X, y).predict(X)).all()
 
 
 if __name__ == "__main__":

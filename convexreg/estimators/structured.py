@@ -47,7 +47,7 @@ class GroupLasso(Shrinkage):
             raise ValueError(f"penalty_weights must be equal within the group of {name!r}.")
         if not self.adaptive:
             return weights
-        norms = np.sqrt(np.bincount(labels, pilot_fit(self.pilot, design) ** 2))
+        norms = np.sqrt(np.bincount(labels, pilot_fit(self.pilot, design, weights) ** 2))
         return ratio(weights, norms[labels], np.inf)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:

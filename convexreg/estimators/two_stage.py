@@ -19,8 +19,10 @@ from convexreg.penalties import Elastic, Penalty
 from convexreg.problem import Constraints, Form, Problem
 
 
-def pilot_fit(pilot: Any, design: Design) -> Floats:
+def pilot_fit(pilot: Any, design: Design, weights: Floats) -> Floats:
     """The first stage's coefficients, on the standardized scale, with rounding noise made 0."""
+    if weights.max() == np.inf:  # an excluded column plays no part in either stage
+        design = design.without(np.isinf(weights))
     beta = design.pilot() if pilot is None else ratio(_pilot_coefs(pilot, design), design.to_user)
     return beta * (np.abs(beta) * design.norms > 1e-12 * (2 * design.null_loss) ** 0.5)
 
@@ -58,8 +60,8 @@ class AdaptiveLasso(Shrinkage):
     two_stage = True
 
     def _weights(self, design: Design) -> Floats:
-        sizes = np.abs(pilot_fit(self.pilot, design)) ** check_number(self.gamma, "gamma")
         weights = super()._weights(design)
+        sizes = np.abs(pilot_fit(self.pilot, design, weights)) ** check_number(self.gamma, "gamma")
         return np.where(weights == 0, 0.0, ratio(weights, sizes, np.inf))
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
@@ -79,10 +81,9 @@ class Garrote(Shrinkage):
     two_stage = True
 
     def problem(self, design: Design) -> Problem:
-        pilot = pilot_fit(self.pilot, design)
-        design, weights = self._excluding(
-            design, ratio(self._weights(design), np.abs(pilot), np.inf)
-        )
+        weights = self._weights(design)
+        pilot = pilot_fit(self.pilot, design, weights)
+        design, weights = self._excluding(design, ratio(weights, np.abs(pilot), np.inf))
 
         def keeps_signs(coef: cp.Expression) -> cp.Constraint:
             return cp.multiply(np.sign(pilot), coef) >= 0
