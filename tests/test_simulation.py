@@ -1,6 +1,7 @@
 """The simulation's data, metrics and bookkeeping, against theory and plain loops."""
 
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -204,3 +205,20 @@ def test_nested_gic_equals_brute_force(values, weight):
 
 def test_james_stein_shrinks_each_row_and_stops_at_zero():
     assert james_stein([[2, -2], [0.5, 0], [0, 0]], 1.0).tolist() == [[1.5, -1.5], [0, 0], [0, 0]]
+
+
+def test_a_fit_that_warns_is_recorded_and_still_counts():
+    class Hasty(cr.OLS):
+        def fit(self, X, y):
+            warnings.warn("an old name", DeprecationWarning, 2)
+            if y[0] > 0:
+                warnings.warn("stopped early", RuntimeWarning, 2)
+            return super().fit(X, y)
+
+    with pytest.warns(UserWarning, match="of 24 fits gave a warning") as caught:
+        run = cr.simulate(cr.scenarios.devine(1), {"hasty": Hasty(), "OLS": cr.OLS()}, 12)
+    assert len(caught) == 1
+    assert set(run.warnings["warning"]) == {"RuntimeWarning: stopped early"}
+    assert 0 < len(run.warnings) < 12
+    assert run.summary()["warnings"].tolist() == [len(run.warnings), 0]
+    assert run.summary()["fits"].tolist() == [12, 12]

@@ -118,9 +118,9 @@ class DaskSource(Source):
     def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
         import dask
 
-        labels, task = dask.delayed(labels, traverse=False), dask.delayed(task, name="tally")
+        labels, later = dask.delayed(labels, traverse=False), dask.delayed(task)
         tallies = [
-            task(*block, labels, start) for block, start in zip(self.blocks, starts, strict=False)
+            later(*block, labels, start) for block, start in zip(self.blocks, starts, strict=False)
         ]
         while len(tallies) > 1:
             groups = range(0, len(tallies), FAN_IN)

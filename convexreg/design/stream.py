@@ -94,9 +94,10 @@ class Stream:
         coding, chosen = self.coding, np.ones(self.width + 1, dtype=bool)
         seen = np.any([(m.origin != 0) | (m.shift != 0) for m in self._read().values()], axis=0)
         fully_coded, levels = None if fit_intercept else next(iter(coding.levels), None), {}
+        sources = coding.sources
         for source, label in enumerate(coding.labels or []):
             if label in coding.levels:
-                places = np.flatnonzero(coding.sources == source)
+                places = np.flatnonzero(sources == source)
                 used = np.flatnonzero(seen[places])
                 levels[label] = [coding.levels[label][1 + level] for level in used]
                 chosen[places] = False
@@ -111,9 +112,9 @@ def _require_room(columns: int, parts: int) -> None:
             f"X has {columns:,} columns, counting each level of a category; for data beyond memory "
             f"the limit is {MAX_COLUMNS:,}. Use fewer, or pass X in memory, dense or sparse."
         )
-    if parts * max(columns, 100) ** 2 > MAX_PART_ENTRIES:
+    if parts > (most := MAX_PART_ENTRIES // max(columns, 200) ** 2):
         raise ValueError(
             f"These splits cut the rows into {parts:,} parts or more; for {columns:,} columns "
-            f"beyond memory the limit is {MAX_PART_ENTRIES // max(columns, 100) ** 2:,}. "
+            f"beyond memory the limit is {most:,}. "
             "Use fewer folds."
         )

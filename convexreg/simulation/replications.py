@@ -5,21 +5,22 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from copy import deepcopy
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
-from threadpoolctl import ThreadpoolController
 
 from convexreg.simulation.checks import check_count
 from convexreg.simulation.metrics import METRICS, judge
 from convexreg.simulation.results import Replication, Simulation
 from convexreg.simulation.scenarios import Population, Scenario
+from convexreg.threads import one_core
 
 SECONDS_BEFORE_PROGRESS = 2.0
+FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 
 
 def simulate(
@@ -33,8 +34,8 @@ def simulate(
 ) -> Simulation:
     """Fit each of the named scikit-learn regressors to the same `n_reps` data sets.
 
-    Replication i depends only on `random_state` and i. A fit that raises is recorded, and a
-    warning counts those. Ctrl-C returns the replications that have finished.
+    Replication i depends only on `random_state` and i. A fit that raises or warns is recorded,
+    and a warning counts those. Ctrl-C returns the replications that have finished.
     """
     from tqdm.auto import tqdm
 
@@ -48,7 +49,9 @@ def simulate(
     entropy = int(np.random.default_rng(random_state).integers(2**63))
 
     finished: list[Replication] = []
-    tasks = (delayed(_replicate)(law, models, unseeded, entropy, index) for index in range(n_reps))
+    # joblib would store a large argument on one Dask worker alone, and lose it with that worker.
+    replicate = partial(_replicate, law, models, unseeded, entropy)
+    tasks = (delayed(replicate)(index) for index in range(1, n_reps))
     bar = tqdm(
         desc=scenario.name,
         total=n_reps,
@@ -58,6 +61,9 @@ def simulate(
     )
     try:
         with bar:
+            # The first runs here, so that the workers find its kernels compiled and on disk.
+            finished.append(replicate(0))
+            bar.update()
             for replication in Parallel(n_jobs, return_as="generator_unordered")(tasks):
                 finished.append(replication)
                 bar.update()
@@ -75,6 +81,13 @@ def simulate(
             FitFailedWarning,
             stacklevel=2,
         )
+    if len(warned := simulation.warnings):
+        first = warned.iloc[0]
+        warnings.warn(
+            f"{len(warned)} of {len(simulation.results)} fits gave a warning; `warnings` lists "
+            f"them. The first, by {first['method']!r}: {first['warning']}",
+            stacklevel=2,
+        )
     return simulation
 
 
@@ -84,27 +97,31 @@ def _replicate(
     rng = np.random.default_rng([entropy, index])
     metrics, slopes = (np.full((len(models), size), np.nan) for size in (len(METRICS), law.p))
     failures: list[str | None] = [None] * len(models)
-    # Sums round differently on more threads, and a worker has fewer than the parent.
-    with _thread_pools().limit(limits=1):
+    cautions: list[str | None] = [None] * len(models)
+    with one_core(), warnings.catch_warnings(record=True, action="always") as caught:
         X, y = law.draw(rng)
         fit_seed, test_seed = rng.integers(2**31, size=2).tolist()
         for row, model in enumerate(map(deepcopy, models)):  # unfitted, and quicker than clone
             for part in _unseeded_parts(model) if unseeded[row] else ():
                 part.random_state = fit_seed
+            caught.clear()
             try:
                 model.fit(law.present(X), y.copy())
                 metrics[row], slopes[row] = judge(model, law, X, test_seed)
             except Exception as error:
                 failures[row] = f"{type(error).__name__}: {error}"
-    return Replication(index, metrics, slopes, failures)
+            cautions[row] = _describe(caught)
+    return Replication(index, metrics, slopes, failures, cautions)
+
+
+def _describe(caught: list[warnings.WarningMessage]) -> str | None:
+    """Each distinct warning on a line, but for those that Python hides by default."""
+    shown = (found for found in caught if not issubclass(found.category, FOR_DEVELOPERS))
+    lines = dict.fromkeys(f"{found.category.__name__}: {found.message}" for found in shown)
+    return "\n".join(lines) or None
 
 
 def _unseeded_parts(model: Any) -> list[Any]:
     """The estimators and splitters in a model that would draw from NumPy's global generator."""
     parts = [model, *model.get_params().values()]
     return [part for part in parts if getattr(part, "random_state", 0) is None]
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -25,6 +25,7 @@ class Replication(NamedTuple):
     metrics: Floats
     slopes: Floats
     failures: list[str | None]
+    warnings: list[str | None]
 
 
 class Simulation:
@@ -47,11 +48,12 @@ class Simulation:
         self.scenario, self.interrupted = scenario, interrupted
         self.truth = pd.Series(law.beta, pd.Index(law.names, name="coefficient"), name="truth")
         self._methods = pd.Index(methods, name="method", tupleize_cols=False)
-        numbers, metrics, slopes, failures = zip(*sorted(replications), strict=True)
+        numbers, metrics, slopes, failures, warnings = zip(*sorted(replications), strict=True)
         rows = pd.Index(numbers, name="replication")
         index = pd.MultiIndex.from_product([rows, self._methods])
         self.results = pd.DataFrame(np.concatenate(metrics), index, METRICS).reset_index()
-        self.results["failure"] = pd.Series([f for row in failures for f in row], dtype=object)
+        for name, texts in (("failure", failures), ("warning", warnings)):
+            self.results[name] = pd.Series([text for row in texts for text in row], dtype=object)
         self.coefs = {
             method: pd.DataFrame(block, rows, self.truth.index)
             for method, block in zip(methods, np.stack(slopes, axis=1), strict=True)
@@ -61,6 +63,11 @@ class Simulation:
     def failures(self) -> pd.DataFrame:
         """The fits that raised, with the error of each."""
         return self.results[["replication", "method", "failure"]].dropna()
+
+    @property
+    def warnings(self) -> pd.DataFrame:
+        """The fits that warned, such as a search that stopped at its limit, with their messages."""
+        return self.results[["replication", "method", "warning"]].dropna()
 
     def to_frame(self) -> pd.DataFrame:
         return self.results.copy()
@@ -79,9 +86,8 @@ class Simulation:
         for metric in ("true_positives", "false_positives"):
             columns[f"mean_{metric}"] = by_method[metric].mean()
         columns["exact_support"] = by_method["exact_support"].mean()
-        return pd.DataFrame(
-            columns | {"fits": errors.count(), "failures": by_method["failure"].count()}
-        )
+        columns |= {"fits": errors.count(), "failures": by_method["failure"].count()}
+        return pd.DataFrame(columns | {"warnings": by_method["warning"].count()})
 
     def inclusion(self) -> pd.DataFrame:
         """The share of each method's fits in which each slope is not 0."""
@@ -123,7 +129,13 @@ class Simulation:
     def _report(self) -> Summary:
         count = len(self.results) // len(self._methods)
         facts = {"replications": f"{count:,}" + " (interrupted)" * self.interrupted}
-        shown = ["median_model_error", "mean_zeros", "mean_prediction_error", "failures"]
+        shown = [
+            "median_model_error",
+            "mean_zeros",
+            "mean_prediction_error",
+            "failures",
+            "warnings",
+        ]
         return Summary(
             f"Simulation of {self.scenario.name}", facts, {"Methods": self.summary()[shown]}
         )

@@ -43,7 +43,7 @@ def own_loss(problem: Problem) -> CustomLoss | None:
     return problem.loss if isinstance(problem.loss, CustomLoss) else None
 
 
-def make_folds(whole: Design, splits: list[Split], needs_rows: bool) -> list[Fold]:
+def make_folds(splits: list[Split], whole: Design, needs_rows: bool) -> list[Fold]:
     """One fold for each split. Unless the model `needs_rows`, tall data is never copied."""
     assert whole.data is not None
     tall = whole.n >= 4 * whole.p and whole.n * whole.p >= MIN_ENTRIES_TO_REDUCE
@@ -85,7 +85,7 @@ class RowFold(Fold):
 
     def errors(self, result: Result) -> Floats:
         held, loss = self._rows(self.split.test), own_loss(result.problem)
-        used, coefs, at_means = _fits(result)
+        used, coefs, at_means = used_fits(result)
         rows, means = held.X[:, used], result.problem.design.centred.means[used]
         if sparse.issparse(rows):
             moved = coefs @ rows.T - (coefs @ means)[:, None]
@@ -124,7 +124,7 @@ class MomentFold(RowFold):
 
     def errors(self, result: Result) -> Floats:
         if self.held is not None:
-            used, coefs, at_means = _fits(result)
+            used, coefs, at_means = used_fits(result)
             means = result.problem.design.centred.means
             squares = moments.squared_errors(self.whole, self.held, used, coefs, means, at_means)
             if squares is not None:
@@ -152,7 +152,7 @@ class KeptScale(Design):
         return KeptScale(part, self.to_user * ~excluded, part.full_gram)
 
 
-def _fits(result: Result) -> tuple[Indices, Floats, Floats]:
+def used_fits(result: Result) -> tuple[Indices, Floats, Floats]:
     """The columns in use, their slopes in the user's units, and the fit at the training means."""
     design, betas, at_means = result.problem.design, result.solution.beta, result.solution.intercept
     used = np.flatnonzero(betas.any(axis=0))

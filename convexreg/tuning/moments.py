@@ -6,10 +6,10 @@ A matrix of moments is A'A for A = [rows, response, root weights], taken from a 
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg.lapack import dpocon
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Centred, Design
+from convexreg.design.moments import cholesky_factor, stand_in
 
 # The limits within which cross-products keep nine digits or more.
 MAX_CONDITION = 1e7
@@ -42,27 +42,12 @@ def remainder(
     squares = products.diagonal() * live
     if not (squares * MAX_CANCELLATION > total.diagonal()[:-1])[live].all():
         return None
-    lengths = np.sqrt(squares[live])
-    unit = (products if live.all() else products[live][:, live]) / lengths / lengths[:, None]
-    try:
-        upper = np.linalg.cholesky(unit, upper=True)
-    except np.linalg.LinAlgError:
+    if (upper := cholesky_factor(products, live, MAX_CONDITION)) is None:
         return None
-    if dpocon(upper.T, np.abs(unit).sum(axis=0).max(), uplo="L")[0] * MAX_CONDITION < 1:
-        return None
-    rows = np.zeros((len(upper), len(whole.squares)))
-    rows[:, live[:-1]] = upper[:, :-1] * lengths[:-1]
-    return Centred(
-        rows=rows,
-        response=upper[:, -1] * lengths[-1],
-        offset=None,
-        root_weights=np.ones(len(rows)),
-        squares=squares[:-1],
-        means=_origin(whole) + shift[:-1],
-        y_mean=float(whole.y_mean + shift[-1]),
-        n=n,
-        total_weight=float(rest[-1, -1]),
-    )
+    factor = np.zeros((len(upper), len(live)))
+    factor[:, live] = upper
+    means = np.append(_origin(whole), whole.y_mean) + shift
+    return stand_in(factor, squares, means, n, float(rest[-1, -1]))
 
 
 def squared_errors(

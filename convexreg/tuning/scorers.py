@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 
 from convexreg.arrays import EPSILON, Floats
 from convexreg.criteria import Criterion, Fits
 from convexreg.design import Design
 from convexreg.fitting import Result
+from convexreg.threads import one_core
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.folds import Fold, KeptScale, make_folds, own_loss
 from convexreg.tuning.leverage import left_out_errors
-from convexreg.tuning.splits import Split, leave_one_out
+from convexreg.tuning.splits import leave_one_out
 
 #: Columns with an entry for each value, "score" among them; and why any entries are missing.
 Scores = tuple[dict[str, Floats], Exception | None]
@@ -31,7 +33,8 @@ EXACT_FIT, NEARLY_EXACT_FIT = 1e-20, 1e-5
 class CrossValidation:
     """One path for each fold, at λ times the fold's share of the weight."""
 
-    splits: list[Split]
+    #: From a design, and whether the model needs its rows.
+    make_folds: Callable[[Design, bool], list[Fold]]
     n_jobs: int | None
     _folds: dict[tuple[Design, bool], list[Fold]] = field(default_factory=dict)
 
@@ -48,11 +51,11 @@ class CrossValidation:
         nested = any(hasattr(value, "fit") for value in vars(model).values())
         needs_rows = nested or own_loss(candidate.problem) is not None
         if (design, needs_rows) not in self._folds:
-            self._folds[design, needs_rows] = make_folds(design, self.splits, needs_rows)
+            self._folds[design, needs_rows] = self.make_folds(design, needs_rows)
         folds, total = self._folds[design, needs_rows], design.centred.total_weight
+        score = _score_fold if effective_n_jobs(self.n_jobs) == 1 else _score_fold_on_worker
         scored = Parallel(self.n_jobs)(
-            delayed(_score_fold)(model, candidate.over, values, fold, total, kept_scale)
-            for fold in folds
+            delayed(score)(model, candidate.over, values, fold, total, kept_scale) for fold in folds
         )
         failure = next((failure for _, failure in scored if failure), None)
         weights = np.array([fold.weight for fold in folds])
@@ -69,7 +72,7 @@ class LeaveOneOut:
         design = candidate.design
         if design.n > 1 and (blocks := left_out_errors(candidate, values)) is not None:
             return _pooled(candidate, blocks), None
-        refits = CrossValidation(leave_one_out(design.n), self.n_jobs)
+        refits = CrossValidation(partial(make_folds, leave_one_out(design.n)), self.n_jobs)
         errors, weights, failure = refits.fold_errors(candidate, values, design.to_user)
         return _pooled(candidate, [(errors, weights)]), failure
 
@@ -131,6 +134,11 @@ def _score_fold(
     elif over == "lam":
         values = values * (design.centred.total_weight / total)
     return Candidate(model, over, design).measure(values, fold.errors, 1)
+
+
+def _score_fold_on_worker(*arguments: Any) -> tuple[Floats, Exception | None]:
+    with one_core():
+        return _score_fold(*arguments)
 
 
 def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> dict[str, Floats]:

@@ -11,6 +11,10 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 
 from convexreg.arrays import Indices
 
+# Past this many rows the shuffle repeats, so that data beyond memory needs no longer one.
+# It is prime, and so out of step with any cycle in the data.
+SHUFFLE_PERIOD = 1_000_003
+
 
 class Split(NamedTuple):
     """Positions among the rows of positive weight. `train` is None for all but `test`."""
@@ -47,10 +51,21 @@ def make_splits(
     return splits
 
 
+def shuffled_labels(count: int, n: int, random_state: Any) -> Indices:
+    """The fold of each of `n` rows, for as far as the shuffle goes before it repeats."""
+    labels = np.empty(min(n, SHUFFLE_PERIOD), np.intp)
+    for fold, split in enumerate(_shuffled(count, len(labels), random_state, None)):
+        labels[split.test] = fold
+    return labels
+
+
 def _shuffled(count: int, n: int, random_state: Any, groups: Indices | None) -> list[Split]:
     """Rows of weight 0 are left out before the shuffle, so that they change nothing."""
     if count < 2:
         raise ValueError(f"cv must be at least 2 folds, or a splitter; got {count}.")
+    if groups is None and n > SHUFFLE_PERIOD:
+        labels = np.resize(shuffled_labels(count, n, random_state), n)
+        return [Split(None, np.flatnonzero(labels == fold)) for fold in range(labels.max() + 1)]
     units = n if groups is None else len(np.unique(groups))
     _require_two(units, "sample" if groups is None else "group")
     kind = KFold if groups is None else GroupKFold

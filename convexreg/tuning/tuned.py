@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,18 +16,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import criteria
-from convexreg.arrays import Floats
-from convexreg.design import Design
+from convexreg.design import Design, Stream, is_streamed
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator, PicklesLambdas
 from convexreg.estimators.parameters import check_choice, check_number
 from convexreg.plots.tuning import tuning_curves
 from convexreg.summary import Summary, number
 from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.folds import make_folds
 from convexreg.tuning.grids import LEVELS, read_grid
 from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
 from convexreg.tuning.search import Curve, choose, trace
 from convexreg.tuning.splits import make_splits
+from convexreg.tuning.stream_folds import StreamSplits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,15 +76,30 @@ class Tuned(RegressorMixin, PicklesLambdas):
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
         self._check_parameters(groups)
         over, values, settings = read_grid(self.model, self.over, self.grid)
-        candidates = self._candidates(over, settings, X, y, sample_weight)
+        models = [self._model(setting) for setting in settings]
+        if is_streamed(X):
+            for model in models:
+                model.require_reducible()
+            if self.criterion == "loo":
+                raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
+            X = Stream(X, y, sample_weight)
+
+        @cache
+        def folds() -> Scorer:
+            shuffle = self.random_state
+            if isinstance(X, Stream):
+                parts = StreamSplits(X, self.cv, shuffle, y, sample_weight, groups)
+                return CrossValidation(parts.folds, self.n_jobs)
+            n = candidates[0].design.n
+            splits = make_splits(self.cv, n, shuffle, X, y, sample_weight, groups)
+            return CrossValidation(partial(make_folds, splits), self.n_jobs)
+
+        if isinstance(X, Stream) and self.criterion == "cv":
+            folds()  # divided before it is read, so that one pass serves the folds and the refit
+        candidates = _candidates(models, over, X, y, sample_weight)
 
         def search(scorer: Scorer) -> list[Curve]:
             return [trace(candidate, values, scorer) for candidate in candidates]
-
-        def folds() -> Scorer:
-            n = candidates[0].design.n
-            splits = make_splits(self.cv, n, self.random_state, X, y, sample_weight, groups)
-            return CrossValidation(splits, self.n_jobs)
 
         scorer = self._scorer(folds, lambda: min(curve.least for curve in search(folds())))
         curves = search(scorer)
@@ -104,8 +121,8 @@ class Tuned(RegressorMixin, PicklesLambdas):
             warnings.warn(self._missing_note(), FitFailedWarning, 2)
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """The fitted values. A DataFrame's columns are matched by name."""
+    def predict(self, X: Any) -> Any:
+        """The fitted values; lazy if X is a Dask collection. Columns are matched by name."""
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
 
@@ -167,22 +184,15 @@ class Tuned(RegressorMixin, PicklesLambdas):
         if self.noise_variance is not None:
             check_number(self.noise_variance, "noise_variance", open_below=True)
 
-    def _candidates(
-        self, over: str | None, settings: list[dict[str, Any]], *data: Any
-    ) -> list[Candidate]:
-        designs: dict[tuple[bool, bool], Design] = {}
-        candidates = []
-        for setting in settings:
-            model = clone(self.model)
-            if setting:
-                model.set_params(**clone(setting, safe=False))
-            for name in LEVELS:
-                if hasattr(model, name):
-                    setattr(model, name, None)
-            if (scaling := (model.fit_intercept, model.standardize)) not in designs:
-                designs[scaling] = model.prepare(*data)
-            candidates.append(Candidate(model, over, designs[scaling]))
-        return candidates
+    def _model(self, setting: dict[str, Any]) -> Any:
+        """A copy of the model with this setting, and no level."""
+        model = clone(self.model)
+        if setting:
+            model.set_params(**clone(setting, safe=False))
+        for name in LEVELS:
+            if hasattr(model, name):
+                setattr(model, name, None)
+        return model
 
     def _scorer(self, folds: Callable[[], Scorer], least_cv_error: Callable[[], float]) -> Scorer:
         if self.criterion == "cv":
@@ -215,6 +225,16 @@ class Tuned(RegressorMixin, PicklesLambdas):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candidate]:
+    designs: dict[tuple[bool, bool], Design] = {}
+    candidates = []
+    for model in models:
+        if (scaling := (model.fit_intercept, model.standardize)) not in designs:
+            designs[scaling] = model.prepare(*data)
+        candidates.append(Candidate(model, over, designs[scaling]))
+    return candidates
 
 
 def _describe(parameters: dict[str, Any]) -> str:

@@ -1,0 +1,97 @@
+"""Folds of data beyond memory.
+
+The rows are divided into parts that every split treats alike. One pass reduces each part, and
+both sides of a split are then sums of parts.
+"""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from convexreg.arrays import Floats
+from convexreg.design import Centred, Design, Stream
+from convexreg.design.moments import Moments
+from convexreg.fitting import Result
+from convexreg.tuning.folds import Fold, used_fits
+from convexreg.tuning.splits import Split, make_splits, shuffled_labels
+
+MAX_SPLITS = 100
+
+
+class StreamSplits:
+    """Divides the stream as `cv` would divide the same rows in memory."""
+
+    def __init__(
+        self, stream: Stream, cv: Any, random_state: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> None:
+        self.stream, numbered = stream, isinstance(cv, Integral)
+        if groups is not None:
+            groups = np.asarray(groups)
+        if not numbered:
+            cv, y = check_cv(cv), np.asarray(y)
+            rows = np.empty((len(y), 0))
+        if (count := cv if numbered else cv.get_n_splits(rows, y, groups)) > MAX_SPLITS:
+            raise ValueError(
+                f"cv has {count:,} splits; for data beyond memory the limit is {MAX_SPLITS}."
+            )
+        stream.require_room(count)
+        if (n := sum(stream.kept_rows)) == 0:
+            stream.centred(True)  # says what is wrong with the data
+        if numbered and groups is None:
+            labels = shuffled_labels(int(cv), n, random_state)
+            parts = range(labels.max() + 1)
+            self.sides = [([p for p in parts if p != held], [held]) for held in parts]
+        else:
+            splits = make_splits(
+                cv, n, random_state, None if numbered else rows, y, sample_weight, groups
+            )
+            labels, self.sides = self._parts(splits, n)
+        stream.divide(labels)
+
+    def folds(self, whole: Design, needs_rows: bool) -> list[Fold]:
+        stream, intercept = self.stream, whole.fit_intercept
+        # All of these come first, since any of them may call for the more accurate pass.
+        trained = [stream.centred(intercept, train) for train, _ in self.sides]
+        return [
+            StreamFold(whole, centred, stream.moments(intercept, test))
+            for centred, (_, test) in zip(trained, self.sides, strict=True)
+        ]
+
+    def _parts(self, splits: list[Split], n: int) -> tuple[Any, list[tuple[list[int], list[int]]]]:
+        """Each row's part, and the parts on both sides of each split."""
+        labels, roles = np.zeros(n, np.intp), np.zeros((1, 0), np.intp)
+        for train, test in splits:
+            # A row's role in a split has one bit for training and one for testing.
+            role = np.full(n, train is None, np.intp)
+            role[test] = 2
+            if train is not None:
+                role[train] += 1
+                if len(train) + len(test) != np.bitwise_count(role).sum():
+                    raise ValueError("Beyond memory, a split cannot list a row twice on one side.")
+            codes = 4 * labels + role
+            present = np.bincount(codes) > 0
+            labels, kinds = (np.cumsum(present) - 1)[codes], np.flatnonzero(present)
+            roles = np.column_stack([roles[kinds // 4], kinds % 4])
+            self.stream.require_room(len(roles))
+        return labels, [
+            (np.flatnonzero(role & 1).tolist(), np.flatnonzero(role & 2).tolist())
+            for role in roles.T
+        ]
+
+
+class StreamFold(Fold):
+    def __init__(self, whole: Design, train: Centred, held: Moments) -> None:
+        self.train, self.held, self.weight = train, held, held.weight
+        self.settings = whole.columns, whole.fit_intercept, whole.standardize
+
+    def design(self) -> Design:
+        return Design(self.train, *self.settings)
+
+    def errors(self, result: Result) -> Floats:
+        used, coefs, at_means = used_fits(result)
+        held = self.held.take(np.append(used, -1))
+        return held.squared_errors(coefs, self.train.means[used], at_means) / self.weight
