@@ -109,7 +109,8 @@ def bootstrap(
             "DataFrame; joblib's Dask back end still shares the resamples over a cluster."
         )
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-    fit = clone(model).fit(X, y, **weights)
+    with one_core():  # here, so that the workers find its kernels compiled and on disk
+        fit = clone(model).fit(X, y, **weights)
     names = fit.to_frame().index if hasattr(fit, "to_frame") else getattr(X, "columns", None)
     y = np.asarray(y, dtype=float).ravel()
     rows = np.arange(len(y))

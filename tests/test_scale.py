@@ -19,9 +19,10 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, LeaveOneOut, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
+from threadpoolctl import threadpool_limits
 
 import convexreg as cr
-from convexreg.design import Design, sources
+from convexreg.design import Design, blocks, sources
 from convexreg.tuning import splits
 
 CHUNKS = (0, 1, 130, 0, 7, 162)
@@ -50,8 +51,9 @@ MODELS = [
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
-    with dask.config.set(scheduler="synchronous"):
+def one_thread(monkeypatch):
+    monkeypatch.setattr(blocks, "CACHED_ENTRIES", 0)  # so that small blocks take several steps
+    with dask.config.set(scheduler="synchronous"), threadpool_limits(1):
         yield
 
 
@@ -228,8 +230,8 @@ def test_arrays_of_unknown_length_other_types_and_cut_columns():
     filtered = da.from_array(X, (CHUNKS, 4))[lazy(rows)]
     assert_same_fit(cr.Tuned(cr.Lasso()).fit(filtered, lazy(y)[lazy(rows)]), expected)
     assert_same_fit(cr.Tuned(cr.Lasso()).fit(filtered, list(y[rows]), 1.0), expected)
-    blocks = lazy(X).map_blocks(sparse.csr_array, meta=np.empty((0, 0)))
-    assert_same_fit(cr.OLS().fit(blocks, y), cr.OLS().fit(X, y))
+    thin = lazy(X).map_blocks(sparse.csr_array, meta=np.empty((0, 0)))
+    assert_same_fit(cr.OLS().fit(thin, y), cr.OLS().fit(X, y))
 
 
 def test_predictions_are_lazy():
@@ -266,7 +268,7 @@ def holed(values, fill=np.nan):
         lambda X, y: (X, y, holed(y.abs())),
         lambda X, y: (X, y, holed(y.abs(), -1.0)),
         lambda X, y: (X, y, y * 0),
-        lambda X, y: (X, y.set_axis(y.index + 1)),
+        lambda X, y: (X, y.rename(index={140: -1})),
     ],
 )
 @pytest.mark.parametrize("model", [cr.OLS(), cr.Tuned(cr.Ridge())], ids=["fit", "tuned"])

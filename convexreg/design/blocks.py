@@ -15,8 +15,9 @@ from convexreg.design import inputs
 from convexreg.design.columns import Columns, as_table, missing_levels
 from convexreg.design.moments import Moments
 
-# Rows are copied about this many entries at a time, so that they are multiplied in the cache.
-CACHED_ENTRIES = 100_000
+# Rows are copied about this many entries at a time: few enough to be multiplied in the cache,
+# and enough that threads seldom wait for the interpreter.
+CACHED_ENTRIES = 500_000
 
 
 @dataclass

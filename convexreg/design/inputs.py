@@ -134,7 +134,7 @@ def require_same_index(X: Any, other: Any, name: str) -> None:
     if len(other) == len(X) and not X.index.equals(other.index):
         row = int(np.argmax(X.index.to_numpy(object) != other.index.to_numpy(object)))
         raise ValueError(
-            f"X and {name} have different indexes: row {row} is {X.index.tolist()[row]!r} in X "
+            f"X and {name} have different indexes: a row is {X.index.tolist()[row]!r} in X "
             f"and {other.index.tolist()[row]!r} in {name}. Align them, or pass "
             f"{name}.to_numpy() to pair the rows by position."
         )

@@ -27,7 +27,8 @@ FAN_IN = 8
 
 def is_dask(values: Any) -> bool:
     # Whoever made a Dask collection has imported Dask.
-    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(values)
+    dask = sys.modules.get("dask")
+    return bool(dask and dask.is_dask_collection(values) and hasattr(values, "to_delayed"))
 
 
 def is_streamed(X: Any) -> bool:
@@ -145,7 +146,7 @@ class DaskSource(Source):
         if not is_dask(values):
             return _cut(values, name, self._lengths)
         if values.ndim != 1 and values.shape[1:] != (1,):
-            raise ValueError(f"{name} should be a 1d array; it has {values.shape[1:]} columns.")
+            raise ValueError(f"{name} should be a 1d array; its rows have shape {values.shape[1:]}.")
         if self._is_cut_alike(values):
             return _pieces(values)
         lengths = _lengths(values)

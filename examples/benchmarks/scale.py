@@ -37,9 +37,9 @@ def _with_peak(function, *arguments):
     return result, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
-def least_time(work, repeats=3):
+def least_time(work):
     times = []
-    for _ in range(repeats):
+    while len(times) < 3 and sum(times) < 10:
         started = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - started)
