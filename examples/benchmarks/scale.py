@@ -10,6 +10,7 @@ of its own, so that the peak of resident memory is its own. Linux only.
 import argparse
 import multiprocessing
 import re
+import signal
 import tempfile
 import time
 import warnings
@@ -23,7 +24,7 @@ from scipy import sparse
 import convexreg as cr
 
 COLUMNS, CHUNK = 50, 100_000
-GAP = 1e-6
+GAP, CAP_SECONDS = 1e-6, 30
 
 
 def isolated(function, *arguments):
@@ -40,7 +41,7 @@ def _with_peak(function, *arguments):
 def least_time(work):
     times = []
     while len(times) < 3 and sum(times) < 10:
-        started = time.perf_counter()
+        result, started = None, time.perf_counter()  # frees the last one
         result = work()
         times.append(time.perf_counter() - started)
     return min(times), result
@@ -95,8 +96,9 @@ def sparse_data(n=20_000, p=200_000, density=1e-3, seed=0):
         (n, p), density=density, format="csc", rng=rng, data_sampler=rng.standard_normal
     )
     X.data /= np.repeat(np.sqrt(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2), np.diff(X.indptr))
-    signal = X[:, :: p // 200] @ rng.normal(size=200)
-    return X, signal + rng.normal(size=n) * signal.std() / np.sqrt(3)
+    truth = X[:, :: p // 200] @ rng.normal(size=200)
+    y = truth + rng.normal(size=n) * truth.std() / np.sqrt(3)
+    return X, y - y.mean()
 
 
 def sparse_grid():
@@ -107,49 +109,60 @@ def sparse_grid():
     return np.geomspace(path.lams[0], path.lams[last], 100)
 
 
-def sparse_gap(X, y, coefs, lams):
+def sparse_gap(X, y, coefs, lams, intercept):
     """The largest duality gap along the path, as a share of the null loss."""
-    y, gaps = y - y.mean(), []
+    gaps = []
     for coef, lam in zip(coefs, lams, strict=True):
         residual = y - X @ coef
-        residual -= residual.mean()
+        residual -= intercept * residual.mean()
         dual = residual * min(1, lam / np.abs(residual @ X).max())
         primal = residual @ residual / 2 + lam * np.abs(coef).sum()
         gaps.append(primal - (dual @ y - dual @ dual / 2))
     return max(gaps) / (y @ y / 2)
 
 
-def time_sparse(name, lams):
+def time_sparse(name, lams, intercept):
     X, y = sparse_data()
     # The peers centre implicitly too, and stop at a gap of tol·‖y‖², or 2·tol of the null loss.
     centring = {"X_offset": X.mean(axis=0), "X_scale": np.ones(X.shape[1])}
-    options = {"alphas": lams / len(y), "tol": GAP / 2, **centring}
-    matrix, centred = sparse.csc_matrix(X), y - y.mean()
+    options = {"alphas": lams / len(y), "tol": GAP / 2} | (centring if intercept else {})
+    matrix = sparse.csc_matrix(X)
 
     def celer():
         from celer import celer_path
 
-        return celer_path(matrix, centred, "lasso", **options)[1].T
+        return celer_path(matrix, y, "lasso", **options)[1].T
 
     def scikit():
         from sklearn.linear_model import lasso_path
 
-        return lasso_path(matrix, centred, copy_X=False, max_iter=100_000, **options)[1].T
+        return lasso_path(matrix, y, copy_X=False, max_iter=100_000, **options)[1].T
 
     def ours():
-        return cr.Lasso().path(X, y, lams=lams).coefs
+        return cr.Lasso(fit_intercept=intercept, standardize=intercept).path(X, y, lams=lams).coefs
 
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(CAP_SECONDS)
     warnings.simplefilter("ignore")
     seconds, coefs = least_time({"convexreg": ours, "celer": celer, "scikit-learn": scikit}[name])
-    return seconds, sparse_gap(X, y, coefs, lams), np.count_nonzero(coefs[-1])
+    return seconds, sparse_gap(X, y, coefs, lams, intercept), np.count_nonzero(coefs[-1])
 
 
 def wide():
     lams = isolated(sparse_grid)[0]
-    print("| Library | Seconds | Largest gap | Non-zeros | Peak MB |\n|---|---|---|---|---|")
-    for name in ("convexreg", "celer", "scikit-learn"):
-        (seconds, gap, nonzeros), peak = isolated(time_sparse, name, lams)
-        print(f"| {name} | {seconds:.2f} | {gap:.0e} | {nonzeros} | {peak:.0f} |", flush=True)
+    print("| Intercept | Library | Seconds | Largest gap | Non-zeros | Peak MB |\n" + "|---" * 6 + "|")
+    # Centring costs the peers much, so they also get the problem without it.
+    for intercept in (True, False):
+        for name in ("convexreg", "celer", "scikit-learn"):
+            try:
+                (seconds, gap, nonzeros), peak = isolated(time_sparse, name, lams, intercept)
+                figures = f"{seconds:.2f} | {gap:.0e} | {nonzeros} | {peak:.0f}"
+            except TimeoutError:
+                figures = f"> {CAP_SECONDS} | | |"
+            print(f"| {'yes' if intercept else 'no'} | {name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
