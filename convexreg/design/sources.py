@@ -146,7 +146,9 @@ class DaskSource(Source):
         if not is_dask(values):
             return _cut(values, name, self._lengths)
         if values.ndim != 1 and values.shape[1:] != (1,):
-            raise ValueError(f"{name} should be a 1d array; its rows have shape {values.shape[1:]}.")
+            raise ValueError(
+                f"{name} should be a 1d array; its rows have shape {values.shape[1:]}."
+            )
         if self._is_cut_alike(values):
             return _pieces(values)
         lengths = _lengths(values)

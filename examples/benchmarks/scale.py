@@ -153,7 +153,9 @@ def time_sparse(name, lams, intercept):
 
 def wide():
     lams = isolated(sparse_grid)[0]
-    print("| Intercept | Library | Seconds | Largest gap | Non-zeros | Peak MB |\n" + "|---" * 6 + "|")
+    print(
+        "| Intercept | Library | Seconds | Largest gap | Non-zeros | Peak MB |\n" + "|---" * 6 + "|"
+    )
     # Centring costs the peers much, so they also get the problem without it.
     for intercept in (True, False):
         for name in ("convexreg", "celer", "scikit-learn"):
