@@ -6,7 +6,8 @@ from pathlib import Path
 import convexreg
 
 LAYERS = [
-    ["arrays", "errors", "lazy_cvxpy", "summary", "subsets", "threads"],
+    ["arrays", "errors", "lazy_cvxpy", "threads"],
+    ["subsets", "summary"],
     ["plots", "criteria"],
     ["design"],
     ["penalties"],

@@ -80,7 +80,7 @@ def require_finite_counts(counts: Indices, columns: Columns) -> None:
         names, bad = columns.names, np.flatnonzero(counts)
         listed = ", ".join(f"column {names[j]!r} ({_rows(counts[j])})" for j in bad[:5])
         more = f" and {len(bad) - 5} more columns" if len(bad) > 5 else ""
-        raise ValueError(f"X has NaN or infinity in {listed}{more}. Drop or fill those rows.")
+        raise ValueError(f"X has NaN or infinity in {listed}{more}. Drop or fill them.")
 
 
 def as_vector(values: Any, name: str, rows: int) -> Floats:

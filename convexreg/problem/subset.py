@@ -123,7 +123,7 @@ class SubsetProblem(Problem):
             return betas
         # One factor of all the columns in use stands for the data at every point.
         units = design.inverse_norms[used]
-        stacked = np.column_stack([design.restrict(used).matrix() * units, design.response])
+        stacked = design.restrict(used).factor() * np.append(units, 1.0)
         if ridge:
             stacked = np.vstack([stacked, np.diag(np.append(units, 0) * (2 * ridge) ** 0.5)])
         whole = np.asarray(np.linalg.qr(stacked, mode="r"))

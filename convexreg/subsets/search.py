@@ -15,7 +15,6 @@ from itertools import count
 
 import numba
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from convexreg.subsets import wide
 from convexreg.subsets.data import Data, arrange, copies, rows_of
@@ -23,6 +22,7 @@ from convexreg.subsets.factor import Factor
 from convexreg.subsets.ledger import Ledger, fork, merge, offer, open_ledger
 from convexreg.subsets.stepwise import backward, forward, swaps
 from convexreg.subsets.tasks import MAX_BUDGET, MIN_RIDGE, Explorer, Outcome, Task, enter_task
+from convexreg.threads import one_blas_thread
 
 MAX_DENSE = 4096  # the most columns whose Gram matrix is formed
 MAX_DENSE_RIDGE = 1024  # for p > n with a ridge term, where screening soon gets below it
@@ -74,11 +74,6 @@ def _compile() -> None:
     _Search(data, np.array([3]), np.zeros(1), 0.0, 1, np.inf).run(None)
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 class _Search:
     def __init__(
         self,
@@ -116,7 +111,7 @@ class _Search:
         root = Task(forced, free, 0, np.zeros(len(self.ledger.limits)))
         if len(free) > ALWAYS_POLISH:
             self._polish()
-        with _thread_pools().limit(limits=1, user_api="blas"):  # the tasks fill the cores
+        with one_blas_thread():  # the tasks fill the cores
             self._take(*self._work_on(root, self.ledger, FIRST_BUDGET))
             if self.pool:
                 self._work_off_pool(report)
