@@ -24,7 +24,7 @@ from convexreg.design.stream import Stream
 MAX_DENSE_ENTRIES = 500_000_000
 #: The largest dense matrix that a factorization of sparse X may need.
 MAX_SPARSE_FACTOR_ENTRIES = 50_000_000
-QR_BLOCK_ENTRIES = 500_000
+QR_BLOCK_ENTRIES = 250_000
 # The loss from a Gram matrix is off by about ε·(Σ|βⱼ|‖zⱼ‖)². Up to this multiple of ‖y‖,
 # that is 2e-12 of the null loss.
 MAX_GRAM_AMPLIFICATION = 100.0

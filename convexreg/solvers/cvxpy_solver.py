@@ -98,6 +98,10 @@ class _Run:
     def unpenalized(self) -> Solution:
         """The minimizer of the loss that has the least penalty."""
         problem, spectrum = self.problem, self.problem.design.spectrum
+        if (easier := problem.unpenalized()).loss is not problem.loss:
+            # Another loss has the same minimizers, and this one is 0 there, which bounds it.
+            found = _Run(self.solver, easier, self.options, reuse=False).unpenalized
+            return replace(found, bound=0.0, residual=0.0)
         solution = self.whole.least_loss()
         flat_loss = problem.loss.flat
         if spectrum.rank == problem.design.p and not flat_loss:
