@@ -338,7 +338,7 @@ def test_a_point_that_is_infeasible_in_one_fold_is_missing():
     least = np.sort([X[train, 1].std() for train, _ in FOLDS.split(X)])
     tuned = Tuned(model, over="t", grid=[least[-2:].mean(), 50.0]).fit(X, y)
     assert tuned.scores_["score"].isna().tolist() == [True, False]
-    assert tuned.scores_.filter(like="fold_").isna().sum(axis=None) == 1
+    assert tuned.scores_.filter(like="fold_").isna().to_numpy().sum() == 1
     assert tuned.best_params_ == {"t": 50.0}
     with pytest.raises(ValueError, match="infeasible"):
         Tuned(model, over="t", grid=[0.01]).fit(X, y)

@@ -97,7 +97,7 @@ def _from_the_constraints(problem: Problem) -> tuple[Floats, Floats]:
 
     rows, p = problem.rows, problem.design.p
     assert rows is not None
-    matrix = rows.matrix * (1 / problem.design.to_user)  # the user's units are the natural ones
+    matrix = (rows.matrix * (1 / problem.design.to_user)).tocsr()  # in the user's units
     sides = [(matrix[part], rows.bound[part]) for part in (~rows.equality, rows.equality)]
     ends = np.array([[-np.inf], [np.inf]]).repeat(p, axis=1)
     for column in range(p):
