@@ -135,6 +135,8 @@ def _by_cholesky(curvature: Floats, normals: Floats) -> SaddleSolver | None:
         return None
     if factor[0].diagonal().min() < 1e-5:
         return None
+    if not len(normals):
+        return lambda pull, misses: (cho_solve(factor, pull, check_finite=False), misses)
     along = cho_solve(factor, normals.T, check_finite=False)
     inverse = np.linalg.pinv(normals @ along, 1e-13, hermitian=True)
 

@@ -42,6 +42,8 @@ class Walk:
         self.usual_spare = min(max(int(0.2 * self.design.centred.rows.size**0.5), 100), 600)
         #: The pivots to make between checks, for each spare column. It follows what succeeds.
         self.stride = 0.35
+        #: On tall data a pivot is cheap beside a pass over X, so one fit aims straight at its target.
+        self.direct = len(targets) == 1 and not knots and self.design.n >= self.design.p
         self.tableau: tb.Tableau | None = None
 
     def __iter__(self) -> Iterator[tuple[Indices, tb.Record]]:
@@ -70,13 +72,17 @@ class Walk:
             if len(record.lams) and reached < len(self.targets):
                 free = self.weights[self.columns] == 0
                 signs[self.columns] = np.where(free, 1.0, np.sign(record.betas[-1]))
-            spare = 2 * spare if stalled else max(min(self.usual_spare, 3 * spare), spare // 2)
+            if stalled and self.direct and scores is not None:  # room for all that belong there
+                spare = max(int(1.15 * np.count_nonzero(scores > 0.999)), int(1.2 * spare)) + 4
+            else:
+                spare = 2 * spare if stalled else max(min(self.usual_spare, 3 * spare), spare // 2)
 
     def _first_scores(self) -> tuple[int, Floats | None]:
         """The number of spare columns to start with, and their merits; None to take them all."""
         design, last = self.design, self.targets[-1]
         long_path = len(self.targets) > 1 or (last == 0 and not self.by_budget)
-        if design.full_gram is not None or design.p <= 64:
+        small = design.p <= 64 or (design.p <= 500 and design.n * design.p**2 <= 1e7)
+        if design.full_gram is not None or small:
             return design.p, None
         if long_path and design.p <= min(1.6 * design.n, 2000):
             return design.p, None
@@ -119,7 +125,7 @@ class Walk:
         """Follow the path on the working set, until its spare columns are likely used up."""
         size = len(tableau.signs)
         max_pivots, record_every = 20 * size + 100, NEVER
-        if not whole:
+        if not whole and not self.direct:
             max_pivots = int(
                 np.clip((size - np.count_nonzero(tableau.signs)) * self.stride, 24, 2000)
             )
