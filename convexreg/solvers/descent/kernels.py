@@ -61,7 +61,7 @@ def descend(
             remaining = np.log(target / change) / np.log(min(change / previous, 0.9999))
             # In multiply-adds of a sweep: a factorization runs faster but has a fixed cost.
             each = active * len(state.beta) + 2 * len(support) ** 2 + 30 * len(state.beta)
-            worth = (active**3 / 15 + 25 * active**2 + 4e5) / each
+            worth = (active**3 / 40 + 12 * active**2 + 2e5) / each
             if remaining + sweeps / 2 - 4 > worth and sweeps > min(patience / 3, 2) * worth:
                 return False, sweeps
         previous = change
@@ -136,19 +136,24 @@ def _newton_direction(
                 blocks.l1[j], beta[j]
             )
             step[j] = state.correlations[j] - slope if beta[j] != 0 else 0.0
-    for row in range(len(support)):
-        total = step[support[row]]
-        for k in range(row):
-            total -= factor[row, k] * solved[k]
-        solved[row] = total / factor[row, row]
+    # The Hessian is factor' @ factor, with `factor` upper triangular.
+    size = len(support)
+    for row in range(size):
+        solved[row] = step[support[row]]
+    for row in range(size):
+        solved[row] /= factor[row, row]
+        value, entries, rest = solved[row], factor[row, row + 1 :], solved[row + 1 :]
+        for k in range(len(entries)):
+            rest[k] -= entries[k] * value
     for j in range(len(step)):
         step[j] = 0.0
-    for row in range(len(support) - 1, -1, -1):
-        value = solved[row] / factor[row, row]
-        for k in range(row):
-            solved[k] -= factor[row, k] * value
+    for row in range(size - 1, -1, -1):
+        total, entries, rest = solved[row], factor[row, row + 1 :], solved[row + 1 :]
+        for k in range(len(entries)):
+            total -= entries[k] * rest[k]
+        solved[row] = total / factor[row, row]
         if beta[support[row]] != 0:
-            step[support[row]] = value
+            step[support[row]] = solved[row]
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
@@ -196,12 +201,13 @@ def try_step(state: State, blocks: Blocks, profile: Any, lam: float) -> None:
 def hessian(
     state: State, blocks: Blocks, profile: Any, lam: float, support: Indices, floor: float
 ) -> Floats:
-    """The lower triangle of the objective's Hessian on the support, with φ'' at least `floor`."""
-    beta, matrix, block = state.beta, np.zeros((len(support), len(support))), 0
+    """The upper triangle of the objective's Hessian on the support, with φ'' at least `floor`."""
+    beta, matrix, block = state.beta, np.empty((len(support), len(support))), 0
     for row in range(len(support)):
         j = support[row]
-        for k in range(row + 1):
-            matrix[row, k] = state.gram[j, support[k]]
+        source, target = state.gram[j], matrix[row]
+        for k in range(row, len(support)):
+            target[k] = source[support[k]]
         while blocks.starts[block + 1] <= j:
             block += 1
         first, level = blocks.starts[block], lam * blocks.weights[block]
@@ -212,8 +218,8 @@ def hessian(
             along = max(profile(2, norm, level, blocks.a, blocks.b), floor)
             across = profile(1, norm, level, blocks.a, blocks.b) / norm
             matrix[row, row] += across * (1 - (beta[j] / norm) ** 2) + along * (beta[j] / norm) ** 2
-            for k in range(row - 1, -1, -1):
-                if support[k] < first:
+            for k in range(row + 1, len(support)):
+                if support[k] >= blocks.starts[block + 1]:
                     break
                 matrix[row, k] += (along - across) * beta[j] * beta[support[k]] / norm**2
     return matrix

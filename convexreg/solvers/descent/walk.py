@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from convexreg.arrays import Floats, Indices
 from convexreg.errors import SolverError
@@ -13,6 +14,7 @@ from convexreg.penalties.blocks import pointer
 from convexreg.problem import Problem, Solution
 from convexreg.solvers.descent import kernels
 from convexreg.solvers.homotopy import Homotopy
+from convexreg.threads import one_blas_thread
 
 MAX_SWEEPS = 20_000
 SPARE_COLUMNS = 150
@@ -72,7 +74,8 @@ class Walk:
                 self.working = _WorkingSet(self.problem, self._choose(scores, spare), self.beta)
             working = self.working
             these = lams[done:] if working.whole else lams[done : done + batch]
-            betas, valid = working.solve(these, self.lam), len(these)
+            with one_blas_thread():  # factors this small are three times as quick on one thread
+                betas, valid = working.solve(these, self.lam), len(these)
             self.sweeps, working.sweeps = self.sweeps + working.sweeps, 0
             if not working.whole:
                 valid, scores = self._check(working, betas, these)
@@ -158,10 +161,11 @@ class _WorkingSet:
     def _factorize(self, lam: float) -> None:
         support = np.flatnonzero(self.state.beta)
         self.factor, self.support = np.empty((0, 0)), support[:0]
-        for floor in (-np.inf, 0.0):  # without the concave part, if with it there is no minimum
-            try:
-                self.factor = np.linalg.cholesky(kernels.hessian(*self.model, lam, support, floor))
-            except np.linalg.LinAlgError:
-                continue
-            self.support = support
-            return
+        for floor in (
+            (-np.inf, 0.0) if len(support) else ()
+        ):  # without the concave part, if with it there is no minimum
+            hessian = kernels.hessian(*self.model, lam, support, floor)
+            _, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
+            if not failed:
+                self.factor, self.support = hessian, support
+                return
