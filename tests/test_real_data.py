@@ -19,7 +19,9 @@ def test_tuning_on_wide_and_nearly_collinear_data(public_data, name):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", [*range(40), 262, 741, 842, 3432, 6591, 7525, 7527, 7962])
+@pytest.mark.parametrize(
+    "seed", [*range(40), 262, 741, 842, 3432, 6591, 7525, 7527, 7962, 14361, 14493, 15921]
+)
 def test_awkward_random_problems(seed):
     """The large seeds each once showed a fault."""
     assert check(seed).startswith(("optimal", "stationary"))

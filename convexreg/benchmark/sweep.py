@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -67,7 +68,7 @@ def benchmark_solvers(
     schedule = Schedule(repeats, check_number(time_limit, "time_limit", most=1e6, open_below=True))
     if tolerances is not None:
         tolerances = check_levels(tolerances, "tolerances").tolist()
-    models = _by_name(models, "models", lambda model: " ".join(repr(model).split()))
+    models = _by_name(models, "models", _label)
     tasks = {
         (data_name, name): Task.of(model, *data, n_points=n_points)
         for data_name, data in _data_sets(X, y, sample_weight, sizes).items()
@@ -205,3 +206,8 @@ def _leading(values: Any, *counts: int) -> Any:
     if isinstance(values, pd.DataFrame | pd.Series):
         return values.iloc[part]
     return (values if len(counts) == 2 else np.asanyarray(values))[part].copy()
+
+
+def _label(model: Any) -> str:
+    """The model's repr on one line, with a function shown by its name alone."""
+    return re.sub(r"<function (\S+) at 0x\w+>", r"\1", " ".join(repr(model).split()))

@@ -105,6 +105,8 @@ def raw_solution(
     if len(levels) > 1 and (strength[1:] >= strength[:-1]).any():
         _, first, position = np.unique(-strength, return_index=True, return_inverse=True)
         return raw_solution(problem, levels[first], solver, options).take(position)
+    if problem.closed_form and not problem.constraints and problem.design.null_loss == 0:
+        return Solution(np.zeros((len(levels), problem.design.p)), 0 * levels)  # a constant y
     if problem.form == "t" and levels[0] == 0 and problem.lam_max is not None:
         parts = [_null_solution(problem)]
         if len(levels) > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,12 @@ PAIRS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
 class Program:
     """The problem in z = β / unit, with the loss and the penalty divided by their sizes."""
 
-    def __init__(self, problem: Problem, solver: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, problem: Problem, solver: str, options: dict[str, Any], defaults: dict[str, Any]
+    ) -> None:
         started = time.perf_counter()
-        self.problem, self.solver, self.options = problem, solver, options
+        self.problem, self.solver = problem, solver
+        self.options, self.defaults = options, defaults
         design, loss = problem.design, problem.loss
         self.z, self.shift = cp.Variable(design.p), cp.Variable()
         self.beta = cp.multiply(problem.typical, self.z)
@@ -91,7 +95,7 @@ class Program:
 
     def _run(self, program: cp.Problem, unit: float, checked: bool = False) -> Solution:
         """Solve, and return to the problem's units, in which the objective is `unit` times this."""
-        started, options = time.perf_counter(), dict(self.options)
+        started, options = time.perf_counter(), self.defaults | self.options
         if self.solver == "SCS" and not program.constraints and not program.parameters():
             # CVXPY refuses SCS some problems that have no constraint of their own.
             program = cp.Problem(program.objective, [cp.Variable() == 0])
@@ -103,15 +107,19 @@ class Program:
                 f"that the problem needs in this form. Try solver='clarabel'. ({error})"
             ) from error
         seconds, self._seconds = self._seconds + time.perf_counter() - started, 0.0
-        verbose = options.pop("verbose", False)
+        verbose = options.get("verbose", False)
         with warnings.catch_warnings():
             # The certificate judges the accuracy.
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            try:
-                raw = chain.solve_via_data(program, data, True, verbose, options)
-                program.unpack_results(raw, chain, inverse)
-            except cp.SolverError as error:
-                raise SolverError("it stopped with a numerical error") from error
+            # A solver can break down on its way to our tight tolerances, yet meet its own.
+            for warm, settings in ((True, options), (False, dict(self.options))):
+                settings.pop("verbose", None)
+                with suppress(cp.SolverError):
+                    raw = chain.solve_via_data(program, data, warm, verbose, settings)
+                    program.unpack_results(raw, chain, inverse)
+                    break
+            else:
+                raise SolverError("it stopped with a numerical error")
         if program.status not in ("optimal", "optimal_inaccurate", "user_limit"):
             raise SolverError(f"it reported the problem {program.status}")
 

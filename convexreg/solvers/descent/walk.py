@@ -161,9 +161,8 @@ class _WorkingSet:
     def _factorize(self, lam: float) -> None:
         support = np.flatnonzero(self.state.beta)
         self.factor, self.support = np.empty((0, 0)), support[:0]
-        for floor in (
-            (-np.inf, 0.0) if len(support) else ()
-        ):  # without the concave part, if with it there is no minimum
+        # The second try leaves out the concave part, with which there may be no minimum.
+        for floor in (-np.inf, 0.0) if len(support) else ():
             hessian = kernels.hessian(*self.model, lam, support, floor)
             _, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
             if not failed:

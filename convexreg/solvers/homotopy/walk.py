@@ -42,7 +42,7 @@ class Walk:
         self.usual_spare = min(max(int(0.2 * self.design.centred.rows.size**0.5), 100), 600)
         #: The pivots to make between checks, for each spare column. It follows what succeeds.
         self.stride = 0.35
-        #: On tall data a pivot is cheap beside a pass over X, so one fit aims straight at its target.
+        #: On tall data a pivot is cheap beside a pass over X, so a fit aims straight at its λ.
         self.direct = len(targets) == 1 and not knots and self.design.n >= self.design.p
         self.tableau: tb.Tableau | None = None
 
