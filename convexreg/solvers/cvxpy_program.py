@@ -25,17 +25,16 @@ PAIRS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
     "OSQP": lambda raw: (raw.x, raw.y),
     "SCS": lambda raw: (raw["x"], raw["y"]),
 }
+# For a second try after a breakdown. Clarabel's own scaling can upset a degenerate problem.
+RETRY = {"CLARABEL": {"equilibrate_enable": False}}
 
 
 class Program:
     """The problem in z = β / unit, with the loss and the penalty divided by their sizes."""
 
-    def __init__(
-        self, problem: Problem, solver: str, options: dict[str, Any], defaults: dict[str, Any]
-    ) -> None:
+    def __init__(self, problem: Problem, solver: str, options: dict[str, Any]) -> None:
         started = time.perf_counter()
-        self.problem, self.solver = problem, solver
-        self.options, self.defaults = options, defaults
+        self.problem, self.solver, self.options = problem, solver, options
         design, loss = problem.design, problem.loss
         self.z, self.shift = cp.Variable(design.p), cp.Variable()
         self.beta = cp.multiply(problem.typical, self.z)
@@ -95,7 +94,7 @@ class Program:
 
     def _run(self, program: cp.Problem, unit: float, checked: bool = False) -> Solution:
         """Solve, and return to the problem's units, in which the objective is `unit` times this."""
-        started, options = time.perf_counter(), self.defaults | self.options
+        started, options = time.perf_counter(), dict(self.options)
         if self.solver == "SCS" and not program.constraints and not program.parameters():
             # CVXPY refuses SCS some problems that have no constraint of their own.
             program = cp.Problem(program.objective, [cp.Variable() == 0])
@@ -107,15 +106,16 @@ class Program:
                 f"that the problem needs in this form. Try solver='clarabel'. ({error})"
             ) from error
         seconds, self._seconds = self._seconds + time.perf_counter() - started, 0.0
-        verbose = options.get("verbose", False)
+        verbose = options.pop("verbose", False)
         with warnings.catch_warnings():
             # The certificate judges the accuracy.
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            # A solver can break down on its way to our tight tolerances, yet meet its own.
-            for warm, settings in ((True, options), (False, dict(self.options))):
-                settings.pop("verbose", None)
+            retries = [RETRY[self.solver] | options] if self.solver in RETRY else []
+            for settings in [options, *retries]:
                 with suppress(cp.SolverError):
-                    raw = chain.solve_via_data(program, data, warm, verbose, settings)
+                    raw = chain.solve_via_data(
+                        program, data, settings is options, verbose, settings
+                    )
                     program.unpack_results(raw, chain, inverse)
                     break
             else:

@@ -46,7 +46,7 @@ class CvxpySolver(Solver):
             defaults = defaults | {
                 "direct_solve_method": "qdldl"
             }  # threads cost more than they gain
-        return Program(problem, name, options, defaults)
+        return Program(problem, name, defaults | options)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         run = _Run(self, problem, options, reuse=len(levels) > 1)
