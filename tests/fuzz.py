@@ -109,6 +109,9 @@ if __name__ == "__main__":
         faulthandler.dump_traceback_later(60, exit=True)  # a hang ends the run, and shows where
         try:
             outcomes[check(seed)] += 1
+        except cr.SolverError:
+            outcomes["refused, for want of a proof"] += 1
+            print(seed, "refused", flush=True)
         except Exception as error:
             outcomes[type(error).__name__] += 1
             print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)

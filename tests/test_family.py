@@ -16,7 +16,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import convexreg as cr
 
 X, y = make_data(60, 8)
-Z, CENTRED = standardized(X, y)
 NON_CONVEX = [cr.SCAD(), cr.MCP(), cr.Bridge(gamma=0.5)]
 OTHERS = [*NON_CONVEX, cr.RelaxedLasso(), cr.Dantzig()]
 

@@ -159,6 +159,7 @@ def test_categories_become_named_dummies(library):
         ((X, X[:, :2]), r"y should be a 1d array; its shape is \(40, 2\)"),
         ((X[:, 0], y), "Reshape your data"),
         ((X * 1e200, y), "overflow"),
+        ((X * 1e-200, y), "underflow"),
         ((X, y, -np.ones(40)), "sample_weight is negative"),
     ],
 )

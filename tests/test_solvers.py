@@ -135,6 +135,19 @@ def test_a_custom_penalty_gets_exact_zeros():
     assert 0 < np.count_nonzero(fit.coef_) < 8
 
 
+def test_a_custom_penalty_at_a_budget_of_zero_has_the_least_multiplier():
+    Z, centred = standardized(X, y)
+    fit = cr.Regression(penalty=cp.norm_inf, t=0).fit(X, y)
+    assert fit.lam_ == pytest.approx(np.abs(centred @ Z).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("solver", named("osqp", "ecos", "scs", "descent"))
+def test_wide_data_at_a_tiny_lam_is_not_just_any_interpolant(solver):
+    X, y = make_data(20, 300)
+    fit = cr.Lasso(lam=1e-9, solver=solver).fit(X, y)
+    assert_close(fit.coef_, cr.Lasso(lam=0).fit(X, y).coef_, 1e-6)
+
+
 def test_a_curved_constraint_and_its_multiplier():
     ridge = cr.Ridge(t=2.0, standardize=False).fit(X, y)
     ball = cr.OLS(constraints=lambda b: cp.sum_squares(b) <= 2).fit(X, y)

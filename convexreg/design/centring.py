@@ -68,6 +68,8 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
             require_finite(X, data.columns)
             raise ValueError("The squares of X or y overflow float64. Rescale the data.")
 
+    if squares.min() < 1e-280 and 0 < abs(X[:, squares < 1e-280]).max() < 1e-140:
+        raise ValueError("The squares of X underflow float64. Rescale the data.")
     squares[squares <= noise * means**2] = 0.0
     centred = Centred(rows, response, offset, root_weights, squares, means, float(y_mean), n, total)
     centred.products = products

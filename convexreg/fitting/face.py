@@ -23,6 +23,8 @@ def solve_on_face(problem: Problem, solution: Solution, threshold: float) -> Sol
 
     A step that would cross another kink or constraint stops there, and holds that one too.
     """
+    if problem.design.p > MAX_DIMENSION and not problem.penalty.separable:
+        return None  # its faces involve every column
     beta, kinks = solution.beta[0], problem.penalty.kinks
     held = np.abs(kinks(beta, problem.typical)) <= threshold
     if not len(held):  # a smooth P may still bend so sharply at 0 that Newton must start there

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices
 from convexreg.certificate import ROUNDING, Assessment, Certificate, assess
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.fitting.refinement import refine
@@ -134,6 +134,9 @@ def finish(problem: Problem, levels: Floats, raw: Solution, solver: Solver, tol:
             points[point] = refine(problem.at(problem.form, levels[point]), points[point], tol)
         solution = Solution.join(points)
         found = assess(problem, levels, solution)
+    if len(hidden := _hidden_penalties(problem, levels, found)):
+        solution = _from_least_penalty(problem, levels, solution, found, hidden)
+        found = assess(problem, levels, solution)
     if not (error := found.error).max() <= tol and found.status != "heuristic":
         worst = int(np.argmax(error))
         figures = (
@@ -145,6 +148,31 @@ def finish(problem: Problem, levels: Floats, raw: Solution, solver: Solver, tol:
             raise SolverError(f"its answer could not be certified: {figures}")
         warnings.warn(f"The search stopped at its limit: {figures}.", ConvergenceWarning, 2)
     return Result(problem, levels, solution, found, raw, solver.name, tol)
+
+
+def _hidden_penalties(problem: Problem, levels: Floats, found: Assessment) -> Indices:
+    """Where λ is so small that any interpolant would pass, whatever its penalty."""
+    wide = problem.design.max_rank < problem.design.p
+    if not (wide and problem.form == "lam" and problem.closed_form and problem.penalty.convex):
+        return np.zeros(0, np.intp)
+    priced = levels * found.penalty
+    tiny = (priced > 0) & (priced < 1e-6 * problem.loss_size) & (found.loss < priced)
+    return np.flatnonzero(tiny & (found.primal - found.dual > 1e-3 * priced))
+
+
+def _from_least_penalty(
+    problem: Problem, levels: Floats, solution: Solution, found: Assessment, hidden: Indices
+) -> Solution:
+    """Refine from the interpolant of least penalty instead, wherever that does better."""
+    if not problem.design.can_factor:
+        return solution
+    start = solve(problem.unpenalized(), np.zeros(1), Settings()).solution
+    points = [solution.take([point]) for point in range(len(levels))]
+    for point in hidden:
+        other = refine(problem.at("lam", levels[point]), start.take([0]), 0.0)
+        if assess(problem, levels[[point]], other).primal[0] < found.primal[point]:
+            points[point] = other
+    return Solution.join(points)
 
 
 def least_budget(problem: Problem) -> float:

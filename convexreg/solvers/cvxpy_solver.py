@@ -83,6 +83,10 @@ class _Run:
         if level > 1e3 * problem.typical_penalty and self._slack(level):
             return self.unpenalized
         solution = self._solve(level)
+        if level == 0 and not problem.closed_form:
+            # Every large multiplier is valid here. The least is the limit from larger budgets.
+            near, far = (self._solve(share * problem.typical_penalty).lam for share in (1e-5, 2e-5))
+            solution.lam = 2 * near - far if near[0] <= 1.05 * far[0] else solution.lam
         if solution.lam[0] * level < 1e-4 * problem.loss_size and self._slack(level):
             return self.unpenalized
         return solution
