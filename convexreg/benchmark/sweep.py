@@ -20,7 +20,7 @@ from convexreg.benchmark.tasks import Task, find_reference
 from convexreg.benchmark.trial import Schedule, Trial, measure
 from convexreg.benchmark.worker import Worker
 from convexreg.design.columns import as_table
-from convexreg.estimators.parameters import check_choice, check_levels, check_number
+from convexreg.estimators.parameters import check_choice, check_count, check_levels, check_number
 from convexreg.solvers import Solver, available_solvers
 
 FORMS = {"lam": "penalized", "t": "constrained"}
@@ -63,8 +63,7 @@ def benchmark_solvers(
     from tqdm.auto import tqdm
 
     check_choice(form, "form", (None, *FORMS.values()))
-    if not isinstance(repeats, Integral) or repeats < 1:
-        raise ValueError(f"repeats must be a positive integer; got {repeats!r}.")
+    check_count(repeats, "repeats")
     schedule = Schedule(repeats, check_number(time_limit, "time_limit", most=1e6, open_below=True))
     if tolerances is not None:
         tolerances = check_levels(tolerances, "tolerances").tolist()

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from convexreg import fitting, plots
 from convexreg.estimators.base import Estimator, Shrinkage
-from convexreg.estimators.parameters import check_levels
+from convexreg.estimators.parameters import check_count, check_levels
 from convexreg.path import Path
 from convexreg.solvers import Solver
 
@@ -74,7 +74,9 @@ def compare_forms(
     model = clone(model).set_params(solver=solver)
     problem = model.problem(model.prepare(X, y, sample_weight))
     if ts is None:
-        budgets = fitting.resolve_shares(problem, np.linspace(0, 1, n_points + 1)[1:])
+        budgets = fitting.resolve_shares(
+            problem, np.linspace(0, 1, check_count(n_points, "n_points") + 1)[1:]
+        )
     else:
         budgets = check_levels(ts, "ts")
     first = model.solve(problem, "t", budgets)

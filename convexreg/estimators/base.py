@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import cloudpickle
@@ -19,7 +18,7 @@ from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design, is_streamed
 from convexreg.design.prediction import predict
-from convexreg.estimators.parameters import check_choice, check_levels, check_number
+from convexreg.estimators.parameters import check_choice, check_count, check_levels, check_number
 from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.problem import Constraints, Declaration, Form, Loss, Problem
@@ -267,8 +266,7 @@ class Shrinkage(Estimator):
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         """The automatic grid of λ, the largest first."""
-        if not isinstance(n_points, int | Integral) or n_points < 1:
-            raise ValueError(f"n_points must be a positive integer; got {n_points!r}.")
+        check_count(n_points, "n_points")
         if min_ratio is not None:
             check_number(min_ratio, "min_ratio", most=1, open_below=True)
         return fitting.lam_grid(problem, n_points, min_ratio)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import estimator
-from convexreg.estimators.parameters import check_levels, check_number
+from convexreg.estimators.parameters import check_count, check_levels, check_number
 from convexreg.estimators.subset_base import Selector
 from convexreg.estimators.subset_path import SubsetPath
 from convexreg.fitting.subset import certify, solve_subsets, subset_solver
@@ -66,8 +65,7 @@ class BestSubset(Selector):
         Without those, at every size if there are at most 40 groups, and otherwise up to 10.
         With `n_best`, the path's `ranking` lists that many subsets of each size.
         """
-        if not isinstance(n_best, Integral) or n_best < 1:
-            raise ValueError(f"n_best must be a positive integer; got {n_best!r}.")
+        check_count(n_best, "n_best")
         if lams is not None and (ks is not None or n_best > 1):
             raise ValueError("Give lams alone: ks and n_best belong to the constrained form.")
         problem = self.problem(self.prepare(X, y, sample_weight))

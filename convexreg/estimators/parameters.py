@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ def check_number(
         upper = f" and at most {most:g}" if most < np.inf else ""
         raise ValueError(f"{name} must be a finite number {lower}{upper}; got {value!r}.")
     return value
+
+
+def check_count(value: Any, name: str) -> int:
+    if not isinstance(value, int | Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer; got {value!r}.")
+    return int(value)
 
 
 def check_levels(values: Any, name: str) -> Floats:

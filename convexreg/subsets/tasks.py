@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convexreg.arrays import EPSILON
 from convexreg.subsets.data import Data, gram_of
 from convexreg.subsets.ledger import Ledger, offer
-from convexreg.subsets.matrices import EPSILON, LANES
+from convexreg.subsets.matrices import LANES
 from convexreg.subsets.node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
 from convexreg.subsets.perspective import spare_diagonal
 from convexreg.subsets.tree import Scratch, can_invert, explore

@@ -17,9 +17,8 @@ import pandas as pd
 from convexreg.arrays import Floats
 from convexreg.estimators.convex import Lasso
 from convexreg.estimators.ols import OLS
-from convexreg.estimators.parameters import check_number
+from convexreg.estimators.parameters import check_count, check_number
 from convexreg.plots import studies as plots
-from convexreg.simulation.checks import check_count
 from convexreg.simulation.results import Simulation
 from convexreg.simulation.scenarios import Population, Scenario
 from convexreg.simulation.studies.study import AS_DRAWN, Study, simulate_whole
