@@ -93,7 +93,7 @@ class Duality:
         """Whether no other β is optimal. Constant columns do not count."""
         design, weights = self._problem.design, self._weights
         if self.lam == 0 and (self._problem.form == "lam" or self.t > self.t0 * (1 + 1e-9)):
-            return design.spectrum.rank == np.count_nonzero(design.norms)
+            return design.full_rank
         correlations, lam = self._correlations, self.lam
         if lam == 0:  # t = t₀: the subgradient is the limit along the path's last piece
             last = fitting.solve(self._problem.at("t"), np.array([self.t * (1 - 1e-7)]), FASTEST)

@@ -49,6 +49,7 @@ class Design:
         self.n, self.p = centred.n, len(centred.squares)
         self.response = centred.response
         self.null_loss = 0.5 * float(self.response @ self.response)
+        self.y_norm = (2 * self.null_loss) ** 0.5
 
         lengths, live = np.sqrt(centred.squares), centred.squares > 0
         #: coef = β · to_user
@@ -58,7 +59,9 @@ class Design:
         #: Z = centred columns · multiplier; 0 for a constant column
         self.multiplier = self.to_user * live
         self.norms = lengths * self.multiplier
-        self.max_rank = min(self.n - fit_intercept, int(np.count_nonzero(live)))
+        #: How many columns are not constant.
+        self.n_live = int(np.count_nonzero(live))
+        self.max_rank = min(self.n - fit_intercept, self.n_live)
         self.full_gram: Floats | None = None
 
     @classmethod
@@ -185,7 +188,7 @@ class Design:
         if sparse.issparse(self.centred.rows):
             what = "The dense factor that least squares and ridge need of this sparse X"
             require_room(min(self.n, self.p), self.p, what, MAX_SPARSE_FACTOR_ENTRIES)
-        if self.max_rank == np.count_nonzero(self.norms):
+        if self.max_rank == self.n_live:
             gram = self.gram() * unit * unit[:, None]
             found = Spectrum.of_gram(gram, self.xty * unit, self.null_loss, self.max_rank)
         if found is None and self.n > self.p:
@@ -198,6 +201,11 @@ class Design:
             found = found or Spectrum.of_matrix(matrix, self.response, self.n)
         found.vectors[:, self.norms == 0] = 0.0
         return found
+
+    @property
+    def full_rank(self) -> bool:
+        """Whether least squares is unique, the constant columns aside."""
+        return self.spectrum.rank == self.n_live
 
     @cached_property
     def reduced(self) -> tuple[Floats, Floats, float]:
@@ -213,7 +221,7 @@ class Design:
     def pilot(self) -> Floats:
         """Least squares; where that is not unique, ridge with 1% added to the diagonal of Z'Z."""
         spectrum = self.spectrum
-        ridge = 0.0 if spectrum.rank == np.count_nonzero(self.norms) else 0.01
+        ridge = 0.0 if self.full_rank else 0.01
         shrunk = spectrum.projection * spectrum.values / (spectrum.values**2 + ridge)
         return shrunk @ spectrum.vectors * self.inverse_norms
 
@@ -239,6 +247,12 @@ class Design:
         design = Design(part, Columns(len(columns)), self.fit_intercept, self.standardize)
         design.full_gram = None if self.full_gram is None else self.gram(columns)
         return design
+
+    def excluding(self, weights: Floats) -> tuple[Design, Floats]:
+        """Turn infinite penalty weights into columns that play no part, and finite weights."""
+        if weights.max() < np.inf:
+            return self, weights
+        return self.without(np.isinf(weights)), np.where(np.isinf(weights), 1.0, weights)
 
     def without(self, excluded: Mask) -> Design:
         """The same columns, but with the excluded ones' slopes 0 whatever β says."""

@@ -23,6 +23,7 @@ from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.problem import Constraints, Declaration, Form, Loss, Problem
 from convexreg.problem.concave import ConcaveProblem
+from convexreg.problem.losses import NEEDS_ROWS
 from convexreg.solvers import Solver
 from convexreg.summary import Summary, number
 
@@ -142,10 +143,7 @@ class Estimator(RegressorMixin, PicklesLambdas, ABC):
         """Refuse, before data beyond memory is read, a model that needs the rows themselves."""
         pilot = getattr(self, "pilot", None)
         if getattr(self, "loss", None) is not None:
-            raise ValueError(
-                "A custom loss needs every row in memory: only the squared loss reduces to a "
-                "small factor. Pass NumPy arrays or a pandas DataFrame."
-            )
+            raise ValueError(NEEDS_ROWS)
         if isinstance(pilot, Estimator) and pilot.fit_intercept == self.fit_intercept:
             pilot.require_reducible()
         elif hasattr(pilot, "fit"):
@@ -272,7 +270,7 @@ class Shrinkage(Estimator):
         return fitting.lam_grid(problem, n_points, min_ratio)
 
     def problem(self, design: Design) -> Problem:
-        design, weights = self._excluding(design, self._weights(design))
+        design, weights = design.excluding(self._weights(design))
         penalty = self._penalty(design, weights)
         kind = Problem if penalty.convex else ConcaveProblem
         return kind(design, penalty, self._loss(design), self._constraints(design))
@@ -288,12 +286,6 @@ class Shrinkage(Estimator):
 
     def _loss(self, design: Design) -> Loss | None:
         return None
-
-    def _excluding(self, design: Design, weights: Floats) -> tuple[Design, Floats]:
-        """Turn infinite weights into columns that play no part."""
-        if weights.max() < np.inf:
-            return design, weights
-        return design.without(np.isinf(weights)), np.where(np.isinf(weights), 1.0, weights)
 
     def _weights(self, design: Design) -> Floats:
         if self.penalty_weights is None:

@@ -24,7 +24,7 @@ class Ridge(Shrinkage):
     """P(β) = Σ vⱼ·βⱼ², with v the `penalty_weights`."""
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        return Elastic(np.zeros(design.p), 2 * weights)
+        return Elastic.ridge(weights)
 
 
 @estimator
@@ -39,7 +39,7 @@ class Lasso(Shrinkage):
         return Path(self.solve(problem, "lam", homotopy.knots(problem)))
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        return Elastic(weights, np.zeros(design.p))
+        return Elastic.lasso(weights)
 
 
 @estimator
@@ -69,7 +69,7 @@ class SmoothLasso(Shrinkage):
         width = check_number(self.c, "c", open_below=True)
         if self.kind == "huber":
             return Huber(weights, width)
-        size = (2 * design.null_loss) ** 0.5 * float(np.median(design.inverse_norms))
+        size = design.y_norm * float(np.median(design.inverse_norms))
         return Hyperbolic(weights, width, size or width)
 
 
@@ -89,7 +89,7 @@ class Regression(Shrinkage):
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         if self.penalty is None:
-            return Elastic(np.zeros(design.p), np.zeros(design.p))
+            return Elastic.none(design.p)
         if not callable(self.penalty):
             raise TypeError("penalty must be a function, such as lambda b: cp.norm1(b).")
         return CustomPenalty(self.penalty, weights)

@@ -24,7 +24,7 @@ class Dantzig(Shrinkage):
     """
 
     def problem(self, design: Design) -> Problem:
-        design, weights = self._excluding(design, self._weights(design))
+        design, weights = design.excluding(self._weights(design))
         parts = (
             self._penalty(design, weights),
             LargestCorrelation(design, self.constraints is not None),
@@ -44,7 +44,7 @@ class Dantzig(Shrinkage):
         return least + lams / lams[0] * (top - least)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        return Elastic.mixing(weights, 1.0)
+        return Elastic.lasso(weights)
 
     def _facts(self) -> dict[str, str]:
         return {"λ = ‖X'r‖∞": number(self.lam_), "t = ‖β‖₁": number(self.t_)}

@@ -38,12 +38,12 @@ class OLS(Estimator):
 
     def problem(self, design: Design) -> Problem:
         # The least-norm solution is the end of the ridge path.
-        ridge = Elastic(np.zeros(design.p), np.full(design.p, 2.0))
+        ridge = Elastic.ridge(np.ones(design.p))
         return Problem(design, ridge, constraints=self._constraints(design))
 
     def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
         design = self.prepare(X, y, sample_weight)
-        none = Elastic(np.zeros(design.p), np.zeros(design.p))
+        none = Elastic.none(design.p)
         return Problem(design, none, constraints=self._constraints(design)).declare()
 
     def to_frame(self) -> pd.DataFrame:

@@ -56,7 +56,7 @@ class GroupLasso(Shrinkage):
             design.columns.groups(self.groups),
         )
         if share == 1:
-            return Elastic.mixing(weights, 1.0)
+            return Elastic.lasso(weights)
         by_group = np.empty(labels.max() + 1)
         by_group[labels] = weights
         sizes = np.maximum(np.bincount(labels, design.norms > 0), 1)
@@ -82,7 +82,7 @@ class FusedLasso(Shrinkage):
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         share = check_number(self.l1_ratio, "l1_ratio", most=1)
-        return Fused(share * weights, 1 - share) if share < 1 else Elastic.mixing(weights, 1.0)
+        return Fused(share * weights, 1 - share) if share < 1 else Elastic.lasso(weights)
 
 
 @estimator
@@ -102,7 +102,7 @@ class GeneralizedLasso(Shrinkage):
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         if self.D is None:
-            return Elastic.mixing(weights, 1.0)
+            return Elastic.lasso(weights)
         D = self.D(design.p) if callable(self.D) else self.D
         if isinstance(D, pd.DataFrame) and set(map(str, D.columns)) == set(design.columns.names):
             D = D.rename(columns=str)[design.columns.names]
@@ -112,7 +112,7 @@ class GeneralizedLasso(Shrinkage):
         D = sparse.csr_array(sparse.csr_array(D, dtype=float) * weights)
         if not np.isfinite(D.data).all():
             raise ValueError("D has NaN or infinity.")
-        return Generalized(D) if D.count_nonzero() else Elastic.mixing(0 * weights, 1.0)
+        return Generalized(D) if D.count_nonzero() else Elastic.none(design.p)
 
 
 def _finite(weights: Floats) -> Floats:

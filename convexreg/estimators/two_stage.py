@@ -21,10 +21,9 @@ from convexreg.problem import Constraints, Form, Problem
 
 def pilot_fit(pilot: Any, design: Design, weights: Floats) -> Floats:
     """The first stage's coefficients, on the standardized scale, with rounding noise made 0."""
-    if weights.max() == np.inf:  # an excluded column plays no part in either stage
-        design = design.without(np.isinf(weights))
+    design, _ = design.excluding(weights)  # an excluded column plays no part in either stage
     beta = design.pilot() if pilot is None else ratio(_pilot_coefs(pilot, design), design.to_user)
-    return beta * (np.abs(beta) * design.norms > 1e-12 * (2 * design.null_loss) ** 0.5)
+    return beta * (np.abs(beta) * design.norms > 1e-12 * design.y_norm)
 
 
 def _pilot_coefs(pilot: Any, design: Design) -> Floats:
@@ -65,7 +64,7 @@ class AdaptiveLasso(Shrinkage):
         return np.where(weights == 0, 0.0, ratio(weights, sizes, np.inf))
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        return Elastic.mixing(weights, 1.0)
+        return Elastic.lasso(weights)
 
 
 @estimator
@@ -83,7 +82,7 @@ class Garrote(Shrinkage):
     def problem(self, design: Design) -> Problem:
         weights = self._weights(design)
         pilot = pilot_fit(self.pilot, design, weights)
-        design, weights = self._excluding(design, ratio(weights, np.abs(pilot), np.inf))
+        design, weights = design.excluding(ratio(weights, np.abs(pilot), np.inf))
 
         def keeps_signs(coef: cp.Expression) -> cp.Constraint:
             return cp.multiply(np.sign(pilot), coef) >= 0
@@ -92,7 +91,7 @@ class Garrote(Shrinkage):
         return Problem(design, self._penalty(design, weights), constraints=constraints)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        return Elastic.mixing(weights, 1.0)
+        return Elastic.lasso(weights)
 
 
 @estimator
@@ -150,4 +149,4 @@ class RelaxedLasso(Shrinkage):
         return check_number(self.phi, "phi", most=1)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        return Elastic.mixing(weights, 1.0)
+        return Elastic.lasso(weights)

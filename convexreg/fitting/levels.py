@@ -36,9 +36,9 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
     """Log-spaced λ, from the null fit or nearly, down to a nearly unpenalized one."""
     design, top = problem.design, problem.lam_max
     if top is None and not problem.penalty.convex:  # it starts as the lasso does
-        lasso = Elastic.mixing(np.ones(design.p), 1.0)
+        lasso = Elastic.lasso(np.ones(design.p))
         return lam_grid(Problem(design, lasso, None, problem.constraints), count, min_ratio)
-    span = min_ratio or (1e-2 if np.count_nonzero(design.norms) > design.n else 1e-3)
+    span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
     if top is None or top == np.inf:
         top, weakest = _multipliers_near_the_ends(problem)
         if min_ratio is None and weakest > 0:

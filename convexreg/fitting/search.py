@@ -72,7 +72,7 @@ def _unpenalized(problem: Problem, solver: Solver) -> Solution:
     design = problem.design
     if solver.reaches_zero:
         return solver.path(problem, np.zeros(1))
-    if not problem.constraints and design.spectrum.rank == np.count_nonzero(design.norms):
+    if not problem.constraints and design.full_rank:
         unit = design.spectrum.solution
         return Solution(unit * (np.abs(unit) > 1e-14 * problem.reach) * design.inverse_norms, 0.0)
     return refine(problem, REFEREE.path(problem, np.zeros(1)), 1e-6)

@@ -52,7 +52,7 @@ class Penalty(ABC):
         """Of the fitted slopes: the trace of the hat matrix, with the face held fixed."""
         if not self.closed_form:
             return None
-        typical, traces = (2 * design.null_loss) ** 0.5 * design.inverse_norms + 1e-300, []
+        typical, traces = design.y_norm * design.inverse_norms + 1e-300, []
         for beta, lam in zip(betas, lams, strict=True):
             face = self.face(np.abs(self.kinks(beta, typical)) < 1e-13, design.p)
             gram, hessian = (

@@ -27,6 +27,20 @@ class Elastic(Penalty):
             self.null_space = Subspace(len(l1), np.flatnonzero(l1 + l2 == 0))
 
     @classmethod
+    def lasso(cls, weights: Floats) -> Elastic:
+        """Σ weightsⱼ·|βⱼ|."""
+        return cls(weights, np.zeros(len(weights)))
+
+    @classmethod
+    def ridge(cls, weights: Floats) -> Elastic:
+        """Σ weightsⱼ·βⱼ²."""
+        return cls(np.zeros(len(weights)), 2 * weights)
+
+    @classmethod
+    def none(cls, p: int) -> Elastic:
+        return cls.lasso(np.zeros(p))
+
+    @classmethod
     def mixing(cls, weights: Floats, l1_ratio: float) -> Elastic:
         return cls(l1_ratio * weights, (1 - l1_ratio) * weights)
 

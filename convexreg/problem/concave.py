@@ -55,22 +55,20 @@ class ConcaveProblem(Problem):
     def tangent(self, beta: Floats, lam: float) -> Problem:
         """The weighted lasso that touches the objective at β and lies above it elsewhere."""
         weights = self.thresholds(beta, lam) / lam if lam > 0 else self.penalty.weights
-        design, constraints = self.design, self.constraints
-        if (stuck := np.isinf(weights)).any():
-            design, weights = design.without(stuck), np.where(stuck, 1.0, weights)
-            constraints = constraints and Constraints(constraints.function, design)
-        return Problem(design, Elastic(weights, np.zeros(design.p)), None, constraints).at(
-            "lam", lam
-        )
+        (design, weights), constraints = self.design.excluding(weights), self.constraints
+        if constraints and design is not self.design:
+            constraints = Constraints(constraints.function, design)
+        return Problem(design, Elastic.lasso(weights), None, constraints).at("lam", lam)
 
     def as_seen(self, whole: bool) -> Problem:
+        if whole:
+            return self
         # A tangent may leave any column free, which matters to a solver that takes few constraints.
         weights = self.penalty.weights * (not self.constraints)
-        lasso = Problem(self.design, Elastic.mixing(weights, 1.0), None, self.constraints)
-        return self if whole else lasso
+        return Problem(self.design, Elastic.lasso(weights), None, self.constraints)
 
     def declare(self) -> SequenceDeclaration:
-        none = Elastic(np.zeros(self.design.p), np.zeros(self.design.p))
+        none = Elastic.none(self.design.p)
         plain = Problem(self.design, none, None, self.constraints).at("lam", self.level).declare()
         thresholds = cp.Parameter(self.design.p, nonneg=True, name="thresholds")
         # A threshold that no correlation can reach stands in for an infinite one.

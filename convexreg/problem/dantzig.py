@@ -19,7 +19,7 @@ class LargestCorrelation(Loss):
 
     def __init__(self, design: Design, constrained: bool) -> None:
         self.flat = constrained  # otherwise its minimizers are those of least squares
-        self.design, self.reach = design, (2 * design.null_loss) ** 0.5
+        self.design, self.reach = design, design.y_norm
         self.null_intercept = design.centred.y_mean
         # The floor keeps rounding noise from setting the scale, where y is orthogonal to X.
         self.null_value = max(np.abs(design.xty).max(), 1e-6 * self.reach * design.norms.max())

@@ -16,6 +16,10 @@ from convexreg.penalties.custom import evaluate, require_convex
 
 # CVXPY needs a few hundred bytes for each entry of a constant matrix.
 MAX_CVXPY_ENTRIES = 30_000_000
+NEEDS_ROWS = (
+    "A custom loss needs every row in memory: only the squared loss reduces to a small factor. "
+    "Pass NumPy arrays or a pandas DataFrame."
+)
 
 
 class Loss(ABC):
@@ -51,7 +55,7 @@ class SquaredLoss(Loss):
     def __init__(self, design: Design) -> None:
         self.design = design
         self.null_value, self.null_intercept = design.null_loss, design.centred.y_mean
-        self.reach = (2 * design.null_loss) ** 0.5
+        self.reach = design.y_norm
 
     def expression(
         self, beta: cp.Expression, intercept: cp.Expression, reduced: bool
@@ -75,10 +79,7 @@ class CustomLoss(Loss):
         self, design: Design, function: Callable[[Floats, cp.Expression], cp.Expression]
     ) -> None:
         if design.data is None:
-            raise ValueError(
-                "A custom loss needs every row in memory: only the squared loss reduces to a "
-                "small factor. Pass NumPy arrays or a pandas DataFrame."
-            )
+            raise ValueError(NEEDS_ROWS)
         require_room(design.n, design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES)
         root_weights = design.centred.root_weights
         self.function, self.has_intercept = function, design.fit_intercept
@@ -112,7 +113,7 @@ class CustomLoss(Loss):
     def _measure(self, design: Design) -> None:
         """Find the best constant fit, and the units of the fitted values."""
         root_total = design.centred.total_weight**0.5
-        start, step = design.centred.y_mean, (2 * design.null_loss) ** 0.5 / root_total or 1.0
+        start, step = design.centred.y_mean, design.y_norm / root_total or 1.0
         # A loss on a link scale, such as Poisson's, is hopeless one spread of y from its mean.
         if not self._total(start + step) - self._total(start) < 1e3 * abs(self._total(0.0)):
             start, step = 0.0, 1.0

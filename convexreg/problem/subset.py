@@ -111,7 +111,7 @@ class SubsetProblem(Problem):
         """The convex problem that is left once the groups are chosen."""
         design = self.design.without(~selected[self.penalty.groups])
         constraints = Constraints(self.constraints.function, design) if self.constraints else None
-        squares = Elastic(np.zeros(design.p), np.full(design.p, 2.0))
+        squares = Elastic.ridge(np.ones(design.p))
         return Problem(design, squares, constraints=constraints).at("lam", self.penalty.ridge)
 
     def least_squares(self, selected: Mask) -> Floats:

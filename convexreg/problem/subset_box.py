@@ -62,7 +62,7 @@ def _from_the_loss(problem: Problem, ridge: float, ceiling: float) -> tuple[Floa
     """
     design = problem.design
     live, spectrum = design.norms > 0, design.spectrum
-    if not ridge and spectrum.rank < np.count_nonzero(live):
+    if not ridge and not design.full_rank:
         return np.where(live, -np.inf, 0), np.where(live, np.inf, 0), np.inf
     if ridge:
         factor = spectrum.values[:, None] * spectrum.vectors * design.norms

@@ -43,9 +43,8 @@ class CvxpySolver(Solver):
         name = self.name.upper()
         defaults = DEFAULT_OPTIONS.get(name, {})
         if name == "CLARABEL" and problem.design.p <= 300:
-            defaults = defaults | {
-                "direct_solve_method": "qdldl"
-            }  # threads cost more than they gain
+            # At this size threads cost more than they gain.
+            defaults = defaults | {"direct_solve_method": "qdldl"}
         return Program(problem, name, defaults | options)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:

@@ -42,7 +42,7 @@ class Factorization(Solver):
         betas *= scales
         if problem.penalty.null_space is not None:
             betas += problem.free_step(design.evaluate(betas)[1])
-        if design.spectrum.rank == np.count_nonzero(design.norms):
+        if design.full_rank:
             betas[lams == 0] = least_squares  # the same, but accurate whatever the columns' units
         return Solution(betas, lams)
 

@@ -94,7 +94,7 @@ class Information:
             rss=np.maximum(rss, _rounding_rss(design)),
             nonzeros=nonzeros,
             n=design.n,
-            p=int(np.count_nonzero(design.norms)),
+            p=design.n_live,
             intercept=design.fit_intercept,
             can_interpolate=_can_interpolate(design),
             known_df=df if known else None,
