@@ -7,7 +7,6 @@ from convexreg import criteria
 from convexreg.certificate import Certificate
 from convexreg.compare import (
     Duality,
-    SubsetComparison,
     compare_forms,
     plot_geometry,
     plot_thresholding,
@@ -15,19 +14,20 @@ from convexreg.compare import (
 )
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.estimators.base import Shrinkage, estimator
-from convexreg.estimators.best_subset import BestSubset
 from convexreg.estimators.concave import MCP, SCAD, Bridge
 from convexreg.estimators.convex import ElasticNet, Lasso, Regression, Ridge, SmoothLasso
 from convexreg.estimators.dantzig import Dantzig
 from convexreg.estimators.ols import OLS
-from convexreg.estimators.stepwise import Stepwise
 from convexreg.estimators.structured import FusedLasso, GeneralizedLasso, GroupLasso
-from convexreg.estimators.subset_path import SubsetPath
 from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
 from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.problem import Declaration, Problem, Solution
 from convexreg.solvers import Solver, available_solvers, register_solver
+from convexreg.subset.best_subset import BestSubset
+from convexreg.subset.comparison import SubsetComparison
+from convexreg.subset.path import SubsetPath
+from convexreg.subset.stepwise import Stepwise
 
 if TYPE_CHECKING:
     from convexreg.benchmark import Benchmark, benchmark_solvers

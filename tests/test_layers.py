@@ -7,7 +7,7 @@ import convexreg
 
 LAYERS = [
     ["arrays", "errors", "lazy_cvxpy", "threads"],
-    ["subsets", "summary"],
+    ["summary"],
     ["plots", "criteria"],
     ["design"],
     ["penalties"],
@@ -17,7 +17,9 @@ LAYERS = [
     ["fitting"],
     ["path"],
     ["estimators"],
-    ["compare", "inference", "tuning", "benchmark"],
+    ["compare"],
+    ["subset"],
+    ["inference", "tuning", "benchmark"],
     ["simulation"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -40,3 +42,13 @@ def test_no_layer_imports_from_its_own_level_or_below():
             ]
             wrong += [f"{file.relative_to(root)} imports {name or 'convexreg'}" for name in lower]
     assert not wrong, "\n".join(sorted(wrong))
+
+
+def test_the_subset_search_knows_only_arrays():
+    files = list((Path(convexreg.__file__).parent / "subset" / "search").glob("*.py"))
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    outside = {name for name in modules if not name.startswith("convexreg.subset.search")}
+    used = {name.split(".")[1] for name in outside if name.startswith("convexreg")}
+    assert used
+    assert all(DEPTH[name] == 0 for name in used)

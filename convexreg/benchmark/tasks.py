@@ -15,10 +15,10 @@ from convexreg.arrays import Floats, Mask
 from convexreg.benchmark.worker import Clock
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator, Shrinkage
-from convexreg.fitting import subset
 from convexreg.problem import Form, Problem, Solution
-from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers import Solver, candidates
+from convexreg.subset.fitting import certify, subset_solver
+from convexreg.subset.problem import SubsetProblem
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def solvers_for(problem: Problem, solver: str | Solver, points: int) -> Iterator
 
 @solvers_for.register
 def _for_subsets(problem: SubsetProblem, solver: str | Solver, points: int) -> Iterator[Solver]:
-    yield subset.subset_solver(solver, problem)
+    yield subset_solver(solver, problem)
 
 
 @singledispatch
@@ -125,4 +125,4 @@ def conclude(
 def _conclude_subsets(
     problem: SubsetProblem, levels: Floats, raw: Solution, solver: Solver, tol: float
 ) -> fitting.Result:
-    return subset.certify(problem, levels, raw, solver, tol, started=0.0)
+    return certify(problem, levels, raw, solver, tol, started=0.0)

@@ -3,13 +3,11 @@
 from convexreg.compare.duality import Duality
 from convexreg.compare.forms import FormComparison, compare_forms
 from convexreg.compare.geometry import plot_geometry
-from convexreg.compare.subsets import SubsetComparison
 from convexreg.compare.thresholding import plot_thresholding, threshold
 
 __all__ = [
     "Duality",
     "FormComparison",
-    "SubsetComparison",
     "compare_forms",
     "plot_geometry",
     "plot_thresholding",

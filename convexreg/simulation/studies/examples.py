@@ -11,11 +11,11 @@ from scipy.special import betaincinv
 
 from convexreg.estimators.convex import Lasso, Ridge
 from convexreg.estimators.ols import OLS
-from convexreg.estimators.stepwise import Stepwise
 from convexreg.estimators.two_stage import AdaptiveLasso
 from convexreg.plots import studies as plots
 from convexreg.simulation.scenarios import devine
 from convexreg.simulation.studies.study import AS_DRAWN, Study, simulate_whole
+from convexreg.subset.stepwise import Stepwise
 from convexreg.tuning import Tuned
 
 # The paper's median errors and mean counts of zeros in examples 1 to 5, each from 25 data sets.

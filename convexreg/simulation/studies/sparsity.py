@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from convexreg.estimators.best_subset import BestSubset
 from convexreg.estimators.convex import Lasso
 from convexreg.estimators.two_stage import RelaxedLasso
 from convexreg.plots import studies as plots
 from convexreg.simulation.scenarios import SIGNAL_TO_NOISE, Population, hastie
 from convexreg.simulation.studies.study import Study, simulate_whole
+from convexreg.subset.best_subset import BestSubset
 from convexreg.tuning import Tuned
 
 

@@ -13,9 +13,9 @@ depends on convergence.
 import numpy as np
 from scipy.linalg import lapack
 
-from convexreg.subsets.data import kernel
-from convexreg.subsets.matrices import padded
-from convexreg.subsets.node import POINT, SPARE
+from convexreg.subset.search.data import kernel
+from convexreg.subset.search.matrices import padded
+from convexreg.subset.search.node import POINT, SPARE
 
 
 def spare_diagonal(gram: np.ndarray) -> np.ndarray:
@@ -104,16 +104,18 @@ def score(tags: np.ndarray, edges: np.ndarray, slopes: np.ndarray, scores: np.nd
 
 
 @kernel
-def raise_floors(floors: np.ndarray, limits: np.ndarray, base: float, top: np.ndarray) -> float:
-    """Apply the bound, where floors[r] and limits[r] are for r more groups, with `top` scores.
+def raise_lower_bounds(
+    lower_bounds: np.ndarray, limits: np.ndarray, base: float, top: np.ndarray
+) -> float:
+    """Apply the bound with the `top` scores. Entry r of the arrays is for r more groups.
 
     Return the score up to which a group can be in no subset that beats its limit.
     """
     cutoff = np.inf
     for r in range(1, len(top) + 1):
-        if base - top[r - 1] > floors[r]:
-            floors[r] = base - top[r - 1]
-        if floors[r] < limits[r] and base - limits[r] < cutoff:
+        if base - top[r - 1] > lower_bounds[r]:
+            lower_bounds[r] = base - top[r - 1]
+        if lower_bounds[r] < limits[r] and base - limits[r] < cutoff:
             cutoff = base - limits[r]
         base -= top[r - 1]
     return cutoff

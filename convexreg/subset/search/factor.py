@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from convexreg.subsets.data import CANCELLED, DEPENDENT, Data, kernel, residualize
+from convexreg.subset.search.data import CANCELLED, DEPENDENT, SearchData, kernel, residualize
 
 
 @dataclass(frozen=True)
-class Factor:
+class SubsetQR:
     """The model of the forced-in columns and `groups`. It leaves out any ridge term."""
 
-    data: Data
+    data: SearchData
     products: np.ndarray  # of every row with the response
     groups: tuple[int, ...]
     spanning: tuple[int, ...]  # the model's independent rows
@@ -22,7 +22,7 @@ class Factor:
     coordinates: np.ndarray  # of every row in `basis`; triangular on the spanning ones
 
     @classmethod
-    def start(cls, data: Data) -> "Factor":
+    def start(cls, data: SearchData) -> "SubsetQR":
         """The model of the forced-in columns alone."""
         count, n = data.vectors.shape
         products = data.vectors @ data.vectors[0]
@@ -42,18 +42,18 @@ class Factor:
     def rss(self) -> float:
         return float(self.residual @ self.residual)
 
-    def add(self, *groups: int) -> "Factor":
+    def add(self, *groups: int) -> "SubsetQR":
         rows = [row for group in groups for row in self._rows(group)]
         return replace(self._extended(rows), groups=(*self.groups, *groups))
 
-    def remove(self, group: int) -> "Factor":
+    def remove(self, group: int) -> "SubsetQR":
         leaving, spanning = self._rows(group), list(self.spanning)
         basis, coordinates = self.basis.copy(), self.coordinates.copy()
         for place in reversed([i for i, row in enumerate(spanning) if row in leaving]):
             del spanning[place]
             _retriangulate(basis, coordinates, np.array(spanning, np.int64), place)
         groups, rank = tuple(g for g in self.groups if g != group), len(spanning)
-        smaller = Factor(
+        smaller = SubsetQR(
             self.data, self.products, groups, tuple(spanning), (), basis[:rank], coordinates[:rank]
         )
         return smaller._extended([row for row in self.aliased if row not in leaving])
@@ -98,7 +98,7 @@ class Factor:
     def _rows(self, group: int) -> range:
         return range(self.data.starts[group], self.data.starts[group + 1])
 
-    def _extended(self, rows: range | list[int]) -> "Factor":
+    def _extended(self, rows: range | list[int]) -> "SubsetQR":
         if not rows:
             return self
         basis, added = _orthonormalize(self.basis, self.data.vectors[rows])

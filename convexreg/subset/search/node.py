@@ -1,16 +1,16 @@
 """A node of the search tree, and the two moves that lead to its children.
 
-A node is a set of chosen groups and a set of free ones; the rest are barred. Its `floors[s]` is a
-lower bound on the RSS of its subsets of s groups, inf once they have all been seen. Size s is
-*open* while its floor is below the ledger's limit, so one tree serves every size at once.
+A node is a set of chosen groups and a set of free ones; the rest are barred. Its `lower_bounds[s]`
+bounds the RSS of its subsets of s groups, inf once they have all been seen. Size s is
+*open* while its bound is below the incumbents' limit, so one tree serves every size at once.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexreg.subsets.data import CANCELLED, Data, dot, kernel, residual_on
-from convexreg.subsets.matrices import eliminate, swap
+from convexreg.subset.search.data import CANCELLED, SearchData, dot, kernel, residual_on
+from convexreg.subset.search.matrices import eliminate, swap
 
 STATE = np.dtype(
     [
@@ -33,15 +33,15 @@ class Node(NamedTuple):
     gram: np.ndarray
     inverse: np.ndarray
     tags: np.ndarray
-    floors: np.ndarray
+    lower_bounds: np.ndarray
     chosen: np.ndarray  # rows of the data; a node's own are the first `taken`
 
 
 @kernel
-def open_room(floors: np.ndarray, limits: np.ndarray, size: int, groups: int) -> int:
+def open_room(lower_bounds: np.ndarray, limits: np.ndarray, size: int, groups: int) -> int:
     """How many of the `groups` free groups the largest open size has room for."""
-    room = groups if size + groups < len(floors) else len(floors) - 1 - size
-    while room > 0 and floors[size + room] >= limits[size + room]:
+    room = groups if size + groups < len(lower_bounds) else len(lower_bounds) - 1 - size
+    while room > 0 and lower_bounds[size + room] >= limits[size + room]:
         room -= 1
     return room
 
@@ -60,7 +60,7 @@ def find_edges(group_of: np.ndarray, tags: np.ndarray, count: int, edges: np.nda
 
 
 @kernel
-def move_last(data: Data, node: Node, first: int, stop: int) -> int:
+def move_last(data: SearchData, node: Node, first: int, stop: int) -> int:
     """Move the group at first:stop to the end, where both moves act. Return its width."""
     width, count, tags = stop - first, node.state.count, node.tags
     last = data.group_of[int(tags[ROW, count - 1])]
@@ -87,7 +87,7 @@ def bar(node: Node, width: int) -> None:
 
 
 @kernel
-def choose(data: Data, node: Node, width: int, shift: float) -> None:
+def choose(data: SearchData, node: Node, width: int, shift: float) -> None:
     """Choose the last `width` free columns, leaving every pivot positive and accurate."""
     state, gram, tags = node.state, node.gram, node.tags
     for step in range(width + 1):
@@ -102,7 +102,7 @@ def choose(data: Data, node: Node, width: int, shift: float) -> None:
 
 
 @kernel
-def refresh(data: Data, node: Node, j: int, shift: float) -> None:
+def refresh(data: SearchData, node: Node, j: int, shift: float) -> None:
     """Compute position j of `gram` from the data, since cancellation has eaten its digits."""
     gram, tags = node.gram, node.tags
     residual, length = residual_on(data, node.chosen[: node.state.taken], int(tags[ROW, j]))

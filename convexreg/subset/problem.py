@@ -10,18 +10,18 @@ import numpy as np
 from scipy.linalg import lapack, lstsq
 
 from convexreg import lazy_cvxpy as cp
-from convexreg import subsets
 from convexreg.arrays import Floats, Mask
 from convexreg.design import Design
 from convexreg.design.standardized import require_room
 from convexreg.penalties import Elastic
-from convexreg.penalties.subset_size import SubsetSize
 from convexreg.problem.constraints import Constraints
 from convexreg.problem.losses import MAX_CVXPY_ENTRIES
 from convexreg.problem.regression import Declaration, Problem
-from convexreg.problem.subset_box import Box, coefficient_box
+from convexreg.subset import search
+from convexreg.subset.box import Box, coefficient_box
+from convexreg.subset.penalty import SubsetSize
 
-RANK_TOLERANCE = subsets.DEPENDENT**0.5
+RANK_TOLERANCE = search.DEPENDENT**0.5
 
 
 @dataclass(frozen=True)
@@ -133,13 +133,13 @@ class SubsetProblem(Problem):
                 beta[used[support]] = solution * units[support]
         return betas
 
-    def arrays(self) -> subsets.Data:
+    def arrays(self) -> search.SearchData:
         """The data as the search takes it. Its RSS is twice the objective here."""
         design, penalty = self.design, self.penalty
         codes = np.where(penalty.kept, -1, np.cumsum(~penalty.kept) - 1)[penalty.groups]
         if len(design.response) <= max(2000, 4 * design.p):
             require_room(len(design.response), design.p, "A dense copy of X")
-            return subsets.arrange(
+            return search.arrange(
                 lambda part: design.restrict(part).matrix(),
                 design.response,
                 codes,
@@ -149,9 +149,7 @@ class SubsetProblem(Problem):
         square = np.zeros((design.p + 1, design.p + 1))
         square[: len(factor)] = np.column_stack([factor, response])
         square[-1, -1] = (2 * constant) ** 0.5
-        return subsets.arrange(
-            lambda part: square[:, part], square[:, -1], codes, 2 * penalty.ridge
-        )
+        return search.arrange(lambda part: square[:, part], square[:, -1], codes, 2 * penalty.ridge)
 
     def selection(self, chosen: Iterable[Any]) -> Mask:
         """A row of `selected` for each subset of `arrays()`."""

@@ -1,7 +1,6 @@
 """The array-level search against brute force, and how it stops."""
 
 import _thread
-import importlib
 import threading
 
 import numpy as np
@@ -9,9 +8,7 @@ import pytest
 from helpers import make_data, standardized
 from subset_oracle import awkward_problem, brute_force, columns_of, least_rss
 
-from convexreg.subsets import Factor, arrange, search, tasks
-
-driver = importlib.import_module("convexreg.subsets.search")
+from convexreg.subset.search import SubsetQR, arrange, driver, search, subtrees
 
 
 def data_of(X, y, groups=None, ridge=0.0):
@@ -19,13 +16,13 @@ def data_of(X, y, groups=None, ridge=0.0):
     return arrange(lambda columns: X[:, columns], y, groups, ridge)
 
 
-@pytest.fixture(params=["as shipped", "many tasks", "wide"])
+@pytest.fixture(params=["as shipped", "many subtrees", "wide"])
 def regime(request, monkeypatch):
     """Send small problems down the routes that large ones take."""
     if request.param != "as shipped":
-        monkeypatch.setattr(tasks, "MIN_COUNT", 0)
-        monkeypatch.setattr(tasks, "MAX_BUDGET", 1)
-        monkeypatch.setattr(tasks, "STACK_BYTES", 1)
+        monkeypatch.setattr(subtrees, "MIN_COUNT", 0)
+        monkeypatch.setattr(subtrees, "MAX_BUDGET", 1)
+        monkeypatch.setattr(subtrees, "STACK_BYTES", 1)
         monkeypatch.setattr(driver, "FIRST_POLISH", 0)
         monkeypatch.setattr(driver, "FIRST_BUDGET", 1)
     if request.param == "wide":
@@ -77,7 +74,7 @@ def test_the_relaxation_prunes_no_optimum(ridge, monkeypatch):
     groups = np.maximum(np.arange(36) - 3, 0)
     goal = data_of(X, y, groups, ridge), np.arange(11), np.zeros(11)
     found = search(*goal)
-    monkeypatch.setattr(tasks, "MIN_SPARE", np.inf)
+    monkeypatch.setattr(subtrees, "MIN_SPARE", np.inf)
     plain = search(*goal)
     assert found.nodes < plain.nodes
     np.testing.assert_array_equal(found.objectives, plain.objectives)
@@ -137,7 +134,7 @@ def test_a_crowded_pool_stops_growing(rng, monkeypatch):
 @pytest.mark.parametrize("seed", range(40))
 def test_factor_updates_equal_fresh_fits(seed):
     X, y, groups, _, rtol = awkward_problem(seed)
-    model, count = Factor.start(data_of(X, y, groups)), groups.max() + 1
+    model, count = SubsetQR.start(data_of(X, y, groups)), groups.max() + 1
 
     def check(values, subsets):
         expected = [least_rss(X, y, columns_of(groups, subset)) for subset in subsets]

@@ -13,10 +13,10 @@ from convexreg.arrays import Floats, Indices, Mask
 from convexreg.design import Columns, Design
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.estimators.parameters import check_levels
-from convexreg.estimators.subset_path import r_squared
-from convexreg.penalties.subset_size import SubsetSize
 from convexreg.problem import Form, Problem
-from convexreg.problem.subset import SubsetProblem
+from convexreg.subset.path import r_squared
+from convexreg.subset.penalty import SubsetSize
+from convexreg.subset.problem import SubsetProblem
 from convexreg.summary import number
 
 

@@ -1,4 +1,4 @@
-"""Tasks: nodes in a form that is small, and that any thread can take up."""
+"""Subtrees: nodes in a form that is small, and that any thread can take up."""
 
 import threading
 import time
@@ -8,25 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from convexreg.arrays import EPSILON
-from convexreg.subsets.data import Data, gram_of
-from convexreg.subsets.ledger import Ledger, offer
-from convexreg.subsets.matrices import LANES
-from convexreg.subsets.node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
-from convexreg.subsets.perspective import spare_diagonal
-from convexreg.subsets.tree import Scratch, can_invert, explore
+from convexreg.subset.search.data import SearchData, gram_of
+from convexreg.subset.search.incumbents import Incumbents, offer
+from convexreg.subset.search.matrices import LANES
+from convexreg.subset.search.node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
+from convexreg.subset.search.perspective import spare_diagonal
+from convexreg.subset.search.tree import Scratch, can_invert, explore
 
-STACK_BYTES = 2**27  # for each thread; a path too deep for it goes on as new tasks
+STACK_BYTES = 2**27  # for each thread; a path too deep for it goes on as new subtrees
 MAX_BUDGET = 10**8  # of work, about 30 ms
 MIN_SPARE = 0.012  # below this share of the diagonal, the inverse alone prunes faster
 MIN_COUNT = 25  # with fewer columns, the search is over before a diagonal is found
 MIN_RIDGE = 1e-6  # below this share, the relaxation's scores would be mostly rounding
 
 
-class Task(NamedTuple):
+class Subtree(NamedTuple):
     chosen: np.ndarray  # rows of the data
     free: np.ndarray
     size: int
-    floors: np.ndarray
+    lower_bounds: np.ndarray
     spare: np.ndarray | None = None  # by row: a diagonal for the relaxation, valid from here down
     point: np.ndarray | None = None  # by free row: where the wide relaxation left off
     level: float = 0.0
@@ -34,60 +34,62 @@ class Task(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    tasks: list[Task]  # what is left to do
+    subtrees: list[Subtree]  # what is left to do
     nodes: int
     work: int
 
 
-def free_edges(data: Data, free: np.ndarray) -> np.ndarray:
+def free_edges(data: SearchData, free: np.ndarray) -> np.ndarray:
     """Where each group starts in `free`, and then its length."""
     return np.flatnonzero(np.diff(data.group_of[free], prepend=-1, append=-1))
 
 
-def enter_task(data: Data, ledger: Ledger, task: Task) -> Task | None:
-    """Settle the task's own subset and the sizes out of its reach. None if nothing is left."""
-    if task.floors[task.size] < ledger.limits[task.size]:
-        offer(ledger, data, task.chosen)
-    groups = max(len(free_edges(data, task.free)) - 1, 0)
-    floors = task.floors.copy()
-    floors[: task.size + 1] = floors[task.size + groups + 1 :] = np.inf
-    room = open_room(floors, ledger.limits, task.size, groups)
-    return task._replace(floors=floors) if room else None
+def enter_subtree(data: SearchData, incumbents: Incumbents, subtree: Subtree) -> Subtree | None:
+    """Settle the subtree's own subset and the sizes out of its reach. None if nothing is left."""
+    if subtree.lower_bounds[subtree.size] < incumbents.limits[subtree.size]:
+        offer(incumbents, data, subtree.chosen)
+    groups = max(len(free_edges(data, subtree.free)) - 1, 0)
+    lower_bounds = subtree.lower_bounds.copy()
+    lower_bounds[: subtree.size + 1] = lower_bounds[subtree.size + groups + 1 :] = np.inf
+    room = open_room(lower_bounds, incumbents.limits, subtree.size, groups)
+    return subtree._replace(lower_bounds=lower_bounds) if room else None
 
 
 class Explorer:
-    """Runs tasks whose Gram matrix fits in memory."""
+    """Runs subtrees whose Gram matrix fits in memory."""
 
-    def __init__(self, data: Data, price: float, whole_gram: bool, deadline: float) -> None:
+    def __init__(self, data: SearchData, price: float, whole_gram: bool, deadline: float) -> None:
         self.data, self.price, self.deadline = data, price, deadline
         self.gram = gram_of(data, np.arange(len(data.vectors))) if whole_gram else None
-        self.memory = threading.local()  # fresh pages for every task would cost more than many do
+        self.memory = (
+            threading.local()
+        )  # fresh pages for every subtree would cost more than many do
 
-    def run(self, ledger: Ledger, task: Task, budget: int) -> Outcome:
-        """Search below `task` for about `budget` work."""
-        data, count = self.data, 1 + len(task.free) + len(task.chosen)
-        room = open_room(task.floors, ledger.limits, task.size, len(task.free))
+    def run(self, incumbents: Incumbents, subtree: Subtree, budget: int) -> Outcome:
+        """Search below `subtree` for about `budget` work."""
+        data, count = self.data, 1 + len(subtree.free) + len(subtree.chosen)
+        room = open_room(subtree.lower_bounds, incumbents.limits, subtree.size, len(subtree.free))
         shift = 2 * EPSILON * (count + data.vectors.shape[1])
-        stack = self._stack(count, room, len(task.floors))
+        stack = self._stack(count, room, len(subtree.lower_bounds))
         root = Node._make([*(part[0] for part in stack[:-1]), stack.chosen])
-        self._load(root, task, shift)
-        spare = task.spare
+        self._load(root, subtree, shift)
+        spare = subtree.spare
         if room > 2:
             if spare is None or budget > 30 * count**3 + MAX_BUDGET // 5:  # it grows with depth
-                spare = self._find_spare(root, task.free)
-            root.tags[SPARE, 1 : len(task.free) + 1] = spare[task.free]
-            share = spare[task.free[0]] / root.gram[1, 1]
+                spare = self._find_spare(root, subtree.free)
+            root.tags[SPARE, 1 : len(subtree.free) + 1] = spare[subtree.free]
+            share = spare[subtree.free[0]] / root.gram[1, 1]
             if share > 0:
                 root.state["level"] = np.sqrt(self.price or share * root.gram[0, 0] / (4 * room))
 
-        length = max(stack.gram.shape[-1], len(task.floors) + 1)
+        length = max(stack.gram.shape[-1], len(subtree.lower_bounds) + 1)
         vectors, positions = np.empty((len(Scratch._fields), length)), np.empty(length, np.int64)
         # The budget must outweigh setting up. It is spent in slices, to notice the deadline.
         budget = max(budget, count**2 * (4 * count if can_invert(data, count) else 50))
         allowed, depth, nodes, work = min(budget, MAX_BUDGET), 0, 0, 0
         while True:
             depth, seen, spent = explore(
-                data, ledger, stack, vectors, positions, self.price, shift, depth, allowed
+                data, incumbents, stack, vectors, positions, self.price, shift, depth, allowed
             )
             nodes, work = nodes + seen, work + spent
             if depth < 0 or spent < allowed or work >= budget or time.monotonic() > self.deadline:
@@ -100,19 +102,21 @@ class Explorer:
         if len(getattr(self.memory, "matrices", ())) < needed:
             self.memory.matrices = np.zeros(needed)
         gram, inverse = self.memory.matrices[:needed].reshape(2, depth, width, width)
-        tags, floors = np.zeros((depth, len(TAGS), width)), np.empty((depth, sizes))
-        return Node(np.zeros(depth, STATE), gram, inverse, tags, floors, np.empty(count, np.int64))
+        tags, lower_bounds = np.zeros((depth, len(TAGS), width)), np.empty((depth, sizes))
+        return Node(
+            np.zeros(depth, STATE), gram, inverse, tags, lower_bounds, np.empty(count, np.int64)
+        )
 
-    def _load(self, root: Node, task: Task, shift: float) -> None:
-        rows = np.concatenate(([0], task.free, task.chosen))
+    def _load(self, root: Node, subtree: Subtree, shift: float) -> None:
+        rows = np.concatenate(([0], subtree.free, subtree.chosen))
         count = len(rows)
         gram = gram_of(self.data, rows) if self.gram is None else self.gram[rows].take(rows, axis=1)
         root.gram[:count, :count] = gram
         np.fill_diagonal(root.gram[:count, :count], gram.diagonal() * (1 - shift))
         root.tags[ROW, :count], root.tags[REFERENCE, :count] = rows, gram.diagonal()
-        root.floors[:] = task.floors
-        root.state["count"], root.state["size"] = count, task.size
-        choose(self.data, root, len(task.chosen), shift)
+        root.lower_bounds[:] = subtree.lower_bounds
+        root.state["count"], root.state["size"] = count, subtree.size
+        choose(self.data, root, len(subtree.chosen), shift)
 
     def _find_spare(self, root: Node, free: np.ndarray) -> np.ndarray:
         """A diagonal for the relaxation, by row; zeros where the relaxation would not pay."""
@@ -131,7 +135,9 @@ class Explorer:
         return spare
 
 
-def _left_over(stack: Node, depth: int, spare: np.ndarray | None) -> Iterator[Task]:
+def _left_over(stack: Node, depth: int, spare: np.ndarray | None) -> Iterator[Subtree]:
     for level, (count, taken, size, _, _) in enumerate(stack.state[: depth + 1].tolist()):
         free = stack.tags[level, ROW, 1:count].astype(np.int32)
-        yield Task(stack.chosen[:taken].copy(), free, size, stack.floors[level].copy(), spare)
+        yield Subtree(
+            stack.chosen[:taken].copy(), free, size, stack.lower_bounds[level].copy(), spare
+        )

@@ -10,9 +10,9 @@ import numpy as np
 from numba import carray, njit, types
 from numba.extending import intrinsic
 
-from convexreg.subsets.data import Data, kernel
-from convexreg.subsets.ledger import Ledger
-from convexreg.subsets.node import Node
+from convexreg.subset.search.data import SearchData, kernel
+from convexreg.subset.search.incumbents import Incumbents
+from convexreg.subset.search.node import Node
 
 
 @intrinsic
@@ -31,20 +31,20 @@ def borrow(array: np.ndarray) -> np.ndarray:
 
 
 @njit(inline="always")
-def borrow_data(data: Data) -> Data:
+def borrow_data(data: SearchData) -> SearchData:
     vectors, lengths, starts, group_of, ridge = data
-    return Data(borrow(vectors), borrow(lengths), borrow(starts), borrow(group_of), ridge)
+    return SearchData(borrow(vectors), borrow(lengths), borrow(starts), borrow(group_of), ridge)
 
 
 @njit(inline="always")
-def borrow_ledger(ledger: Ledger) -> Ledger:
-    caps, prices, slack, rss, members, limits, winners = ledger
+def borrow_incumbents(incumbents: Incumbents) -> Incumbents:
+    caps, prices, slack, rss, members, limits, winners = incumbents
     rss, members, limits, winners = borrow(rss), borrow(members), borrow(limits), borrow(winners)
-    return Ledger(borrow(caps), borrow(prices), slack, rss, members, limits, winners)
+    return Incumbents(borrow(caps), borrow(prices), slack, rss, members, limits, winners)
 
 
 @njit(inline="always")
 def borrow_stack(stack: Node) -> Node:
-    state, gram, inverse, tags, floors, chosen = stack
+    state, gram, inverse, tags, lower_bounds, chosen = stack
     gram, inverse, tags = borrow(gram), borrow(inverse), borrow(tags)
-    return Node(borrow(state), gram, inverse, tags, borrow(floors), borrow(chosen))
+    return Node(borrow(state), gram, inverse, tags, borrow(lower_bounds), borrow(chosen))

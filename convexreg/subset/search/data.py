@@ -22,7 +22,7 @@ CANCELLED = 1e-7
 RESPONSE: Any = np.int64(0)
 
 
-class Data(NamedTuple):
+class SearchData(NamedTuple):
     """The objective ‖y − Xβ‖² + ridge·‖β‖², called the RSS throughout this package."""
 
     vectors: np.ndarray  # row 0 is y; the other rows are the columns of X, group after group
@@ -34,7 +34,7 @@ class Data(NamedTuple):
 
 def arrange(
     columns: Callable[[np.ndarray], np.ndarray], y: np.ndarray, groups: np.ndarray, ridge: float = 0
-) -> Data:
+) -> SearchData:
     """Lay out X by `groups`: a code from 0 up for each column, or −1 to force it in.
 
     `columns(indices)` is X[:, indices]. It is asked for strips that stay in the cache.
@@ -46,16 +46,16 @@ def arrange(
         vectors[1 + first : 1 + first + 128] = columns(order[first : first + 128]).T
     group_of = np.concatenate(([-1], groups[order]))
     starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
-    return Data(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))
+    return SearchData(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))
 
 
-def rows_of(data: Data, groups: Iterable[int]) -> np.ndarray:
+def rows_of(data: SearchData, groups: Iterable[int]) -> np.ndarray:
     """The rows of the forced-in columns and of `groups`."""
     spans = [np.arange(data.starts[g], data.starts[g + 1]) for g in groups]
     return np.concatenate([np.arange(1, data.starts[0]), *spans])
 
 
-def copies(data: Data) -> np.ndarray:
+def copies(data: SearchData) -> np.ndarray:
     """Which rows are a group of their own and a multiple of an earlier such row."""
     alone = data.starts[:-1][np.diff(data.starts) == 1]
     alone = alone[data.lengths[alone] > 0]
@@ -71,7 +71,7 @@ def copies(data: Data) -> np.ndarray:
     return found
 
 
-def gram_of(data: Data, rows: np.ndarray) -> np.ndarray:
+def gram_of(data: SearchData, rows: np.ndarray) -> np.ndarray:
     """The Gram matrix of `rows`, the first of them the response, with the ridge term."""
     vectors = data.vectors[rows]
     gram = vectors @ vectors.T
@@ -104,7 +104,7 @@ def residualize(vector: np.ndarray, basis: np.ndarray, rank: int) -> float:
 
 
 @kernel
-def residual_on(data: Data, columns: np.ndarray, target: int) -> tuple[np.ndarray, float]:
+def residual_on(data: SearchData, columns: np.ndarray, target: int) -> tuple[np.ndarray, float]:
     """What `columns` leave of the vector `target`, and its squared length.
 
     The ridge term is one more coordinate for each of `columns`.

@@ -16,13 +16,13 @@ from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import estimator
 from convexreg.estimators.parameters import check_count, check_levels, check_number
-from convexreg.estimators.subset_base import Selector
-from convexreg.estimators.subset_path import SubsetPath
-from convexreg.fitting.subset import certify, solve_subsets, subset_solver
 from convexreg.problem import Form, Problem
-from convexreg.problem.subset import SubsetProblem
-from convexreg.problem.subset_box import holds_zero
-from convexreg.solvers.subset_search import BranchAndBound
+from convexreg.subset.box import holds_zero
+from convexreg.subset.branch_and_bound import BranchAndBound
+from convexreg.subset.fitting import certify, solve_subsets, subset_solver
+from convexreg.subset.path import SubsetPath
+from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.selector import Selector
 from convexreg.summary import number
 
 # The automatic sizes are all of them up to this many groups, and otherwise the first few.

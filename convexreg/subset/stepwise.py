@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,14 @@ from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.estimators.parameters import check_choice, check_number
-from convexreg.estimators.subset_base import Selector
-from convexreg.estimators.subset_path import SubsetPath
-from convexreg.fitting.subset import certify
-from convexreg.problem import Form, Problem
-from convexreg.problem.subset import SubsetProblem
-from convexreg.solvers.stepwise import Greedy
-from convexreg.subsets.stepwise import Criterion
+from convexreg.problem import Form, Problem, Solution
+from convexreg.solvers import Solver
+from convexreg.subset.fitting import certify
+from convexreg.subset.path import SubsetPath
+from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.search import SubsetQR, greedy
+from convexreg.subset.search.greedy import Criterion
+from convexreg.subset.selector import Selector
 from convexreg.summary import Summary
 
 NO_LIMIT = 2.0**31  # on the size, where the criterion decides
@@ -139,6 +141,44 @@ class Stepwise(Selector):
     def _facts(self) -> dict[str, str]:
         rule = f"by {self.criterion.upper()}" if self.k is None else f"to {self.k} groups"
         return {"selection": f"{self.direction}, {rule}"} | super()._facts()
+
+
+class Greedy(Solver):
+    """Walks to a given size, or with a `criterion` for as long as that improves.
+
+    It gives no bound, so its answers are "heuristic".
+    After `path`, `walk` holds the groups, RSS and rank of every model that it passed through.
+    """
+
+    name = "stepwise"
+    exact = True
+
+    def __init__(self, direction: str, criterion: Criterion | None) -> None:
+        self.direction, self.criterion = direction, criterion
+        self.walk: list[tuple[tuple[int, ...], float, int]] = []
+
+    def path(self, problem: Problem, levels: Floats, **options: object) -> Solution:
+        assert isinstance(problem, SubsetProblem)
+        models = self._models(
+            SubsetQR.start(problem.arrays()), int(levels.min()), int(levels.max())
+        )
+        self.walk = [(model.groups, model.rss, model.rank) for model in models]
+        last = {len(groups): groups for groups, _, _ in self.walk}
+        chosen = [last[min(int(size), max(last))] for size in levels]
+        selected = problem.selection([self.walk[-1][0]] if self.criterion else chosen)
+        return Solution(problem.least_squares(selected), selected=selected)
+
+    def _models(self, model: SubsetQR, least: int, most: int) -> Iterator[SubsetQR]:
+        adds, removes = self.direction != "backward", self.direction != "forward"
+        if not adds:
+            model = model.add(*range(len(model.data.starts) - 1))
+        yield model
+        if self.criterion:
+            yield from greedy.by_criterion(model, self.criterion, adds, removes)
+        elif not adds:
+            yield from greedy.backward(model, least)
+        else:
+            yield from greedy.forward(model, most, swapping=removes)
 
 
 def _fits_anything(design: Design) -> bool:

@@ -11,13 +11,13 @@ from sklearn.base import clone
 
 from convexreg.arrays import Floats
 from convexreg.compare.forms import FormComparison, compare_forms
-from convexreg.estimators.best_subset import BestSubset
 from convexreg.estimators.parameters import check_levels
-from convexreg.estimators.subset_path import SubsetPath
-from convexreg.plots.subsets import subset_forms
-from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers import Solver
-from convexreg.solvers.subset_mixed_integer import relaxed_optimum
+from convexreg.subset.best_subset import BestSubset
+from convexreg.subset.mixed_integer import relaxed_optimum
+from convexreg.subset.path import SubsetPath
+from convexreg.subset.plots import subset_forms
+from convexreg.subset.problem import SubsetProblem
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

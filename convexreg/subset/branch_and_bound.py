@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from convexreg import subsets
 from convexreg.arrays import Floats
 from convexreg.problem import Problem, Solution
-from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers.base import Solver
+from convexreg.subset import search
+from convexreg.subset.problem import SubsetProblem
 
 QUIET_SECONDS = 3.0
 
@@ -48,7 +48,7 @@ class BranchAndBound(Solver):
         *,
         gap: float = 0.0,
         progress: bool = True,
-    ) -> tuple[Solution, subsets.Selection]:
+    ) -> tuple[Solution, search.Selection]:
         """The solutions, and a search that lists the `n_best` subsets of each size as well."""
         if not 0 <= gap < 1:
             raise ValueError(f"The option gap must be at least 0 and below 1; got {gap!r}.")
@@ -57,7 +57,7 @@ class BranchAndBound(Solver):
             caps, prices = np.full(len(levels), problem.design.p), 2 * levels
         null_rss = 2 * problem.design.null_loss
         with _progress_bar(problem.time_limit, null_rss) as report:
-            found = subsets.search(
+            found = search.search(
                 problem.arrays(),
                 caps,
                 prices,
@@ -74,10 +74,10 @@ class BranchAndBound(Solver):
 
 
 @contextmanager
-def _progress_bar(seconds: float, null_rss: float) -> Iterator[Callable[[subsets.Selection], None]]:
+def _progress_bar(seconds: float, null_rss: float) -> Iterator[Callable[[search.Selection], None]]:
     started, bar = time.monotonic(), None
 
-    def report(state: subsets.Selection) -> None:
+    def report(state: search.Selection) -> None:
         nonlocal bar
         if (elapsed := time.monotonic() - started) < QUIET_SECONDS:
             return

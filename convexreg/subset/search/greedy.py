@@ -5,14 +5,14 @@ from time import monotonic
 
 import numpy as np
 
-from convexreg.subsets.data import DEPENDENT
-from convexreg.subsets.factor import Factor
+from convexreg.subset.search.data import DEPENDENT
+from convexreg.subset.search.factor import SubsetQR
 
 Criterion = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the RSS and the rank; low is good
 PROGRESS = 1e-10  # a smaller relative fall in the RSS is rounding
 
 
-def forward(model: Factor, size: int, swapping: bool = False) -> Iterator[Factor]:
+def forward(model: SubsetQR, size: int, swapping: bool = False) -> Iterator[SubsetQR]:
     """Add the group that lowers the RSS most, until there are `size` or none lowers it."""
     while len(model.groups) < min(size, len(model.data.starts) - 1):
         rss = model.additions()[0]
@@ -23,13 +23,13 @@ def forward(model: Factor, size: int, swapping: bool = False) -> Iterator[Factor
             yield (model := swapped)
 
 
-def backward(model: Factor, size: int) -> Iterator[Factor]:
+def backward(model: SubsetQR, size: int) -> Iterator[SubsetQR]:
     """Remove the group that raises the RSS least, until there are `size`."""
     while len(model.groups) > size:
         yield (model := model.remove(model.groups[_last_best(model.removals()[0])]))
 
 
-def swaps(model: Factor, deadline: float = np.inf) -> Iterator[Factor]:
+def swaps(model: SubsetQR, deadline: float = np.inf) -> Iterator[SubsetQR]:
     """Replace one group by another while that lowers the RSS. Yield every improved model."""
     waiting = list(model.groups)
     while waiting and len(model.groups) < len(model.data.starts) - 1 and monotonic() < deadline:
@@ -43,7 +43,9 @@ def swaps(model: Factor, deadline: float = np.inf) -> Iterator[Factor]:
                 waiting = list(smaller.groups)
 
 
-def by_criterion(model: Factor, criterion: Criterion, add: bool, remove: bool) -> Iterator[Factor]:
+def by_criterion(
+    model: SubsetQR, criterion: Criterion, add: bool, remove: bool
+) -> Iterator[SubsetQR]:
     """Take the step that improves `criterion` most, until none does."""
 
     def merit(rss: np.ndarray | float, rank: np.ndarray | int) -> np.ndarray:

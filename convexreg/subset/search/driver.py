@@ -1,6 +1,6 @@
-"""The exact search: a pool of tasks, worked off on all cores.
+"""The exact search: a pool of subtrees, worked off on all cores.
 
-Results are taken up in the order in which their tasks were handed out, and a task stops on a count
+Results are taken up in the order in which the subtrees were handed out, and each stops on a count
 of work, never on the clock. So a search that finishes takes the same steps on every run.
 """
 
@@ -16,22 +16,29 @@ from itertools import count
 import numba
 import numpy as np
 
-from convexreg.subsets import wide
-from convexreg.subsets.data import Data, arrange, copies, rows_of
-from convexreg.subsets.factor import Factor
-from convexreg.subsets.ledger import Ledger, fork, merge, offer, open_ledger
-from convexreg.subsets.stepwise import backward, forward, swaps
-from convexreg.subsets.tasks import MAX_BUDGET, MIN_RIDGE, Explorer, Outcome, Task, enter_task
+from convexreg.subset.search import wide
+from convexreg.subset.search.data import SearchData, arrange, copies, rows_of
+from convexreg.subset.search.factor import SubsetQR
+from convexreg.subset.search.greedy import backward, forward, swaps
+from convexreg.subset.search.incumbents import Incumbents, fork, merge, no_incumbents, offer
+from convexreg.subset.search.subtrees import (
+    MAX_BUDGET,
+    MIN_RIDGE,
+    Explorer,
+    Outcome,
+    Subtree,
+    enter_subtree,
+)
 from convexreg.threads import one_blas_thread
 
 MAX_DENSE = 4096  # the most columns whose Gram matrix is formed
 MAX_DENSE_RIDGE = 1024  # for p > n with a ridge term, where screening soon gets below it
 POOL_BYTES = 2**27  # beyond this the pool is worked depth first, and so stops growing
 THREADS_BYTES = 2**32  # for the matrices of all threads together
-ALWAYS_POLISH = 200  # with more columns than this, a warm start costs less than the first task
-WINDOW = 12  # tasks handed out at a time, unless there are cores for more
+ALWAYS_POLISH = 200  # with more columns than this, a warm start costs less than the first subtree
+WINDOW = 12  # subtrees handed out at a time, unless there are cores for more
 # In units of work, of which a core does about three million in a millisecond:
-FIRST_BUDGET = 2 * 10**6  # of a task; later ones get more
+FIRST_BUDGET = 2 * 10**6  # of a subtree; later ones get more
 FIRST_POLISH = 3 * 10**7  # a search shorter than this is not worth a warm start
 PATIENCE = 10**10  # in looking for a smaller exact fit, which cannot lower the objective
 
@@ -49,7 +56,7 @@ class Selection:
 
 
 def search(
-    data: Data,
+    data: SearchData,
     caps: np.ndarray,
     prices: np.ndarray,
     *,
@@ -77,7 +84,7 @@ def _compile() -> None:
 class _Search:
     def __init__(
         self,
-        data: Data,
+        data: SearchData,
         caps: np.ndarray,
         prices: np.ndarray,
         slack: float,
@@ -91,28 +98,28 @@ class _Search:
             with np.errstate(divide="ignore", invalid="ignore"):
                 caps = np.fmin(caps, data.lengths[0] / prices)
             caps = caps if data.ridge else np.minimum(caps, n)
-        self.ledger = open_ledger(caps.astype(np.int64), prices, float(slack), n_best)
+        self.incumbents = no_incumbents(caps.astype(np.int64), prices, float(slack), n_best)
         self.price = float(prices[0]) if len(prices) == 1 else 0.0
         self.relax = data.ridge > MIN_RIDGE * data.lengths[1:].max(initial=0)
         self.narrow = MAX_DENSE_RIDGE if self.relax and rows > n + 1 else MAX_DENSE
         self.explorer = Explorer(data, self.price, rows - 1 <= self.narrow, self.deadline)
-        self.pool: list[tuple[float, int, Task]] = []
-        self.running: deque[tuple[Task, Future]] = deque()
+        self.pool: list[tuple[float, int, Subtree]] = []
+        self.running: deque[tuple[Subtree, Future]] = deque()
         self.serial = count()
         self.nodes = self.work = 0
         self.polished: set[tuple[int, ...]] = set()
 
     def run(self, report: Callable[[Selection], None] | None) -> Selection:
         data, forced = self.data, rows_of(self.data, ())
-        offer(self.ledger, data, forced)
+        offer(self.incumbents, data, forced)
         free = np.arange(data.starts[0], len(data.vectors), dtype=np.int32)
-        if self.ledger.rss.shape[1] == 1 and not data.ridge:
+        if self.incumbents.rss.shape[1] == 1 and not data.ridge:
             free = free[~copies(data)[free]]
-        root = Task(forced, free, 0, np.zeros(len(self.ledger.limits)))
+        root = Subtree(forced, free, 0, np.zeros(len(self.incumbents.limits)))
         if len(free) > ALWAYS_POLISH:
             self._polish()
-        with one_blas_thread():  # the tasks fill the cores
-            self._take(*self._work_on(root, self.ledger, FIRST_BUDGET))
+        with one_blas_thread():  # the subtrees fill the cores
+            self._take(*self._work_on(root, self.incumbents, FIRST_BUDGET))
             if self.pool:
                 self._work_off_pool(report)
         return self._selection()
@@ -126,10 +133,10 @@ class _Search:
         try:
             while (self.pool or self.running) and time.monotonic() < self.deadline:
                 while self.pool and len(self.running) < max(WINDOW, 2 * threads):
-                    task = heapq.heappop(self.pool)[-1]
+                    subtree = heapq.heappop(self.pool)[-1]
                     budget = min(MAX_BUDGET, FIRST_BUDGET + self.work // 8)
-                    future = executor.submit(self._work_on, task, fork(self.ledger), budget)
-                    self.running.append((task, future))
+                    future = executor.submit(self._work_on, subtree, fork(self.incumbents), budget)
+                    self.running.append((subtree, future))
                 self._take(*self.running.popleft()[1].result())
                 if self.work > next_polish:
                     self._polish()
@@ -143,36 +150,42 @@ class _Search:
             self.explorer.deadline = 0  # also after Ctrl-C
             executor.shutdown(cancel_futures=True)
 
-    def _work_on(self, task: Task, ledger: Ledger, budget: int) -> tuple[Ledger, Outcome]:
-        entered = enter_task(self.data, ledger, task)
+    def _work_on(
+        self, subtree: Subtree, incumbents: Incumbents, budget: int
+    ) -> tuple[Incumbents, Outcome]:
+        entered = enter_subtree(self.data, incumbents, subtree)
         if entered is None:
-            return ledger, Outcome([], 1, 0)
-        if len(task.free) <= self.narrow:
-            return ledger, self.explorer.run(ledger, entered, budget)
-        return ledger, wide.split(self.data, ledger, entered, self.price, self.relax, self.narrow)
+            return incumbents, Outcome([], 1, 0)
+        if len(subtree.free) <= self.narrow:
+            return incumbents, self.explorer.run(incumbents, entered, budget)
+        return incumbents, wide.split(
+            self.data, incumbents, entered, self.price, self.relax, self.narrow
+        )
 
-    def _take(self, ledger: Ledger, outcome: Outcome) -> None:
-        """Take up a task's finds, and queue what it left, the lowest bound first."""
-        if ledger is not self.ledger:
-            merge(self.ledger, ledger)
+    def _take(self, incumbents: Incumbents, outcome: Outcome) -> None:
+        """Take up a subtree's finds, and queue what it left, the lowest bound first."""
+        if incumbents is not self.incumbents:
+            merge(self.incumbents, incumbents)
         self.nodes += outcome.nodes
         self.work += outcome.work
-        for task in outcome.tasks:
-            unsettled = task.floors < self.ledger.limits
+        for subtree in outcome.subtrees:
+            unsettled = subtree.lower_bounds < self.incumbents.limits
             if unsettled.any():
                 crowded = len(self.pool) * (1000 + 12 * len(self.data.vectors)) > POOL_BYTES
-                promise = np.min(task.floors[unsettled] - self.ledger.limits[unsettled])
-                entry = (-np.inf if crowded else promise, -next(self.serial), task)
+                promise = np.min(
+                    subtree.lower_bounds[unsettled] - self.incumbents.limits[unsettled]
+                )
+                entry = (-np.inf if crowded else promise, -next(self.serial), subtree)
                 heapq.heappush(self.pool, entry)
 
     def _polish(self) -> None:
         """Offer what forward selection finds, once, and what swaps make of each new best subset."""
-        ledger, start = self.ledger, Factor.start(self.data)
+        incumbents, start = self.incumbents, SubsetQR.start(self.data)
         if not self.polished:
             for groups, rss in reversed(list(self._forward(start))):
                 self._offer(groups, rss)
-        for size in np.unique(ledger.winners):
-            groups = tuple(ledger.members[size, 0, :size].tolist())
+        for size in np.unique(incumbents.winners):
+            groups = tuple(incumbents.members[size, 0, :size].tolist())
             if groups in self.polished or time.monotonic() > self.deadline:
                 continue
             model = start.add(*groups)
@@ -182,41 +195,50 @@ class _Search:
                 self._offer(each.groups, each.rss)
             self.polished |= {groups, tuple(sorted(model.groups))}
 
-    def _forward(self, start: Factor) -> Iterator[tuple[tuple[int, ...], float]]:
+    def _forward(self, start: SubsetQR) -> Iterator[tuple[tuple[int, ...], float]]:
         """Forward selection, until three groups in a row have not been worth their price."""
         previous, misses = start.rss, 0
-        for model in forward(start, len(self.ledger.limits) - 1):
+        for model in forward(start, len(self.incumbents.limits) - 1):
             yield model.groups, model.rss
-            misses = misses + 1 if previous - model.rss < self.ledger.prices.min() else 0
+            misses = misses + 1 if previous - model.rss < self.incumbents.prices.min() else 0
             previous = model.rss
             if misses == 3 or time.monotonic() > self.deadline:
                 return
 
     def _offer(self, groups: tuple[int, ...], rss: float) -> None:
-        if rss < self.ledger.limits[len(groups)]:  # a ridge term could only add to it
-            offer(self.ledger, self.data, rows_of(self.data, groups))
+        if rss < self.incumbents.limits[len(groups)]:  # a ridge term could only add to it
+            offer(self.incumbents, self.data, rows_of(self.data, groups))
 
     def _objectives(self) -> np.ndarray:
-        return self.ledger.rss[self.ledger.winners, 0] + self.ledger.prices * self.ledger.winners
+        return (
+            self.incumbents.rss[self.incumbents.winners, 0]
+            + self.incumbents.prices * self.incumbents.winners
+        )
 
     def _selection(self) -> Selection:
-        ledger, objectives = self.ledger, self._objectives()
-        floors = np.full(len(ledger.limits), np.inf)
-        for task in [entry[-1] for entry in self.pool] + [task for task, _ in self.running]:
-            np.minimum(floors[task.size :], task.floors[task.size :], out=floors[task.size :])
-        floors[floors >= ledger.limits] = np.inf
+        incumbents, objectives = self.incumbents, self._objectives()
+        lower_bounds = np.full(len(incumbents.limits), np.inf)
+        for subtree in [entry[-1] for entry in self.pool] + [
+            subtree for subtree, _ in self.running
+        ]:
+            np.minimum(
+                lower_bounds[subtree.size :],
+                subtree.lower_bounds[subtree.size :],
+                out=lower_bounds[subtree.size :],
+            )
+        lower_bounds[lower_bounds >= incumbents.limits] = np.inf
         bounds = [
-            np.min(floors[: cap + 1] + price * np.arange(cap + 1))
-            for cap, price in zip(ledger.caps, ledger.prices, strict=True)
+            np.min(lower_bounds[: cap + 1] + price * np.arange(cap + 1))
+            for cap, price in zip(incumbents.caps, incumbents.prices, strict=True)
         ]
         return Selection(
-            subsets=[ledger.members[size, 0, :size].copy() for size in ledger.winners],
+            subsets=[incumbents.members[size, 0, :size].copy() for size in incumbents.winners],
             objectives=objectives,
-            bounds=np.clip(bounds, 0, np.maximum(objectives - ledger.slack, 0)),
+            bounds=np.clip(bounds, 0, np.maximum(objectives - incumbents.slack, 0)),
             ranking=[
-                (ledger.members[size, place, :size].copy(), ledger.rss[size, place])
-                for size, place in np.argwhere(ledger.rss < np.inf)
+                (incumbents.members[size, place, :size].copy(), incumbents.rss[size, place])
+                for size, place in np.argwhere(incumbents.rss < np.inf)
             ],
             nodes=self.nodes,
-            finished=bool(np.all(floors == np.inf) or not objectives.any()),
+            finished=bool(np.all(lower_bounds == np.inf) or not objectives.any()),
         )

@@ -9,12 +9,21 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from convexreg.subsets.borrow import borrow, borrow_data, borrow_ledger, borrow_stack
-from convexreg.subsets.data import Data, kernel
-from convexreg.subsets.ledger import Ledger, offer
-from convexreg.subsets.matrices import copy_triangle, group_effects, invert, mirror, padded
-from convexreg.subsets.node import POINT, ROW, Node, bar, choose, find_edges, move_last, open_room
-from convexreg.subsets.perspective import descend, raise_floors, score, set_slopes
+from convexreg.subset.search.borrow import borrow, borrow_data, borrow_incumbents, borrow_stack
+from convexreg.subset.search.data import SearchData, kernel
+from convexreg.subset.search.incumbents import Incumbents, offer
+from convexreg.subset.search.matrices import copy_triangle, group_effects, invert, mirror, padded
+from convexreg.subset.search.node import (
+    POINT,
+    ROW,
+    Node,
+    bar,
+    choose,
+    find_edges,
+    move_last,
+    open_room,
+)
+from convexreg.subset.search.perspective import descend, raise_lower_bounds, score, set_slopes
 
 MAX_INVERTED = 2048  # inverting more columns than this would hold up Ctrl-C
 NODE_WORK = 2000  # work is counted in matrix entries touched, plus this for each node
@@ -31,13 +40,13 @@ class Scratch(NamedTuple):
     top: np.ndarray  # the largest scores, descending
     slopes: np.ndarray  # by position
     pivots: np.ndarray
-    barred: np.ndarray  # by size: the floors of the child that bars the branching group
+    barred: np.ndarray  # by size: the bounds of the child that bars the branching group
 
 
 @kernel
 def explore(
-    data: Data,
-    ledger: Ledger,
+    data: SearchData,
+    incumbents: Incumbents,
     stack: Node,
     vectors: np.ndarray,
     positions: np.ndarray,
@@ -51,8 +60,8 @@ def explore(
     Past `budget` it stops at the first shallow node, so that few nodes are left over. `price` is
     the cost of a group, if there is just one. `vectors` and `positions` are working space.
     """
-    data, ledger, stack = borrow_data(data), borrow_ledger(ledger), borrow_stack(stack)
-    rows, all_edges, limits = borrow(vectors), borrow(positions), ledger.limits
+    data, incumbents, stack = borrow_data(data), borrow_incumbents(incumbents), borrow_stack(stack)
+    rows, all_edges, limits = borrow(vectors), borrow(positions), incumbents.limits
     scratch = Scratch(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6, : len(limits)])
     nodes = work = 0
     while depth >= 0 and 4 * work < budget * (4 + depth):
@@ -63,14 +72,14 @@ def explore(
         nodes += 1
         work += NODE_WORK + state.count**2
 
-        room = open_room(node.floors, limits, size, groups)
+        room = open_room(node.lower_bounds, limits, size, groups)
         if room > 0:
             group_effects(node.gram, edges, groups, scratch.gains)
-            if node.floors[size + 1] < limits[size + 1]:
-                work += scan_singles(data, ledger, node, edges, scratch.gains)
+            if node.lower_bounds[size + 1] < limits[size + 1]:
+                work += scan_singles(data, incumbents, node, edges, scratch.gains)
         if room == 2 and ungrouped:
-            work += scan_pairs(data, ledger, node, scratch.slopes, scratch.pivots)
-        if open_room(node.floors, limits, size, groups) == 0:
+            work += scan_pairs(data, incumbents, node, scratch.slopes, scratch.pivots)
+        if open_room(node.lower_bounds, limits, size, groups) == 0:
             depth -= 1
             continue
 
@@ -80,11 +89,11 @@ def explore(
             dependent = invert(node.gram, node.inverse, state.count, shift)
             state.inverted = dependent == 0
         branch = bound_by_inverse(node, edges, scratch, limits)
-        room = open_room(node.floors, limits, size, groups)
+        room = open_room(node.lower_bounds, limits, size, groups)
         if state.level > 0 and room > 0 and open_room(scratch.barred, limits, size, groups) > 0:
             work += 2 * SWEEPS * state.count**2
             branch, cutoff = bound_by_relaxation(node, edges, scratch, limits, price)
-            room = open_room(node.floors, limits, size, groups)
+            room = open_room(node.lower_bounds, limits, size, groups)
             if room > 0 and not state.inverted and screen(data, node, edges, scratch, cutoff):
                 continue
         if room == 0:
@@ -108,7 +117,7 @@ def explore(
 
 
 @kernel
-def can_invert(data: Data, rows: int) -> bool:
+def can_invert(data: SearchData, rows: int) -> bool:
     """Whether it is worth trying, with this many chosen and free rows, the response among them."""
     return rows <= data.vectors.shape[1] + 1 and rows <= MAX_INVERTED
 
@@ -120,14 +129,14 @@ def node_at(stack: Node, depth: int) -> Node:
         stack.gram[depth],
         stack.inverse[depth],
         stack.tags[depth],
-        stack.floors[depth],
+        stack.lower_bounds[depth],
         stack.chosen,
     )
 
 
 @kernel
 def push(stack: Node, depth: int, barred: np.ndarray, needs_inverse: bool) -> None:
-    """Copy the node above `depth` down to it, and give the original the floors `barred`."""
+    """Copy the node above `depth` down to it, and give the original the bounds `barred`."""
     stack.state[depth] = stack.state[depth - 1]
     state = stack.state[depth]
     state.inverted = state.inverted and needs_inverse
@@ -138,8 +147,8 @@ def push(stack: Node, depth: int, barred: np.ndarray, needs_inverse: bool) -> No
         for j in range(state.count):
             stack.tags[depth, tag, j] = stack.tags[depth - 1, tag, j]
     for s in range(len(barred)):
-        stack.floors[depth, s] = stack.floors[depth - 1, s]
-        stack.floors[depth - 1, s] = barred[s]
+        stack.lower_bounds[depth, s] = stack.lower_bounds[depth - 1, s]
+        stack.lower_bounds[depth - 1, s] = barred[s]
 
 
 @kernel
@@ -158,8 +167,9 @@ def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> Non
 
 @kernel
 def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, limits: np.ndarray) -> int:
-    """Raise the floors, pick the group to branch on, and set the floors for barring it."""
-    groups, size, floors, costs = len(edges) - 1, node.state.size, node.floors, scratch.costs
+    """Raise the bounds, pick the group to branch on, and set the bounds for barring it."""
+    groups, size = len(edges) - 1, node.state.size
+    lower_bounds, costs = node.lower_bounds, scratch.costs
     full = 0.0  # the RSS with every free group, where known
     if node.state.inverted:
         full = -node.inverse[0, 0]
@@ -170,17 +180,17 @@ def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, limits: np
         strength = costs[g] + GAIN_WEIGHT * scratch.gains[g]
         if strength > strongest:
             branch, strongest = g, strength
-    for s in range(len(floors)):
-        floors[s] = larger(floors[s], full)
-    for room in range(open_room(floors, limits, size, groups), 0, -1):
+    for s in range(len(lower_bounds)):
+        lower_bounds[s] = larger(lower_bounds[s], full)
+    for room in range(open_room(lower_bounds, limits, size, groups), 0, -1):
         needed = 0  # groups without which the largest open size cannot beat its limit
         for g in range(groups):
             needed += full + costs[g] >= limits[size + room]
-        if needed <= room and floors[size + room] < limits[size + room]:
+        if needed <= room and lower_bounds[size + room] < limits[size + room]:
             break
-        floors[size + room] = larger(floors[size + room], limits[size + room])
-    for s in range(len(floors)):
-        scratch.barred[s] = larger(floors[s], full + costs[branch])
+        lower_bounds[size + room] = larger(lower_bounds[size + room], limits[size + room])
+    for s in range(len(lower_bounds)):
+        scratch.barred[s] = larger(lower_bounds[s], full + costs[branch])
     return branch
 
 
@@ -189,18 +199,18 @@ def bound_by_relaxation(
     node: Node, edges: np.ndarray, scratch: Scratch, limits: np.ndarray, price: float
 ) -> tuple[int, float]:
     """As `bound_by_inverse`, by the perspective relaxation. Also return its cutoff score."""
-    state, gram, tags, floors = node.state, node.gram, node.tags, node.floors
+    state, gram, tags, lower_bounds = node.state, node.gram, node.tags, node.lower_bounds
     groups, size, top, scores = len(edges) - 1, state.size, scratch.top, scratch.scores
     mirror(gram, state.count)
     set_slopes(gram, tags, state.count, scratch.slopes)
-    room = open_room(floors, limits, size, groups)
+    room = open_room(lower_bounds, limits, size, groups)
     for _ in range(SWEEPS):
         level = descend(gram, tags, edges, scratch.slopes, state.level, room)
         state.level = level if price == 0 else state.level
         base = score(tags, edges, scratch.slopes, scores)
         largest(scores, groups, top, room + 1)
-        cutoff = raise_floors(floors[size:], limits[size:], base, top[:room])
-        room = open_room(floors, limits, size, groups)
+        cutoff = raise_lower_bounds(lower_bounds[size:], limits[size:], base, top[:room])
+        room = open_room(lower_bounds, limits, size, groups)
         if room == 0:
             return 0, cutoff
     branch, strongest = 0, 0.0
@@ -211,8 +221,8 @@ def bound_by_relaxation(
         if strength > strongest:
             branch, strongest = g, strength
     without = scratch.costs[branch] - node.inverse[0, 0] if state.inverted else 0.0
-    for s in range(len(floors)):
-        scratch.barred[s] = larger(floors[s], without)
+    for s in range(len(lower_bounds)):
+        scratch.barred[s] = larger(lower_bounds[s], without)
     for r in range(1, room + 1):
         base -= top[r - 1]
         replaced = base + larger(scores[branch] - top[r], 0.0)
@@ -226,7 +236,9 @@ def larger(known: float, other: float) -> float:
 
 
 @kernel
-def screen(data: Data, node: Node, edges: np.ndarray, scratch: Scratch, cutoff: float) -> bool:
+def screen(
+    data: SearchData, node: Node, edges: np.ndarray, scratch: Scratch, cutoff: float
+) -> bool:
     """Bar the groups that score at most `cutoff`. Return whether there were any."""
     count = node.state.count
     for g in range(len(edges) - 2, -1, -1):
@@ -237,24 +249,24 @@ def screen(data: Data, node: Node, edges: np.ndarray, scratch: Scratch, cutoff: 
 
 @kernel
 def scan_singles(
-    data: Data, ledger: Ledger, node: Node, edges: np.ndarray, gains: np.ndarray
+    data: SearchData, incumbents: Incumbents, node: Node, edges: np.ndarray, gains: np.ndarray
 ) -> int:
     """Close the next size: offer each one more group that may beat it. Return the work."""
     size, work = node.state.size + 1, 0
     for g in range(len(edges) - 1):
-        if larger(0.0, node.gram[0, 0] - gains[g]) < ledger.limits[size]:
+        if larger(0.0, node.gram[0, 0] - gains[g]) < incumbents.limits[size]:
             end = node.state.taken
             for j in range(edges[g], edges[g + 1]):
                 node.chosen[end] = node.tags[ROW, j]
                 end += 1
-            work += offer(ledger, data, node.chosen[:end])
-    node.floors[size] = np.inf
+            work += offer(incumbents, data, node.chosen[:end])
+    node.lower_bounds[size] = np.inf
     return work
 
 
 @kernel
 def scan_pairs(
-    data: Data, ledger: Ledger, node: Node, slopes: np.ndarray, pivots: np.ndarray
+    data: SearchData, incumbents: Incumbents, node: Node, slopes: np.ndarray, pivots: np.ndarray
 ) -> int:
     """Close the size after next: offer each two more columns that may beat it. Return the work."""
     gram, size, taken, work = node.gram, node.state.size + 2, node.state.taken, 0
@@ -264,17 +276,17 @@ def scan_pairs(
         scale = 1 / pivots[i]
         coef = slopes[i] * scale
         after = gram[0, 0] - coef * slopes[i]  # the RSS with column i
-        needed = after - ledger.limits[size]
+        needed = after - incumbents.limits[size]
         hits = 0  # nearly always none, so count them in a loop that vectorizes
         for j in range(padded(i)):
             hits += (j > 0) & (j < i) & beats(slopes[j], pivots[j], gram[i, j], coef, scale, needed)
         for j in range(1, i if hits else 0):
-            limit = ledger.limits[size]
+            limit = incumbents.limits[size]
             if limit > 0 and beats(slopes[j], pivots[j], gram[i, j], coef, scale, after - limit):
                 node.chosen[taken] = node.tags[ROW, i]
                 node.chosen[taken + 1] = node.tags[ROW, j]
-                work += offer(ledger, data, node.chosen[: taken + 2])
-    node.floors[size] = np.inf
+                work += offer(incumbents, data, node.chosen[: taken + 2])
+    node.lower_bounds[size] = np.inf
     return work
 
 

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from subset_oracle import brute_force, least_rss
 
 import convexreg as cr
-from convexreg.solvers import subset_search
+from convexreg.subset import branch_and_bound
 
 X, y = make_data(40, 6)
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
@@ -229,7 +229,7 @@ def test_the_time_limit_gives_the_best_model_and_its_gap(solver, rng):
 
 
 def test_a_long_search_shows_its_gap(rng, monkeypatch, capsys):
-    monkeypatch.setattr(subset_search, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(branch_and_bound, "QUIET_SECONDS", 0)
     with pytest.warns(ConvergenceWarning):
         cr.BestSubset(k=20, time_limit=1.5).fit(rng.normal(size=(60, 100)), rng.normal(size=60))
     assert "nodes, gap" in capsys.readouterr().err
@@ -358,6 +358,6 @@ def test_a_ranking_too_large_to_keep_is_refused():
 
 def test_the_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "best_subset.py"))
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "best_subset.py"))
     assert "misses the best subset at k = [5]" in capsys.readouterr().out
     assert (tmp_path / "best_subsets.png").stat().st_size > 10_000

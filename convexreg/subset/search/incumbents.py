@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg.subsets.data import RESPONSE, Data, kernel, residual_on
+from convexreg.subset.search.data import RESPONSE, SearchData, kernel, residual_on
 
 TIE = 1e-12  # objectives this close, relatively, are equal, and the smaller subset wins
-MAX_ENTRIES = 10_000_000  # of `members`, which every running task copies
+MAX_ENTRIES = 10_000_000  # of `members`, which every running subtree copies
 TINY = 1e-300  # lets a smaller exact fit replace a larger one
 
 
-class Ledger(NamedTuple):
+class Incumbents(NamedTuple):
     """Goal i is the least RSS + prices[i] × size over the subsets of at most caps[i] groups."""
 
     caps: np.ndarray
@@ -23,8 +23,8 @@ class Ledger(NamedTuple):
     winners: np.ndarray  # [goal]: the size of its best subset
 
 
-def open_ledger(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int) -> Ledger:
-    """An empty ledger. With `n_best` > 1 it lists that many subsets of every size."""
+def no_incumbents(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int) -> Incumbents:
+    """No incumbents yet. With `n_best` > 1 it lists that many subsets of every size."""
     sizes = caps.max() + 1
     if n_best * sizes**2 > MAX_ENTRIES:
         raise ValueError(
@@ -33,22 +33,29 @@ def open_ledger(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int)
         )
     rss = np.full((sizes, n_best), np.inf)
     members = np.zeros((sizes, n_best, sizes), np.int32)
-    return Ledger(caps, prices, slack, rss, members, np.full(sizes, np.inf), np.zeros_like(caps))
+    return Incumbents(
+        caps, prices, slack, rss, members, np.full(sizes, np.inf), np.zeros_like(caps)
+    )
 
 
-def fork(ledger: Ledger) -> Ledger:
-    """A copy for one task to write to."""
-    return Ledger(ledger.caps, ledger.prices, ledger.slack, *(part.copy() for part in ledger[3:]))
+def fork(incumbents: Incumbents) -> Incumbents:
+    """A copy for one subtree to write to."""
+    return Incumbents(
+        incumbents.caps,
+        incumbents.prices,
+        incumbents.slack,
+        *(part.copy() for part in incumbents[3:]),
+    )
 
 
-def merge(ledger: Ledger, other: Ledger) -> None:
+def merge(incumbents: Incumbents, other: Incumbents) -> None:
     """Take over what a fork has found."""
-    for size, place in np.argwhere(other.rss < ledger.rss[:, -1:]):
-        enter(ledger, other.members[size, place, :size], other.rss[size, place])
+    for size, place in np.argwhere(other.rss < incumbents.rss[:, -1:]):
+        enter(incumbents, other.members[size, place, :size], other.rss[size, place])
 
 
 @kernel
-def offer(ledger: Ledger, data: Data, columns: np.ndarray) -> int:
+def offer(incumbents: Incumbents, data: SearchData, columns: np.ndarray) -> int:
     """Evaluate and enter the subset of `columns` (whole groups, in any order). Return the work."""
     ordered = np.empty(len(columns), np.int64)  # so that a subset always gets the same value
     for column in columns:
@@ -62,15 +69,15 @@ def offer(ledger: Ledger, data: Data, columns: np.ndarray) -> int:
         if group >= 0 and data.starts[group] == column:
             groups[size] = group
             size += 1
-    enter(ledger, groups[:size], residual_on(data, ordered, RESPONSE)[1])
+    enter(incumbents, groups[:size], residual_on(data, ordered, RESPONSE)[1])
     return 2 * data.vectors.shape[1] * (len(columns) + 2) ** 2
 
 
 @kernel
-def enter(ledger: Ledger, groups: np.ndarray, value: float) -> None:
+def enter(incumbents: Incumbents, groups: np.ndarray, value: float) -> None:
     """Put a subset in its place among those of its size, unless it is listed or too poor."""
     size = len(groups)
-    rss, members = ledger.rss[size], ledger.members[size]
+    rss, members = incumbents.rss[size], incumbents.members[size]
     place = 0
     while place < len(rss) and rss[place] <= value:
         shared = 0
@@ -84,21 +91,21 @@ def enter(ledger: Ledger, groups: np.ndarray, value: float) -> None:
         for i in range(size):
             members[later, i] = members[later - 1, i] if later > place else groups[i]
     if place < len(rss):
-        update_limits(ledger)
+        update_limits(incumbents)
 
 
 @kernel
-def update_limits(ledger: Ledger) -> None:
-    rss, limits = ledger.rss, ledger.limits
+def update_limits(incumbents: Incumbents) -> None:
+    rss, limits = incumbents.rss, incumbents.limits
     for size in range(len(limits)):
         limits[size] = rss[size, -1] * (1 - TIE) if rss.shape[1] > 1 else 0.0
-    for goal in range(len(ledger.caps)):
-        price, best, winner = ledger.prices[goal], np.inf, 0
-        for size in range(ledger.caps[goal] + 1):
+    for goal in range(len(incumbents.caps)):
+        price, best, winner = incumbents.prices[goal], np.inf, 0
+        for size in range(incumbents.caps[goal] + 1):
             if rss[size, 0] + price * size < best * (1 - TIE):
                 best, winner = rss[size, 0] + price * size, size
-        ledger.winners[goal] = winner
-        for size in range(ledger.caps[goal] + 1):
+        incumbents.winners[goal] = winner
+        for size in range(incumbents.caps[goal] + 1):
             to_beat = best * (1 + TIE) + TINY if size < winner else best * (1 - TIE)
-            to_beat -= price * size + ledger.slack
+            to_beat -= price * size + incumbents.slack
             limits[size] = to_beat if to_beat > limits[size] else limits[size]

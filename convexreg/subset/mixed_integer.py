@@ -13,9 +13,9 @@ from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.problem import Problem, Solution
-from convexreg.problem.subset import SubsetProblem
-from convexreg.problem.subset_box import Box, NoBoxError
 from convexreg.solvers.cvxpy_solver import REFEREE, CvxpySolver
+from convexreg.subset.box import Box, NoBoxError
+from convexreg.subset.problem import SubsetProblem
 
 # SCIP's default of 1e-6 would show in the gap, and let a big-M pass a coefficient unpaid.
 SCIP_OPTIONS = {"numerics/feastol": 1e-8}

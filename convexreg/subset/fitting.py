@@ -13,10 +13,10 @@ from convexreg.errors import SolverError
 from convexreg.fitting import pipeline
 from convexreg.fitting.refinement import refine
 from convexreg.problem import Solution
-from convexreg.problem.subset import SubsetProblem
 from convexreg.solvers import CvxpySolver, Solver, candidates, get_solver, register_solver
-from convexreg.solvers.subset_mixed_integer import MixedInteger
-from convexreg.solvers.subset_search import BranchAndBound
+from convexreg.subset.branch_and_bound import BranchAndBound
+from convexreg.subset.mixed_integer import MixedInteger
+from convexreg.subset.problem import SubsetProblem
 
 # Unranked, so that the convex problems never hear of it: `subset_solver` makes it "auto".
 register_solver(BranchAndBound())

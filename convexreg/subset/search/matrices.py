@@ -15,7 +15,7 @@ columns are, and a pivot that is not positive says "unknown".
 import numpy as np
 
 from convexreg.arrays import EPSILON
-from convexreg.subsets.data import kernel
+from convexreg.subset.search.data import kernel
 
 MAX_INFLATION = 1e11  # the largest variance inflation at which an inverse is still of use
 LANES = 8  # rows are padded to whole vectors, which spares the inner loops a scalar remainder

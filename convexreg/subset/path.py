@@ -12,8 +12,8 @@ from convexreg.arrays import Floats, Mask, ratio
 from convexreg.design import Design
 from convexreg.fitting import Result
 from convexreg.path import Path, with_coefficients
-from convexreg.plots.subsets import subset_map
-from convexreg.problem.subset import SubsetProblem
+from convexreg.subset.plots import subset_map
+from convexreg.subset.problem import SubsetProblem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
