@@ -39,6 +39,7 @@ nav:
       - studies/asymptotics.md
       - studies/signal_plus_noise.md
       - studies/subset_or_lasso.md
+  - Storing models: storing.md
   - Scale: scale.md
   - Performance: performance.md
   - Moving from other tools: migrating.md

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# First, so that it sees every other module imported.
+import convexreg.storage  # noqa: F401
 from convexreg import criteria
 from convexreg.certificate import Certificate
 from convexreg.compare import (

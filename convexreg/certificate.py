@@ -10,6 +10,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, ratio
 from convexreg.problem import Problem, Solution
+from convexreg.storage import Stored
 
 Status = Literal["optimal", "stationary", "heuristic", "limit"]
 Basis = Literal["closed form", "conic residuals", "search"]
@@ -19,7 +20,7 @@ ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
-class Certificate:
+class Certificate(Stored):
     """What is proved about a fit.
 
     Attributes:

@@ -17,6 +17,7 @@ from convexreg.arrays import Floats
 from convexreg.design import is_streamed
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.parameters import check_number
+from convexreg.storage import Stored
 from convexreg.threads import one_core
 
 
@@ -63,7 +64,7 @@ def standard_errors(
 
 
 @dataclass(repr=False)
-class Bootstrap:
+class Bootstrap(Stored):
     """The fit's slopes, and a row of `samples` for each resample."""
 
     coef: pd.Series

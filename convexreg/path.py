@@ -11,13 +11,14 @@ from convexreg import plots
 from convexreg.arrays import Floats
 from convexreg.design.prediction import predict
 from convexreg.fitting import Result
+from convexreg.storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class Path:
+class Path(Stored):
     """One row for each point, in the order that the levels were given.
 
     Attributes:

@@ -7,11 +7,13 @@ from html import escape
 
 import pandas as pd
 
+from convexreg.storage import Stored
+
 MAX_ROWS = 60
 
 
 @dataclass
-class Summary:
+class Summary(Stored):
     """Named facts, then titled tables, then notes."""
 
     title: str

@@ -10,6 +10,7 @@ import pandas as pd
 
 from convexreg.benchmark.trial import Trial
 from convexreg.plots import benchmarks as plots
+from convexreg.storage import Stored
 from convexreg.summary import Summary
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ KEYS = ["data", "n", "p", "model", "form", "level", "solver", "tolerance"]
 SOLVED = ["optimal", "stationary"]
 
 
-class Benchmark:
+class Benchmark(Stored):
     """The outcome of `benchmark_solvers`.
 
     Attributes:

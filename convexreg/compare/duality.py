@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import linprog
+from scipy.sparse import diags_array
 
 from convexreg import fitting, plots
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Spectrum
 from convexreg.estimators.base import Estimator
+from convexreg.estimators.convex import Lasso
 from convexreg.estimators.parameters import check_levels
 from convexreg.fitting.levels import FASTEST
+from convexreg.problem import Problem
+from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 
 if TYPE_CHECKING:
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Duality:
+class Duality(Stored):
     """Solves a lasso, at the model's own level and by its own solver, and shows its dual.
 
     Everything is on the standardized scale, with r = y − Zβ. With penalty weights v, read
@@ -39,6 +43,8 @@ class Duality:
         certificate: The fit's certificate.
     """
 
+    _not_stored = ("_problem",)
+
     def __init__(self, model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> None:
         problem = model.posed(model.prepare(X, y, sample_weight))
         elastic = problem.penalty.elastic
@@ -47,7 +53,12 @@ class Duality:
         if problem.constraints or not problem.loss.squared:
             raise ValueError("Duality's closed forms need the squared loss and no constraints.")
         result = model.solve(problem, problem.form, np.array([problem.level]))
-        self._problem, self._weights = problem, elastic[0]
+        self._problem, self._weights, self._form = problem, elastic[0], problem.form
+        # What a pickle keeps of the data. Rows reduced from a stream need no more centring.
+        design, centred = problem.design, problem.design.centred
+        self._rows, self._response = centred.rows, centred.response
+        self._column_scales = design.multiplier
+        self._root_weights = centred.root_weights if design.fit_intercept and design.data else None
         self.certificate, self.beta = result.certificate(), result.solution.beta[0]
         self.solver_dual = self.certificate.duals.get("budget")
         self.lam, spent = float(result.assessment.lam[0]), float(result.assessment.penalty[0])
@@ -147,6 +158,22 @@ class Duality:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    @cached_property
+    def _problem(self) -> Problem:
+        """After unpickling: the same lasso, stated on columns that are scaled already."""
+        X, y, roots = (
+            self._rows @ diags_array(self._column_scales),
+            self._response,
+            self._root_weights,
+        )
+        if roots is not None:
+            X, y = diags_array(1 / roots) @ X, y / roots
+        model = Lasso(
+            penalty_weights=self._weights, fit_intercept=roots is not None, standardize=False
+        )
+        model.set_params(**{self._form: getattr(self, self._form)})
+        return model.posed(model.prepare(X, y, None if roots is None else roots**2))
 
     def _terms(self, beta: Any) -> tuple[Floats, float, Floats]:
         beta = self.beta if beta is None else np.asarray(beta, dtype=float)

@@ -15,13 +15,14 @@ from convexreg.estimators.base import Estimator, Shrinkage
 from convexreg.estimators.parameters import check_count, check_levels
 from convexreg.path import Path
 from convexreg.solvers import Solver
+from convexreg.storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(repr=False)
-class FormComparison:
+class FormComparison(Stored):
     """The constrained fits, and the penalized fits at their multipliers."""
 
     constrained: Path

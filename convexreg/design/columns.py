@@ -13,12 +13,13 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
+from convexreg.storage import Stored
 
 NUMERIC_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
 @dataclass(frozen=True)
-class Columns:
+class Columns(Stored):
     """How the columns of X become the columns of the model.
 
     A numeric column is itself. A categorical one becomes a 0/1 column for each of its levels

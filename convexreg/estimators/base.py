@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -25,6 +24,7 @@ from convexreg.problem import Constraints, Declaration, Form, Loss, Problem
 from convexreg.problem.concave import ConcaveProblem
 from convexreg.problem.losses import NEEDS_ROWS
 from convexreg.solvers import Solver
+from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 
 T = TypeVar("T")
@@ -36,22 +36,8 @@ def estimator(cls: type[T]) -> type[T]:
     return dataclass(kw_only=True, repr=False, eq=False)(cls)
 
 
-class PicklesLambdas(BaseEstimator):
-    """Stores functions among the parameters by value, since pickle cannot find a lambda by name."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        names = [name for name, value in state.items() if callable(value)]
-        return state | {"_functions": cloudpickle.dumps({name: state.pop(name) for name in names})}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        functions = cloudpickle.loads(state.pop("_functions"))
-        super().__setstate__(state | functions)
-
-
 @estimator
-class Estimator(RegressorMixin, PicklesLambdas, ABC):
+class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     """A linear model that is declared as an optimization problem and fitted with a certificate.
 
     Parameters:

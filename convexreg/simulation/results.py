@@ -11,6 +11,7 @@ from convexreg.arrays import Floats
 from convexreg.plots import simulation as plots
 from convexreg.simulation.metrics import METRICS
 from convexreg.simulation.scenarios import Population, Scenario
+from convexreg.storage import Stored
 from convexreg.summary import Summary
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Replication(NamedTuple):
     warnings: list[str | None]
 
 
-class Simulation:
+class Simulation(Stored):
     """The outcome of `simulate`. Summaries cover the fits that succeeded, and count the others.
 
     Attributes:

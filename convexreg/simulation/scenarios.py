@@ -16,13 +16,14 @@ from convexreg.design.columns import as_table
 from convexreg.design.inputs import read_new_rows
 from convexreg.design.standardized import require_room
 from convexreg.estimators.parameters import check_choice, check_count, check_number
+from convexreg.storage import Stored
 
 #: The ten signal-to-noise ratios of Hastie, Tibshirani and Tibshirani.
 SIGNAL_TO_NOISE = tuple(np.geomspace(0.05, 6, 10).tolist())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scenario:
+class Scenario(Stored):
     """y = intercept + Xβ + σε, where the rows of X are drawn from N(0, Σ) or are fixed.
 
     Parameters:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from convexreg.arrays import Floats, Mask, ratio
+from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.design import Design
 from convexreg.fitting import Result
 from convexreg.path import Path, with_coefficients
@@ -36,7 +37,7 @@ class SubsetPath(Path):
         assert isinstance(problem, SubsetProblem)
         self.ks, self.selected = self.ts.astype(int), result.solution.selected > 0
         self.groups, self.r_squared = problem.penalty.labels, r_squared(self.losses, problem.design)
-        self._penalty = problem.penalty
+        self._kept = problem.penalty.kept
         self._listed = self.selected, self.losses, self.r_squared
         if listed is not None:
             losses = problem.loss.value(problem.least_squares(listed), None)
@@ -52,9 +53,9 @@ class SubsetPath(Path):
     def ranking(self) -> pd.DataFrame:
         """The subsets by name: the `n_best` of each size, the best first."""
         selected, losses, explained = self._listed
-        table = pd.DataFrame({"k": self._penalty.size(selected).astype(int), "rss": 2 * losses})
+        table = pd.DataFrame({"k": self._sizes(selected), "rss": 2 * losses})
         table.insert(1, "rank", table.groupby("k").cumcount() + 1)
-        names = [tuple(self._penalty.named(row)) for row in selected]
+        names = [tuple(compress(self.groups, row)) for row in selected]
         return table.assign(r_squared=explained, selected=names)
 
     def to_frame(self) -> pd.DataFrame:
@@ -68,13 +69,16 @@ class SubsetPath(Path):
         """Which groups each subset of the ranking holds; or the coefficients against "t"."""
         if against == "k":
             selected, _, explained = self._listed
-            sizes, names = self._penalty.size(selected), list(map(str, self.groups))
+            sizes, names = self._sizes(selected).astype(float), list(map(str, self.groups))
             return subset_map(selected, sizes, explained, names, ax)
         if against != "t" and (against != "lam" or np.isnan(self.lams).any()):
             raise ValueError(
                 f"against must be 'k', 't', or 'lam' for a path over lams; got {against!r}."
             )
         return super().plot(against, ax)
+
+    def _sizes(self, selected: Mask) -> Indices:
+        return (selected & ~self._kept).sum(axis=1)
 
 
 def r_squared(losses: Floats, design: Design) -> Floats:

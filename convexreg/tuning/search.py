@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexreg.arrays import Floats, Mask
+from convexreg.storage import Stored
 from convexreg.tuning import grids
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.scorers import Scorer
@@ -16,7 +17,7 @@ TIE = 1e-11
 
 
 @dataclass
-class Curve:
+class Curve(Stored):
     """One candidate's scores. `failure` says why some are missing."""
 
     values: Floats

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -18,9 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 from convexreg import criteria
 from convexreg.design import Design, Stream, is_streamed
 from convexreg.errors import SolverError
-from convexreg.estimators.base import Estimator, PicklesLambdas
+from convexreg.estimators.base import Estimator
 from convexreg.estimators.parameters import check_choice, check_number
 from convexreg.plots.tuning import tuning_curves
+from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.folds import make_folds
@@ -38,7 +39,7 @@ HELD_OUT = {"cv": "cross-validated error", "loo": "leave-one-out error"}
 
 
 @dataclass(repr=False, eq=False)
-class Tuned(RegressorMixin, PicklesLambdas):
+class Tuned(RegressorMixin, Stored, BaseEstimator):
     """A model, fitted at the level that a criterion prefers.
 
     Parameters:
@@ -71,6 +72,11 @@ class Tuned(RegressorMixin, PicklesLambdas):
     noise_variance: float | None = None
     random_state: Any = 0
     n_jobs: int | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A generator of splits could be used only once, and neither cloned nor pickled.
+        once = name == "cv" and isinstance(value, Iterator)
+        super().__setattr__(name, list(value) if once else value)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""

@@ -11,6 +11,7 @@ import pandas as pd
 from convexreg.simulation.replications import simulate
 from convexreg.simulation.results import Simulation
 from convexreg.simulation.scenarios import Scenario
+from convexreg.storage import Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ AS_DRAWN: dict[str, Any] = {"fit_intercept": False, "standardize": False}
 
 
 @dataclass(repr=False)
-class Study:
+class Study(Stored):
     """A table of findings, `plot()` for its figure, and the simulations behind them."""
 
     table: pd.DataFrame

@@ -1,0 +1,67 @@
+"""Everything that has changed under old pickles. Entries are added, and never removed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from convexreg.storage.functions import load_functions
+
+State = dict[str, Any]
+
+#: A name that pickles hold, of a module or of something in one → where that is now.
+#: It is consulted only where the old name no longer exists.
+MOVED = {
+    "convexreg.certificate.Certificate": "convexreg.Certificate",
+    "convexreg.compare.subsets.SubsetComparison": "convexreg.SubsetComparison",
+    "convexreg.estimators.best_subset.BestSubset": "convexreg.BestSubset",
+    "convexreg.estimators.stepwise.Stepwise": "convexreg.Stepwise",
+    "convexreg.estimators.subset_path.SubsetPath": "convexreg.SubsetPath",
+    "convexreg.problem.regression.Declaration": "convexreg.Declaration",
+    "convexreg.problem.solution.Solution": "convexreg.Solution",
+}
+
+#: Internal classes that old pickles hold and only the upgrades below read. Once such a class is
+#: gone, it loads as a bag of attributes.
+RETIRED = {
+    "convexreg.design.centring.Centred",
+    "convexreg.design.inputs.Data",
+    "convexreg.design.spectrum.Spectrum",
+    "convexreg.design.standardized.Design",
+    "convexreg.design.subspace.Subspace",
+    "convexreg.penalties.elastic.Elastic",
+    "convexreg.penalties.subset_size.SubsetSize",
+    "convexreg.problem.losses.SquaredLoss",
+    "convexreg.problem.regression.Problem",
+}
+
+
+def _unseal_functions(state: State) -> None:
+    if "_functions" in state:
+        state |= load_functions(state.pop("_functions"), python=None)
+
+
+def _subset_path_without_penalty(state: State) -> None:
+    state["_kept"] = vars(state.pop("_penalty"))["kept"]
+
+
+def _duality_without_problem(state: State) -> None:
+    problem = vars(state.pop("_problem"))
+    design = vars(problem["design"])
+    centred, recentre = vars(design["centred"]), design["fit_intercept"] and design["data"]
+    state["_form"] = problem["form"]
+    state["_rows"], state["_response"] = centred["rows"], centred["response"]
+    state["_column_scales"] = design["multiplier"]
+    state["_root_weights"] = centred["root_weights"] if recentre else None
+
+
+#: In order: the format that brought a change, the class (with its subclasses) that it concerns,
+#: and what edits the attributes of an older one. Version 0.1.0 wrote format 0.
+UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
+    (1, "Stored", _unseal_functions),
+    (1, "SubsetPath", _subset_path_without_penalty),
+    (1, "Duality", _duality_without_problem),
+]
+
+#: The format that is written now.
+FORMAT = UPGRADES[-1][0]
