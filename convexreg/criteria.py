@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import chdtri, gammaln
 
 from convexreg.arrays import Floats, ratio
 
-# Where the columns can interpolate y, GCV tends to 0/0, and is noise beyond this share of n.
+# Where the columns can nearly interpolate y, GCV tends to 0/0, and is noise beyond this share of n.
 MAX_GCV_SHARE = 0.9
+# A loss below this share of the null loss is rounding.
+EXACT_FIT = 1e-20
+# The chance that σ² is above `variance_ceiling`, for normal errors.
+CEILING_RISK = 1e-3
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Fits:
     find_variance: Callable[[], float]
 
     @property
+    def crowded(self) -> bool:
+        """Whether there are columns enough to leave few degrees of freedom for the residuals."""
+        return self.can_interpolate or is_crowded(self.n, self.p)
+
+    @property
     def slope_df(self) -> Floats:
         """The degrees of freedom of the slopes."""
         if self.known_df is None:
@@ -61,14 +70,24 @@ class Fits:
     def misfit(self) -> Floats:
         """−2/n times the log-likelihood, but for a constant: ln(RSS/n), or RSS/(nσ̂²).
 
-        The first estimates σ² from each fit itself, so it would always favour an interpolant.
+        The first estimates σ² from each fit itself, so it would favour a nearly saturated one.
         """
-        if self.variance_is_given or self.can_interpolate:
+        if self.variance_is_given or self.crowded:
             return self.rss / (self.n * self.variance)
         return np.log(self.rss / self.n)
 
 
 Criterion = Callable[[Fits], Floats]
+
+
+def is_crowded(n: int, p: int) -> bool:
+    """Whether least squares on all the columns says too little about σ²."""
+    return 2 * p > n
+
+
+def variance_ceiling(rss: float, residual_df: int) -> float:
+    """An upper confidence limit for σ², from the residuals of least squares on all the columns."""
+    return rss / chdtri(residual_df, 1 - CEILING_RISK)
 
 
 def aic(fits: Fits) -> Floats:
@@ -84,7 +103,7 @@ def bic(fits: Fits) -> Floats:
 def gcv(fits: Fits) -> Floats:
     """(RSS/n) / (1 − df/n)²."""
     share = fits.df / fits.n
-    limit = MAX_GCV_SHARE if fits.can_interpolate else 1.0
+    limit = MAX_GCV_SHARE if fits.crowded else 1.0
     return ratio(fits.rss / fits.n, (1 - share) ** 2 * (share <= limit), np.nan)
 
 

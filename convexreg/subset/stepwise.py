@@ -35,7 +35,8 @@ class Stepwise(Selector):
         direction: "forward" and "both" start from the kept columns, "backward" from all.
         criterion: Stop when no step lowers "aic" or "bic": n·ln(RSS/n) + (2 or ln n)·df.
         k: Stop at this size instead. "both" then tries swaps after each addition.
-        noise_variance: σ², if it is known. It makes the first term RSS/σ².
+        noise_variance: σ², if it is known. It makes the first term RSS/σ². With more than half
+            as many columns as rows, an estimate takes its place.
 
     Attributes:
         steps_: A table of the steps, from the starting model on.
@@ -74,13 +75,14 @@ class Stepwise(Selector):
         return self._walk(problem, levels, Greedy(self.direction, None))
 
     def fit_design(self, design: Design) -> Self:
-        problem, criterion = self.posed(design), self._criterion(design)
+        problem = self.posed(design)
         if self.k is None and self.noise_variance is None and _fits_anything(design):
             raise ValueError(
                 f"With {design.p} columns and {design.n} rows (samples), {self.criterion} would "
                 "run on to a model that fits exactly. Give a size k, give noise_variance, or "
                 "use Tuned(Stepwise()) to cross-validate the size."
             )
+        criterion = self._criterion(problem)
         solver = Greedy(self.direction, criterion if self.k is None else None)
         self._store(self._walk(problem, np.array([problem.level]), solver))
         self.steps_ = self._steps(problem, solver, criterion)
@@ -92,18 +94,20 @@ class Stepwise(Selector):
         raw = solver.path(problem, sizes)
         return certify(problem, sizes, raw, solver, self.settings().tol, started)
 
-    def _criterion(self, design: Design) -> Criterion:
+    def _criterion(self, problem: Problem) -> Criterion:
         """n times the library's criterion, which is the scale of R's `step`."""
-        variance = np.nan
+        design, variance = problem.design, np.nan
         if known := self.noise_variance is not None:
             variance = check_number(self.noise_variance, "noise_variance", open_below=True)
+        elif criteria.is_crowded(design.n, design.n_live):
+            variance = _estimate_variance(problem)
 
         def score(rss: np.ndarray, rank: np.ndarray) -> Floats:
             fits = criteria.Fits(
                 rss=rss,
                 nonzeros=rank,
                 n=design.n,
-                p=design.p,
+                p=design.n_live,
                 intercept=design.fit_intercept,
                 can_interpolate=False,
                 known_df=rank,
@@ -179,6 +183,29 @@ class Greedy(Solver):
             yield from greedy.backward(model, least)
         else:
             yield from greedy.forward(model, most, swapping=removes)
+
+
+def _estimate_variance(problem: Problem) -> float:
+    """σ̂² from a forward walk too cautious to fit noise, within what least squares allows.
+
+    A column enters if its F statistic is above about 2·ln p, which the best of p noise columns
+    seldom reaches.
+    """
+    design = problem.design
+    free, price = design.n - design.fit_intercept, 2 * np.log(max(design.n_live, 3))
+
+    def cautious(rss: np.ndarray, rank: np.ndarray) -> Floats:
+        return np.log(rss) - price * np.log(np.maximum(free - rank, 1e-300))
+
+    solver = Greedy("forward", cautious)
+    solver.path(problem, np.array([NO_LIMIT]))
+    _, rss, rank = solver.walk[-1]
+    estimate = rss / max(free - rank, 1)
+    if not _fits_anything(design):
+        spectrum = design.spectrum
+        ceiling = criteria.variance_ceiling(2 * spectrum.least_loss, free - spectrum.rank)
+        estimate = min(estimate, ceiling)
+    return max(estimate, 2 * criteria.EXACT_FIT * design.null_loss / design.n, 1e-300)
 
 
 def _fits_anything(design: Design) -> bool:

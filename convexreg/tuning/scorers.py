@@ -11,7 +11,7 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
 from convexreg.arrays import EPSILON, Floats
-from convexreg.criteria import Criterion, Fits
+from convexreg.criteria import EXACT_FIT, Criterion, Fits, is_crowded, variance_ceiling
 from convexreg.design import Design
 from convexreg.fitting import Result
 from convexreg.threads import one_core
@@ -24,9 +24,8 @@ from convexreg.tuning.splits import leave_one_out
 Scores = tuple[dict[str, Floats], Exception | None]
 Scorer = Callable[[Candidate, Floats], Scores]
 
-# Shares of the null loss: a loss below the first is rounding, and one below the second has too
-# few digits when it comes from a Gram matrix.
-EXACT_FIT, NEARLY_EXACT_FIT = 1e-20, 1e-5
+# A loss below this share of the null loss has too few digits when it comes from a Gram matrix.
+NEARLY_EXACT_FIT = 1e-5
 
 
 @dataclass
@@ -113,16 +112,23 @@ class Information:
 
     def _find_variance(self, design: Design) -> float:
         if self.variance is None:
-            if _can_interpolate(design):
-                self.variance_source = "the least cross-validated error"
-                estimate = self.least_cv_error() * design.centred.total_weight / design.n
-            else:
-                self.variance_source, spectrum = "from the least-squares residuals", design.spectrum
-                estimate = (
-                    2 * spectrum.least_loss / (design.n - spectrum.rank - design.fit_intercept)
-                )
+            estimate, self.variance_source = self._estimate_variance(design)
             self.variance = max(estimate, _rounding_rss(design) / design.n)
         return self.variance
+
+    def _estimate_variance(self, design: Design) -> tuple[float, str]:
+        ceiling = np.inf
+        if not _can_interpolate(design):
+            rss, df = 2 * design.spectrum.least_loss, design.n - design.spectrum.rank
+            df -= design.fit_intercept
+            if not is_crowded(design.n, design.n_live):
+                return rss / df, "from the least-squares residuals"
+            ceiling = variance_ceiling(rss, df)
+        # The cross-validated error is far above σ² where most of the columns matter.
+        error = self.least_cv_error() * design.centred.total_weight / design.n
+        if ceiling < error:
+            return ceiling, "the most that the least-squares residuals allow"
+        return error, "the least cross-validated error"
 
 
 def _score_fold(

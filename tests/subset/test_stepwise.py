@@ -106,6 +106,17 @@ def test_exact_fits_duplicates_and_constants(direction):
     assert_close(model.fit(padded, y).coef_, [*expected, 0, 0])
 
 
+@pytest.mark.parametrize("direction", ["forward", "backward", "both"])
+@pytest.mark.parametrize(("criterion", "most"), [("aic", 40), ("bic", 25)])
+def test_a_criterion_does_not_saturate_as_p_nears_n(direction, criterion, most):
+    model = cr.Stepwise(direction=direction, criterion=criterion)
+    for seed in range(5):
+        X, y = make_data(80, 76, seed, rho=0)
+        assert model.fit(X, y).k_ <= most
+        assert model.support_[:3].all()
+    assert model.fit(X, 2 * X[:, 1] - X[:, 7]).selected_ == ["x1", "x7"]
+
+
 def test_wide_data_needs_a_size_or_a_variance():
     X, y = make_data(40, 100, rho=0)
     with pytest.raises(ValueError, match=r"fits exactly.*k.*noise_variance.*Tuned"):
