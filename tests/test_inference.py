@@ -25,6 +25,18 @@ def test_ridge_is_a_linear_map_of_y():
     assert_close(cr.standard_errors(cr.Ridge(lam=30), X, y), expected)
 
 
+def test_a_tuned_model_has_those_of_its_chosen_level():
+    tuned = cr.Tuned(cr.Ridge())
+    unfitted = cr.standard_errors(tuned, X, y)
+    assert_close(unfitted, cr.standard_errors(cr.Ridge(lam=tuned.fit(X, y).lam_), X, y))
+    tuned.fit(X[:15], y[:15])
+    assert_close(
+        cr.standard_errors(tuned, X, y), cr.standard_errors(cr.Ridge(lam=tuned.lam_), X, y)
+    )
+    with pytest.raises(TypeError, match="convexreg estimator"):
+        cr.standard_errors(LinearRegression(), X, y)
+
+
 def test_without_shrinkage_they_are_those_of_ols():
     assert_close(cr.standard_errors(cr.Lasso(s=1), X, y), cr.OLS().fit(X, y).std_errors_)
 

@@ -1,9 +1,12 @@
 """Data as users hold it gives the clean result, or an error that names the cause."""
 
+from decimal import Decimal
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import assert_close, make_data
 from hypothesis import given
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
+from sklearn.model_selection import cross_val_predict
 
 import convexreg as cr
 
@@ -142,6 +146,68 @@ def test_categories_become_named_dummies(library):
     assert_close(no_intercept.predict(frame(teams)), model.predict(frame(teams)))
     with pytest.raises(ValueError, match="'team' has the level 'pink'"):
         model.predict(frame(["pink"] * 40))
+
+
+def arrow_backed(table):
+    return table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
+@pytest.mark.parametrize("hold", [pa.table, arrow_backed])
+@pytest.mark.parametrize(("ordered", "coded"), [(True, ["mid", "high"]), (False, ["low", "mid"])])
+def test_an_arrow_dictionary_keeps_its_order_if_it_has_one(hold, ordered, coded):
+    doses = np.array(["low", "mid", "high"])
+    codes = np.arange(2, 42) % 3
+    column = pa.DictionaryArray.from_arrays(codes, doses, ordered=ordered)
+    table = hold(pa.table({"dose": pa.chunked_array([column[:7], column[7:]])}))
+    model = cr.OLS().fit(table, y)
+    assert model.to_frame().index.tolist() == [f"dose[{level}]" for level in coded]
+    assert_close(model.predict(table), pd.Series(y).groupby(codes).transform("mean"))
+
+
+@pytest.mark.parametrize("hold", [pa.table, arrow_backed, pl.from_arrow])
+@pytest.mark.parametrize("kind", [pa.decimal64(12, 2), pa.decimal128(12, 2)], ids=str)
+def test_decimal_columns(hold, kind):
+    cents = [Decimal(f"{value:.2f}") for value in X[:, 0]]
+    table = hold(pa.table({"x": pa.array(cents, kind), "gaps": pa.array([None, *cents[1:]], kind)}))
+    only_x = hold(pa.table({"x": pa.array(cents, kind)}))
+    assert_close(cr.OLS().fit(only_x, y).coef_, np.polyfit(X[:, 0].round(2), y, 1)[:1])
+    assert_close(cr.OLS().fit(only_x, table["x"]).coef_, [1])
+    with pytest.raises(ValueError, match=r"column 'gaps' \(1 row\)"):
+        cr.OLS().fit(table, y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("levels", ["xabc", "abxc"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", [cr.Lasso, cr.Ridge, cr.GroupLasso, cr.AdaptiveLasso, cr.MCP])
+def test_a_declared_level_with_no_rows_gets_zero_and_changes_nothing_else(kind, intercept, levels):
+    used = FRAME.assign(g=pd.Categorical(list("abca") * 10))
+    declared = used.assign(g=used.g.cat.set_categories(list(levels)))
+    model = kind(lam=0.5, fit_intercept=intercept)
+    found, expected = fit(model, declared, y), fit(model, used, y)
+    coefs = found.to_frame()["coef"]
+    assert coefs.pop("g[x]") == 0
+    pd.testing.assert_series_equal(coefs, expected.to_frame()["coef"])
+    new = declared.assign(g=pd.Categorical(["x"] * 40))
+    assert_close(found.predict(new), X @ found.coef_[:5] + found.intercept_)
+
+
+@pytest.mark.parametrize("model", [cr.OLS(), cr.Lasso(lam=0), cr.Stepwise(keep="g")], ids=str)
+def test_a_fit_without_a_penalty_names_a_level_with_no_rows(model):
+    frame = FRAME.assign(g=pd.Categorical(list("abca") * 10))
+    with pytest.warns(UserWarning, match=r"level g\[a\], so"):
+        found = fit(model, frame, y, frame.g != "a")
+    assert found.to_frame()["coef"]["g[a]"] == 0
+
+
+def test_rare_levels_survive_cross_validation_and_the_bootstrap():
+    levels = ["a", *"bcde", *"fg" * 17, "f"]  # the baseline has one row too
+    frame = pl.DataFrame({"x": X[:, 0], "g": pl.Series(levels, dtype=pl.Categorical)})
+    assert np.isfinite(cross_val_predict(cr.Ridge(lam=1), frame.to_pandas(), y)).all()
+    samples = cr.bootstrap(cr.Ridge(lam=1), frame, y, n_resamples=60).samples
+    assert list(samples) == ["x", *(f"g[{level}]" for level in "bcdefg")]
+    assert (samples["g[b]"] == 0).mean() == pytest.approx(1 / np.e, abs=0.15)
+    assert samples["g[f]"].all()
 
 
 @pytest.mark.parametrize(

@@ -194,10 +194,11 @@ def test_the_shuffle_repeats_alike_in_memory_and_beyond(monkeypatch):
     assert_same_fit(cr.Tuned(cr.Lasso()).fit(lazy(X), lazy(y)), expected)
 
 
+@pytest.mark.filterwarnings("ignore:No training row")
 @pytest.mark.parametrize("intercept", [True, False])
 def test_frames_keep_their_names_and_categories(intercept):
     X, y = make_frame()
-    weights = (X.town != "z").astype(float)  # a level with no weight is no level
+    weights = (X.town != "z").astype(float)  # so that the first two levels have no rows
     for model in (
         cr.OLS(fit_intercept=intercept),
         cr.Tuned(cr.BestSubset(fit_intercept=intercept)),
@@ -234,6 +235,7 @@ def test_arrays_of_unknown_length_other_types_and_cut_columns():
     assert_same_fit(cr.OLS().fit(thin, y), cr.OLS().fit(X, y))
 
 
+@pytest.mark.filterwarnings("ignore:No training row")
 def test_predictions_are_lazy():
     X, y = make_data(N, 5)
     fit, path, reads = cr.Lasso(s=0.5).fit(X, y), cr.Lasso().path(lazy(X), lazy(y), n_points=4), []

@@ -279,8 +279,43 @@ def test_a_criterion_never_picks_the_saturated_fit(criterion, p):
         assert "cross-validated" in tuned.summary().facts["noise variance"]
 
 
+@pytest.mark.parametrize("criterion", ["aic", "bic", "ebic", "cp"])
+@pytest.mark.parametrize("p", [45, 55, 58])
+def test_a_criterion_does_not_saturate_as_p_nears_n(criterion, p):
+    fits = [Tuned(cr.Lasso(), criterion).fit(*make_data(60, p, seed)) for seed in range(12)]
+    assert max(np.count_nonzero(fit.coef_) for fit in fits) <= 30
+
+
+def test_a_dense_truth_does_not_inflate_the_variance(rng):
+    X = rng.normal(size=(400, 280))
+    y = X.sum(axis=1) + rng.normal(size=400)
+    assert 1 < Tuned(cr.Lasso(), "bic").fit(X, y).noise_variance_ < 2
+    assert Tuned(cr.Lasso()).fit(X, y).best_score_ > 5
+
+
+def test_up_to_half_as_many_columns_as_rows_bic_needs_no_variance():
+    tuned = Tuned(cr.Lasso(), "bic").fit(*make_data(40, 20))
+    table = tuned.scores_
+    assert_close(table["score"], np.log(table["rss"] / 40) + np.log(40) * table["df"] / 40)
+    assert tuned.noise_variance_ is None
+
+
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState])
+def test_random_state_takes_numpy_generators(kind):
+    X, y = make_data(30, 4)
+    scenario, ols = cr.scenarios.devine(1), {"OLS": cr.OLS()}
+    for run in (
+        lambda state: Tuned(cr.Lasso(), random_state=state).fit(X, y).scores_,
+        lambda state: cr.bootstrap(cr.OLS(), X, y, n_resamples=3, random_state=state).samples,
+        lambda state: cr.simulate(scenario, ols, 3, state).to_frame(),
+        lambda state: pd.DataFrame(scenario.draw(state)[0]),
+    ):
+        assert run(kind(1)).equals(run(kind(1)))
+        assert not run(kind(1)).equals(run(kind(2)))
+
+
 @pytest.mark.parametrize("criterion", CRITERIA)
-@pytest.mark.parametrize("shape", [(30, 8), (40, 60)], ids=str)
+@pytest.mark.parametrize("shape", [(30, 8), (40, 30), (40, 60)], ids=str)
 def test_an_exact_y_gives_the_smallest_exact_model(criterion, shape):
     X, _ = make_data(*shape)
     tuned = Tuned(cr.Lasso(), criterion).fit(X, 3 + 2 * X[:, 1] - X[:, 4])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numba import njit
 from scipy import sparse
 
@@ -18,6 +19,8 @@ from convexreg.design.moments import Moments
 # Rows are copied about this many entries at a time: few enough to be multiplied in the cache,
 # and enough that threads seldom wait for the interpreter.
 CACHED_ENTRIES = 500_000
+#: What a block holds beside X.
+VECTORS = ("y", "sample_weight", "groups")
 
 
 @dataclass
@@ -55,22 +58,34 @@ def merge(*tallies: Tally) -> Tally:
     return total
 
 
-def tally_block(
-    kind: type[Moments], columns: Columns, X: Any, y: Any, weights: Any, labels: Any, start: int
-) -> Tally:
-    """Reduce a block. Its i-th row of positive weight is in the part `labels[start + i]`.
-
-    The labels repeat when they run out.
-    """
-    tally = Tally(rows=X.shape[0])
-    faults = tally.faults
-    for name, values in (("y", y), ("sample_weight", weights)):
-        if np.ndim(values) and len(values) != tally.rows:
+def require_paired(X: Any, *vectors: Any) -> None:
+    """Check a block of X against the blocks of `VECTORS`."""
+    for name, values in zip(VECTORS, vectors, strict=True):
+        if np.ndim(values) and len(values) != X.shape[0]:
             raise ValueError(
-                f"Found inconsistent numbers of samples: a partition of X has {tally.rows} rows, "
+                f"Found inconsistent numbers of samples: a partition of X has {X.shape[0]} rows, "
                 f"and that of {name} has {len(values)}. Partition them alike."
             )
         inputs.require_same_index(X, values, name)
+
+
+def tally_block(
+    kind: type[Moments],
+    columns: Columns,
+    X: Any,
+    y: Any,
+    weights: Any,
+    groups: Any,
+    labels: Any,
+    start: int,
+) -> Tally:
+    """Reduce a block. Its i-th row of positive weight is in the part `labels[start + i]`.
+
+    The labels repeat when they run out. A Series of labels gives the part of each group instead.
+    """
+    require_paired(X, y, weights, groups)
+    tally = Tally(rows=X.shape[0])
+    faults, kept = tally.faults, np.ones(tally.rows, dtype=bool)
     if not tally.rows:
         return tally
     table, y = as_table(X), inputs.as_vector(y, "y", tally.rows)
@@ -87,9 +102,12 @@ def tally_block(
         return tally
 
     matrix = columns.encode(table)
-    first = labels[start % len(labels) :][: len(y)]
-    rest = len(y) - len(first)
-    parts = np.append(first, np.tile(labels[:rest], rest // len(labels) + 1)[:rest])
+    if isinstance(labels, pd.Series):
+        parts = labels.to_numpy()[labels.index.get_indexer(np.asarray(groups)[kept])]
+    else:
+        first = labels[start % len(labels) :][: len(y)]
+        rest = len(y) - len(first)
+        parts = np.append(first, np.tile(labels[:rest], rest // len(labels) + 1)[:rest])
     with np.errstate(over="ignore", invalid="ignore"):
         tally.parts = _moments_by_part(kind, matrix, y, weights, parts.astype(np.intp))
     if not all(np.isfinite(moments.spread).all() for moments in tally.parts.values()):

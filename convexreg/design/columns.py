@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -23,7 +25,8 @@ class Columns(Stored):
     """How the columns of X become the columns of the model.
 
     A numeric column is itself. A categorical one becomes a 0/1 column for each of its levels
-    but the first, which the intercept stands for.
+    but the baseline, which the intercept stands for. That is the first level with training rows,
+    and it comes first in `levels`.
     """
 
     count: int
@@ -31,19 +34,44 @@ class Columns(Stored):
     levels: dict[Hashable, list[Any]] = field(default_factory=dict)
     # Without an intercept, the first categorical column keeps all its levels.
     fully_coded: Hashable | None = None
+    #: The names of the columns whose level has no training rows.
+    absent: tuple[str, ...] = ()
 
     @classmethod
     def learn(cls, table: Any, kept: Mask | None, fit_intercept: bool) -> Columns:
-        """Describe the result of `as_table`. Only the `kept` rows count for the levels."""
+        """Describe the result of `as_table`. Only the `kept` rows are training rows."""
         if not isinstance(table, pd.DataFrame):
             return cls(table.shape[1])
-        labels = table.columns.tolist()
-        levels = {}
+        labels, present = table.columns.tolist(), {}
         for label, dtype in zip(labels, table.dtypes.tolist(), strict=True):
             if isinstance(dtype, pd.CategoricalDtype):
                 values = table[label] if kept is None else table[label][kept]
-                levels[label] = values.cat.remove_unused_categories().cat.categories.tolist()
-        return cls(len(labels), labels, levels, None if fit_intercept else next(iter(levels), None))
+                present[label] = values.value_counts(sort=False) > 0
+        return cls.of_levels(labels, present, fit_intercept)
+
+    @classmethod
+    def of_levels(
+        cls, labels: list[Hashable], present: dict[Hashable, pd.Series], fit_intercept: bool
+    ) -> Columns:
+        """`present` says, for each declared level of each category, whether it has rows."""
+        fully_coded, levels, absent = None if fit_intercept else next(iter(present), None), {}, []
+        for label, seen in present.items():
+            levels[label] = own = seen.index.tolist()
+            absent += [f"{label}[{own[index]}]" for index in np.flatnonzero(~seen)]
+            if label != fully_coded and seen.any():
+                own.insert(0, own.pop(seen.argmax()))
+        return cls(len(labels), labels, levels, fully_coded, tuple(absent))
+
+    def warn_of_absent_levels(self) -> None:
+        """For a fit without a penalty, in which nothing says that such a coefficient is 0."""
+        if self.absent:
+            more = f" and {len(self.absent) - 5} more" if len(self.absent) > 5 else ""
+            warnings.warn(
+                f"No training row has the level {', '.join(self.absent[:5])}{more}, so the data "
+                "do not determine its coefficient, which is set to 0. To drop such levels, use "
+                "cat.remove_unused_categories().",
+                stacklevel=2,
+            )
 
     @property
     def names(self) -> list[str]:
@@ -160,7 +188,7 @@ def as_table(X: Any) -> Any:
         require_unique_names(X)
         if 0 in X.shape:
             raise ValueError(f"X is empty: its shape is {X.shape}.")
-        return X
+        return _with_categories(X)
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float), np.nan)
     X = check_array(X, accept_sparse="csc", dtype=None, ensure_all_finite=False, input_name="X")
@@ -192,6 +220,8 @@ def as_floats(values: pd.Series, what: str | None = None) -> Floats:
     what = what or f"Column {values.name!r}"
     if values.dtype.kind in "biuf":
         return values.to_numpy(np.float64, na_value=np.nan)
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.type is Decimal:
+        values = values.astype(object)
     if values.dtype == object and pd.api.types.infer_dtype(values) in NUMERIC_KINDS:
         return values.where(values.notna(), np.nan).to_numpy(np.float64)
     present = values.dropna()
@@ -210,7 +240,33 @@ def as_floats(values: pd.Series, what: str | None = None) -> Floats:
     )
 
 
+def _with_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame, with its Arrow dictionary columns as pandas' own categories."""
+    dictionaries = [
+        label
+        for label, dtype in zip(frame.columns, frame.dtypes.tolist(), strict=True)
+        if isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type
+    ]
+    frame = frame.copy(deep=False) if dictionaries else frame
+    for label in dictionaries:
+        frame[label] = _from_dictionary(frame[label])
+    return frame
+
+
 def _as_pandas(values: Any) -> Any:
     if values.dtype == nw.Enum:
         return pd.Categorical(values.to_list(), categories=values.dtype.categories)
-    return pd.Categorical(values.to_list()) if values.dtype == nw.Categorical else values.to_numpy()
+    if values.dtype != nw.Categorical:
+        return values.to_numpy()
+    if values.implementation.is_pyarrow():
+        return _from_dictionary(values.to_native())
+    return pd.Categorical(values.to_list())
+
+
+def _from_dictionary(values: Any) -> pd.Categorical:
+    """An unordered dictionary lists its values as it met them, so those are sorted."""
+    import pyarrow  # whoever made the column has it
+
+    column = values if isinstance(values, pyarrow.ChunkedArray) else pyarrow.array(values)
+    coded = column.to_pandas().array
+    return coded if coded.ordered else coded.reorder_categories(coded.categories.sort_values())

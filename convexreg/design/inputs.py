@@ -12,6 +12,7 @@ from sklearn.utils import column_or_1d
 
 from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.design.columns import Columns, as_floats, as_table
+from convexreg.design.order import in_memory
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,7 @@ def read_data(X: Any, y: Any, sample_weight: Any = None, fit_intercept: bool = T
     """Check and convert the data. The values of X are checked later, as they are measured."""
     require_target(y)
     table = as_table(X)
-    require_same_index(X, y, "y")
-    require_same_index(X, sample_weight, "sample_weight")
+    y, sample_weight = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
     y, weights = as_vector(y, "y", table.shape[0]), None
     require_none_missing("y", count_missing(y))
     if sample_weight is not None:
@@ -126,6 +126,13 @@ def require_same_length(rows: int, length: int, name: str) -> None:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {rows} rows, {name} has {length}."
         )
+
+
+def paired(X: Any, values: Any, name: str) -> Any:
+    """A value for each row of an X in memory: computed if lazy, and checked against its index."""
+    values = in_memory(values, name)
+    require_same_index(X, values, name)
+    return values
 
 
 def require_same_index(X: Any, other: Any, name: str) -> None:

@@ -11,7 +11,8 @@ import pandas as pd
 from convexreg.arrays import Floats
 from convexreg.design import sources
 from convexreg.design.columns import Columns
-from convexreg.design.inputs import read_new_rows
+from convexreg.design.inputs import paired, read_new_rows
+from convexreg.design.order import is_dask, is_frame
 
 
 def predict(X: Any, columns: Columns, owner: str, coefs: Floats, intercepts: Any) -> Any:
@@ -19,11 +20,11 @@ def predict(X: Any, columns: Columns, owner: str, coefs: Floats, intercepts: Any
     if not sources.is_streamed(X):
         return read_new_rows(X, columns, owner) @ coefs + intercepts
     task = partial(_predict_block, columns, owner, coefs, intercepts)
-    if not sources.is_dask(X):
+    if not is_dask(X):
         blocks = np.split(X, np.cumsum(sources.block_lengths(X))[:-1])
         return np.concatenate([task(block) for block in blocks])
     X = sources.whole_rows(X)
-    if sources.is_frame(X):
+    if is_frame(X):
         header = sources.empty_frame(X)
         columns.encode(header, owner)  # wrong columns are reported at once
         return X.map_partitions(partial(_with_index, task), meta=_with_index(task, header))
@@ -31,6 +32,16 @@ def predict(X: Any, columns: Columns, owner: str, coefs: Floats, intercepts: Any
     if coefs.ndim == 1:
         return X.map_blocks(task, drop_axis=1, meta=np.empty(0))
     return X.map_blocks(task, chunks=(X.chunks[0], coefs.shape[1:]), meta=np.empty((0, 0)))
+
+
+def rows_to_score(X: Any, fitted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """y, the values fitted for X, and the weights: in memory, with their rows paired."""
+    if not is_dask(fitted):
+        return paired(X, y, "y"), fitted, paired(X, sample_weight, "sample_weight")
+    if fitted.ndim == 1:
+        fitted = fitted.to_frame() if is_frame(fitted) else fitted[:, None]
+    fitted, y, weights = sources.DaskSource(fitted, y, sample_weight, None).collect()
+    return y, fitted, weights
 
 
 def _predict_block(columns: Columns, owner: str, coefs: Floats, intercepts: Any, X: Any) -> Floats:

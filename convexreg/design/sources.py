@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property, reduce
@@ -13,8 +12,9 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from convexreg.design.blocks import Tally, merge
+from convexreg.design.blocks import VECTORS, Tally, merge, require_paired
 from convexreg.design.inputs import as_weights, require_same_length
+from convexreg.design.order import in_fixed_order, in_memory, is_dask, is_frame, pieces_of, shuffles
 from convexreg.threads import one_blas_thread
 
 #: The most columns that one pass takes. Each block in hand needs their number squared.
@@ -25,12 +25,6 @@ BLOCK_ENTRIES = 4_000_000
 FAN_IN = 8
 
 
-def is_dask(values: Any) -> bool:
-    # Whoever made a Dask collection has imported Dask.
-    dask = sys.modules.get("dask")
-    return bool(dask and dask.is_dask_collection(values) and hasattr(values, "to_delayed"))
-
-
 def is_streamed(X: Any) -> bool:
     """Whether X is read a block of rows at a time."""
     if isinstance(X, np.memmap):
@@ -38,16 +32,27 @@ def is_streamed(X: Any) -> bool:
     return not isinstance(X, np.ndarray) and is_dask(X)
 
 
-def source_of(X: Any, y: Any, weights: Any) -> Source:
-    return (DaskSource if is_dask(X) else MappedSource)(X, y, weights)
+def source_of(X: Any, y: Any, weights: Any, groups: Any = None) -> Source:
+    return (DaskSource if is_dask(X) else MappedSource)(X, y, weights, groups)
 
 
 class Source(ABC):
-    """X, y and the weights, cut into blocks at the same rows."""
+    """X, y, the weights and the groups, cut into blocks at the same rows."""
 
     #: X with no rows, and all the levels of its categorical columns.
     header: Any
-    blocks: list[tuple[Any, Any, Any]]
+    blocks: list[tuple[Any, Any, Any, Any]]
+    #: y, the weights and the groups by name, uncut.
+    given: dict[str, Any]
+    #: Whether the rows may come in another order in each pass.
+    shuffled = False
+
+    @abstractmethod
+    def vectors(self) -> list[Any]:
+        """y, the weights and the groups in memory, their rows paired."""
+
+    def require_fixed_order(self, name: str) -> None:  # noqa: B027
+        """Refuse rows that cannot be matched by position with `name`."""
 
     @abstractmethod
     def kept_rows(self) -> list[int]:
@@ -55,21 +60,22 @@ class Source(ABC):
 
     @abstractmethod
     def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
-        """One pass: the sum of `task(X, y, weights, labels, start)` over the blocks."""
+        """One pass: the sum of `task(*block, labels, start)` over the blocks."""
 
 
 class MappedSource(Source):
-    def __init__(self, X: Any, y: Any, weights: Any) -> None:
+    def __init__(self, X: Any, y: Any, weights: Any, groups: Any) -> None:
         self.header, lengths = X[:0], block_lengths(X)
-        cuts = (
-            _cut(X, "X", lengths),
-            _cut(y, "y", lengths),
-            _cut(weights, "sample_weight", lengths),
-        )
-        self.blocks = list(zip(*cuts, strict=True))
+        given = zip((y, weights, groups), VECTORS, strict=True)
+        self.given = {name: in_memory(values, name) for values, name in given}
+        cuts = (_cut(values, name, lengths) for name, values in self.given.items())
+        self.blocks = list(zip(_cut(X, "X", lengths), *cuts, strict=True))
+
+    def vectors(self) -> list[Any]:
+        return list(self.given.values())
 
     def kept_rows(self) -> list[int]:
-        return [_count_kept(y, weights) for _, y, weights in self.blocks]
+        return [_count_kept(y, weights) for _, y, weights, _ in self.blocks]
 
     def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
         jobs = (
@@ -83,11 +89,38 @@ class MappedSource(Source):
 class DaskSource(Source):
     """Graphs are left unoptimized, so that X and y share the tasks that read them."""
 
-    def __init__(self, X: Any, y: Any, weights: Any) -> None:
+    def __init__(self, X: Any, y: Any, weights: Any, groups: Any) -> None:
         self.X, self.weights = whole_rows(X), weights
         self.y = y if is_dask(y) and self._is_cut_alike(y) else None
-        cuts = (_pieces(self.X), self._paired(y, "y"), self._paired(weights, "sample_weight"))
-        self.blocks = list(zip(*cuts, strict=True))
+        self.given = dict(zip(VECTORS, (y, weights, groups), strict=True))
+        self._pieces = pieces_of(self.X)
+        self._shuffles = shuffles(self._pieces)
+        self.shuffled = bool(self._shuffles)
+        self._cuts = [self._paired(values, name) for name, values in self.given.items()]
+
+    @property
+    def blocks(self) -> list[tuple[Any, Any, Any, Any]]:  # type: ignore[override]
+        return list(zip(self._pieces, *self._cuts, strict=True))
+
+    def vectors(self) -> list[Any]:
+        import dask
+
+        if not self.shuffled:  # optimized, so that only these columns are read
+            return list(dask.compute(*self.given.values(), traverse=False))
+        return [_whole(blocks) for blocks in dask.compute(*self._cuts)]
+
+    def collect(self) -> list[Any]:
+        """X, y and the weights in memory, from one computation."""
+        import dask
+
+        blocks = dask.compute(*self.blocks)
+        for block in blocks:
+            require_paired(*block)
+        return [_whole(column) for column in list(zip(*blocks, strict=True))[:3]]
+
+    def require_fixed_order(self, name: str) -> None:
+        if self.shuffled:
+            self._pieces, self.shuffled = in_fixed_order(self.X, self._pieces, name), False
 
     @cached_property
     def header(self) -> Any:  # type: ignore[override]
@@ -114,7 +147,7 @@ class DaskSource(Source):
         if self.weights is None or np.isscalar(self.weights):
             return self._lengths
         count = dask.delayed(_count_kept)
-        return list(dask.compute(*(count(weights, weights) for _, _, weights in self.blocks)))
+        return list(dask.compute(*(count(weights, weights) for _, _, weights, _ in self.blocks)))
 
     def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
         import dask
@@ -141,19 +174,23 @@ class DaskSource(Source):
     def _paired(self, values: Any, name: str) -> list[Any]:
         import dask
 
-        if values is None or (np.isscalar(values) and name != "y"):
+        if _is_for_all_rows(values, name):
             return [values] * self.X.npartitions
         if not is_dask(values):
+            self.require_fixed_order(name)
             return _cut(values, name, self._lengths)
         if values.ndim != 1 and values.shape[1:] != (1,):
             raise ValueError(
                 f"{name} should be a 1d array; its rows have shape {values.shape[1:]}."
             )
+        if shuffles(pieces := pieces_of(values)) != self._shuffles:
+            self.require_fixed_order(name)
+            pieces = in_fixed_order(values, pieces, name)
         if self._is_cut_alike(values):
-            return _pieces(values)
+            return pieces
         lengths = _lengths(values)
         require_same_length(sum(self._lengths), sum(lengths), name)
-        pieces, firsts, blocks = _pieces(values), np.cumsum([0, *lengths]), []
+        firsts, blocks = np.cumsum([0, *lengths]), []
         for start, end in pairwise(np.cumsum([0, *self._lengths]).tolist()):
             first, last = np.searchsorted(firsts[1:], start), np.searchsorted(firsts, end, "right")
             rows = slice(start - int(firsts[first]), end - int(firsts[first]))
@@ -182,7 +219,7 @@ def block_lengths(X: Any) -> list[int]:
 
 def _cut(values: Any, name: str, lengths: list[int]) -> list[Any]:
     """Views of something that is in memory or mapped."""
-    if values is None or (np.isscalar(values) and name != "y"):
+    if _is_for_all_rows(values, name):
         return [values] * len(lengths)
     if not isinstance(values, pd.Series | pd.DataFrame):
         values = np.atleast_1d(np.asanyarray(values))
@@ -191,13 +228,8 @@ def _cut(values: Any, name: str, lengths: list[int]) -> list[Any]:
     return [rows[start:end] for start, end in pairwise(np.cumsum([0, *lengths]))]
 
 
-def is_frame(collection: Any) -> bool:
-    return hasattr(collection, "map_partitions")
-
-
-def _pieces(collection: Any) -> list[Any]:
-    pieces = collection.to_delayed(optimize_graph=False)
-    return pieces if is_frame(collection) else list(pieces.flat)
+def _is_for_all_rows(values: Any, name: str) -> bool:
+    return values is None or (np.isscalar(values) and name == "sample_weight")
 
 
 def _known_lengths(collection: Any) -> list[int] | None:
@@ -210,8 +242,8 @@ def _lengths(collection: Any) -> list[int]:
 
     if known := _known_lengths(collection):
         return known
-    pieces = _pieces(collection)
-    if is_frame(collection):
+    pieces = pieces_of(collection)
+    if is_frame(collection) and not shuffles(pieces):
         # Optimized, only these columns are read. But a filter may then skip whole files.
         with dask.config.set({"optimization.tune.active": False}):
             narrow = collection.to_delayed()
@@ -224,6 +256,10 @@ def _join(rows: slice, *blocks: Any) -> Any:
         return pd.concat(blocks).iloc[rows].copy()
     masked = any(np.ma.isMaskedArray(block) for block in blocks)
     return (np.ma.concatenate if masked else np.concatenate)(blocks)[rows].copy()
+
+
+def _whole(blocks: Any) -> Any:
+    return _join(slice(None), *blocks) if np.ndim(blocks[0]) else blocks[0]
 
 
 def _length(block: Any) -> int:

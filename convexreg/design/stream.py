@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property, partial, reduce
 from itertools import repeat
 from operator import add
@@ -30,10 +29,10 @@ class Stream:
     Every level of a category gets a column in the pass, which alone shows the ones in use.
     """
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> None:
         require_target(y)
         _require_room(X.shape[-1] if X.ndim == 2 else 0, 1)
-        self.source = source_of(X, y, sample_weight)
+        self.source = source_of(X, y, sample_weight, groups)
         header = self.source.header
         self.coding = Columns(header.shape[1])
         if isinstance(header, pd.DataFrame):
@@ -59,8 +58,11 @@ class Stream:
     def require_room(self, parts: int) -> None:
         _require_room(self.width, parts)
 
-    def divide(self, labels: Indices) -> None:
-        """Keep apart the rows of positive weight by these labels, repeated as far as needed."""
+    def divide(self, labels: Indices | pd.Series) -> None:
+        """Keep apart the rows of positive weight by these labels, repeated as far as needed.
+
+        A Series gives the label of each group, and so holds in any order of the rows.
+        """
         self.require_room(int(labels.max()) + 1)
         self.labels, self._parts = labels.astype(np.min_scalar_type(labels.max())), None
 
@@ -93,17 +95,20 @@ class Stream:
         """The model's columns, and the places of those and of the response among the moments."""
         coding, chosen = self.coding, np.ones(self.width + 1, dtype=bool)
         seen = np.any([(m.origin != 0) | (m.shift != 0) for m in self._read().values()], axis=0)
-        fully_coded, levels = None if fit_intercept else next(iter(coding.levels), None), {}
-        sources = coding.sources
+        sources, present, places = coding.sources, {}, {}
         for source, label in enumerate(coding.labels or []):
             if label in coding.levels:
-                places = np.flatnonzero(sources == source)
-                used = np.flatnonzero(seen[places])
-                levels[label] = [coding.levels[label][1 + level] for level in used]
-                chosen[places] = False
-                chosen[places[used[0 if label == fully_coded else 1 :]]] = True
+                places[label] = np.flatnonzero(sources == source)
+                levels = pd.Index(coding.levels[label][1:], dtype=object)
+                present[label] = pd.Series(seen[places[label]], levels)
+        if not present:
+            return coding, np.flatnonzero(chosen)
+        columns = Columns.of_levels(coding.labels or [], present, fit_intercept)
+        for label, found in present.items():
+            if label != columns.fully_coded:
+                chosen[places[label][found.argmax()]] = False  # the baseline
         require_columns(int(chosen.sum()) - 1)
-        return replace(coding, levels=levels, fully_coded=fully_coded), np.flatnonzero(chosen)
+        return columns, np.flatnonzero(chosen)
 
 
 def _require_room(columns: int, parts: int) -> None:

@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design, is_streamed
-from convexreg.design.prediction import predict
+from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators.parameters import check_choice, check_count, check_levels, check_number
 from convexreg.path import Path
 from convexreg.penalties import Penalty
@@ -76,6 +77,11 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """The fitted values; lazy if X is a Dask collection. Columns are matched by name."""
         check_is_fitted(self)
         return predict(X, self._columns, type(self).__name__, self.coef_, self.intercept_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², with the rows paired as in `fit`."""
+        y, fitted, weights = rows_to_score(X, self.predict(X), y, sample_weight)
+        return r2_score(y, fitted, sample_weight=weights)
 
     def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
         """The textbook CVXPY problem on the standardized data, unsolved."""
@@ -182,6 +188,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         self.standardized_coef_ = solution.beta[0] * (design.to_user > 0)
         self.lam_, self.t_ = float(result.assessment.lam[0]), float(result.assessment.penalty[0])
         self.certificate_ = result.certificate()
+        if not self.lam_ > 0:  # NaN for a subset, whose slopes are not shrunk either
+            design.columns.warn_of_absent_levels()
         self.multipliers_ = []
         if problem.constraints and solution.duals is not None:
             self.multipliers_ = problem.constraints.split(solution.duals[0])

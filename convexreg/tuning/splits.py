@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 
-from convexreg.arrays import Indices
+from convexreg.arrays import Indices, Mask
 
 # Past this many rows the shuffle repeats, so that data beyond memory needs no longer one.
 # It is prime, and so out of step with any cycle in the data.
@@ -32,9 +32,7 @@ def make_splits(
     cv: Any, n: int, random_state: Any, X: Any, y: Any, sample_weight: Any, groups: Any
 ) -> list[Split]:
     """The splits of `cv`, for checked data with `n` rows of positive weight."""
-    kept = np.ones(n, dtype=bool)
-    if sample_weight is not None and not np.isscalar(sample_weight):
-        kept = np.asarray(sample_weight, dtype=float).ravel() > 0
+    kept = kept_rows(n, sample_weight)
     if groups is not None and np.shape(groups) != kept.shape:
         raise ValueError(f"groups needs one label for each of {len(kept)} rows: {np.shape(groups)}")
     if isinstance(cv, Integral):
@@ -49,6 +47,13 @@ def make_splits(
     if not splits:
         raise ValueError("cv gave no split with rows of positive weight on both of its sides.")
     return splits
+
+
+def kept_rows(n: int, sample_weight: Any) -> Mask:
+    """Which of all the rows are the `n` of positive weight."""
+    if sample_weight is None or np.isscalar(sample_weight):
+        return np.ones(n, dtype=bool)
+    return np.asarray(sample_weight, dtype=float).ravel() > 0
 
 
 def shuffled_labels(count: int, n: int, random_state: Any) -> Indices:

@@ -10,25 +10,29 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
+import pandas as pd
+from sklearn.model_selection import KFold, RepeatedKFold, ShuffleSplit, check_cv
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices
 from convexreg.design import Centred, Design, Stream
 from convexreg.design.moments import Moments
 from convexreg.fitting import Result
 from convexreg.tuning.folds import Fold, used_fits
-from convexreg.tuning.splits import Split, make_splits, shuffled_labels
+from convexreg.tuning.splits import Split, kept_rows, make_splits, shuffled_labels
 
 MAX_SPLITS = 100
+# Splitters that are as valid in one order of the rows as in any other.
+ORDER_FREE = (KFold, RepeatedKFold, ShuffleSplit)
 
 
 class StreamSplits:
     """Divides the stream as `cv` would divide the same rows in memory."""
 
-    def __init__(
-        self, stream: Stream, cv: Any, random_state: Any, y: Any, sample_weight: Any, groups: Any
-    ) -> None:
-        self.stream, numbered = stream, isinstance(cv, Integral)
+    def __init__(self, stream: Stream, cv: Any, random_state: Any) -> None:
+        self.stream, numbered, source = stream, isinstance(cv, Integral), stream.source
+        y = sample_weight = groups = None
+        if not numbered or source.given["groups"] is not None:
+            y, sample_weight, groups = source.vectors()
         if groups is not None:
             groups = np.asarray(groups)
         if not numbered:
@@ -50,6 +54,12 @@ class StreamSplits:
                 cv, n, random_state, None if numbered else rows, y, sample_weight, groups
             )
             labels, self.sides = self._parts(splits, n)
+            if source.shuffled and not isinstance(cv, ORDER_FREE):
+                by_group = _by_group(labels, groups, sample_weight)
+                if by_group is None:
+                    source.require_fixed_order("the splits of cv")
+                else:
+                    labels = by_group
         stream.divide(labels)
 
     def folds(self, whole: Design, needs_rows: bool) -> list[Fold]:
@@ -81,6 +91,15 @@ class StreamSplits:
             (np.flatnonzero(role & 1).tolist(), np.flatnonzero(role & 2).tolist())
             for role in roles.T
         ]
+
+
+def _by_group(labels: Indices, groups: Any, sample_weight: Any) -> pd.Series | None:
+    """The part of each group, if no group is divided."""
+    if groups is None:
+        return None
+    groups = groups[kept_rows(len(labels), sample_weight)]
+    pairs = pd.DataFrame({"group": groups, "part": labels}).drop_duplicates()
+    return pairs.set_index("group")["part"] if pairs["group"].is_unique else None
 
 
 class StreamFold(Fold):

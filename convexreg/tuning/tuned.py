@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,8 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexreg import criteria
 from convexreg.design import Design, Stream, is_streamed
+from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
+from convexreg.estimators.nested import require_movable_rows
 from convexreg.estimators.parameters import check_choice, check_number
 from convexreg.plots.tuning import tuning_curves
 from convexreg.storage import Stored
@@ -51,7 +54,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         grid: Values of that level; or a dict of values by parameter, with the level or without.
         rule: "min", or "1se" for the simplest fit within one standard error of the best.
         noise_variance: σ² for the information criteria, if it is known.
-        random_state: Seeds the shuffle when `cv` is a number.
+        random_state: A seed or a NumPy generator, for the shuffle when `cv` is a number.
         n_jobs: How many folds joblib runs at once.
 
     Attributes:
@@ -88,13 +91,17 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
                 model.require_reducible()
             if self.criterion == "loo":
                 raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
-            X = Stream(X, y, sample_weight)
+            X = Stream(X, y, sample_weight, groups)
+        else:
+            groups = paired(X, groups, "groups")
 
         @cache
         def folds() -> Scorer:
             shuffle = self.random_state
+            if not isinstance(shuffle, Integral | np.random.RandomState | None):
+                shuffle = int(np.random.default_rng(shuffle).integers(2**32))  # for scikit-learn
             if isinstance(X, Stream):
-                parts = StreamSplits(X, self.cv, shuffle, y, sample_weight, groups)
+                parts = StreamSplits(X, self.cv, shuffle)
                 return CrossValidation(parts.folds, self.n_jobs)
             n = candidates[0].design.n
             splits = make_splits(self.cv, n, shuffle, X, y, sample_weight, groups)
@@ -103,6 +110,9 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         if isinstance(X, Stream) and self.criterion == "cv":
             folds()  # divided before it is read, so that one pass serves the folds and the refit
         candidates = _candidates(models, over, X, y, sample_weight)
+
+        if self.criterion in tuple(HELD_OUT) and (data := candidates[0].design.data) is not None:
+            require_movable_rows(models, data.y)
 
         def search(scorer: Scorer) -> list[Curve]:
             return [trace(candidate, values, scorer) for candidate in candidates]
@@ -131,6 +141,11 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         """The fitted values; lazy if X is a Dask collection. Columns are matched by name."""
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The chosen fit's score."""
+        check_is_fitted(self)
+        return self.best_estimator_.score(X, y, sample_weight)
 
     @property
     def scores_(self) -> pd.DataFrame:
