@@ -324,7 +324,7 @@ def test_bad_input_is_refused_before_any_process_starts(change, error, words, mo
 
 @pytest.mark.skipif(os.name != "posix", reason="the command stops its peers by a signal")
 def test_the_command_races_a_peer_and_skips_an_absent_one():
-    script = Path(__file__).parents[1] / "examples" / "benchmarks" / "run.py"
+    script = Path(__file__).parents[1] / "benchmarks" / "run.py"
     options = ["path", "--shapes", "30x6", "--peers", "lars", "adelie", "--adelie", "no such"]
     output = subprocess.check_output([sys.executable, script, *options], encoding="utf-8")
     ours, _, peer, theirs, ratio = re.search(r"30×6.*?\| (.*)", output)[1].split(" | ")[:5]

@@ -1,8 +1,8 @@
 """Times every public entry point against its fastest peer, and prints Markdown tables.
 
-    python examples/benchmarks/run.py                       # every section, on the six shapes
-    python examples/benchmarks/run.py path loose fit --shapes fresh real --seed 7
-    python examples/benchmarks/run.py path --shapes 1000x1000x0.5 --peers lars glmnet
+    python benchmarks/run.py                       # every section, on the six shapes
+    python benchmarks/run.py path loose fit --shapes fresh real --seed 7
+    python benchmarks/run.py path --shapes 1000x1000x0.5 --peers lars glmnet
 
 A peer runs at the loosest tolerance that reaches gap 1e-6 by our certificate. "> 75" is a peer
 that was stopped at 75 ms: at the cap, or once it had lost to another peer. A peer that is

@@ -1,7 +1,7 @@
 """Time and memory beyond memory, and on a large sparse matrix.
 
-    python examples/benchmarks/scale.py tall FOLDER [--rows 20000000]
-    python examples/benchmarks/scale.py sparse
+    python benchmarks/scale.py tall FOLDER [--rows 20000000]
+    python benchmarks/scale.py sparse
 
 `tall` writes 400 bytes a row under FOLDER, and removes them. Each contestant runs in a process
 of its own, so that the peak of resident memory is its own. Linux only.

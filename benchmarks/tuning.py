@@ -1,6 +1,6 @@
 """Tuning and simulation against scikit-learn and glmnet. Times are in milliseconds.
 
-Run all the parts, or name some: python examples/benchmarks/tuning.py lasso ridge examples
+Run all the parts, or name some: python benchmarks/tuning.py lasso ridge examples
 The lasso part needs glmnet, through the Rscript on the PATH.
 """
 

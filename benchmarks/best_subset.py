@@ -1,8 +1,8 @@
 """BestSubset against R's leaps, SCIP and L0BnB, and on problems at the edge of what it can prove.
 
-    python examples/benchmarks/best_subset.py peers [--diabetes64 FILE] [--only NAME]
-    python examples/benchmarks/best_subset.py wide --l0bnb PYTHON
-    python examples/benchmarks/best_subset.py hard [--diabetes64 FILE]
+    python benchmarks/best_subset.py peers [--diabetes64 FILE] [--only NAME]
+    python benchmarks/best_subset.py wide --l0bnb PYTHON
+    python benchmarks/best_subset.py hard [--diabetes64 FILE]
 
 `peers` needs Rscript with leaps. L0BnB needs NumPy 1, so PYTHON is another environment's. FILE is
 the quadratic diabetes design of Efron et al. (2004), from the R package lars, as a CSV with a
