@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import matplotlib
@@ -24,7 +25,8 @@ def public_data():
     """The folder of public data sets, which is kept beside the project and not in it."""
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the public data sets are not in ../shared/data")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("the public data sets are not in ../shared/data")
     return folder
 
 

@@ -1,10 +1,12 @@
 """Every estimator, alone and tuned, on every public data set: `python tests/real_data.py`.
 
-The test suite runs the quick part of this grid; the whole of it takes minutes.
+The test suite runs the quick part of this grid; the whole of it takes minutes. It fails on a fit
+that explains too little, and on any refusal.
 """
 
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import cvxpy as cp
@@ -78,15 +80,28 @@ def load(folder, name):
     return table.astype(dict.fromkeys(text, "category")), y
 
 
+def best_single_r_squared(X, y):
+    """What least squares explains with the best one of the columns."""
+    dense = X.toarray() if sparse.issparse(X) else pd.get_dummies(pd.DataFrame(X)).to_numpy(float)
+    columns, response = dense - dense.mean(axis=0), np.asarray(y - np.mean(y))
+    return np.max((response @ columns) ** 2 / np.sum(columns**2, axis=0)) / (response @ response)
+
+
+def r_squared(fit, X, y):
+    return 1 - np.mean((y - fit.predict(X)) ** 2) / np.var(y)
+
+
 def fit_once(model, X, y):
-    """At a middling level. The loss is checked against the predictions."""
+    """At a middling level, where a fit explains a fair share of what the best column does."""
     if isinstance(model, cr.Shrinkage):
         level = {"lam": model.grid(model.problem(model.prepare(X, y)))[40]}
+        if isinstance(model, cr.ElasticNet):  # its ridge part does not follow the units of y
+            level["lam"] = min(level["lam"], len(y))
     else:
         level = {} if isinstance(model, cr.OLS) else {"k": 1}
     fit = clone(model).set_params(**level).fit(X, y)
-    assert fit.certificate_.status != "limit"
-    assert np.sum((y - fit.predict(X)) ** 2) <= len(y) * np.var(y) * (1 + 1e-9)
+    assert fit.certificate_.status != "limit", "stopped at a limit"
+    assert r_squared(fit, X, y) > 0.2 * best_single_r_squared(X, y), "explains too little"
     return fit
 
 
@@ -97,24 +112,33 @@ def fit_tuned(model, X, y):
         options["grid"] = [0, 1, 2]
     elif isinstance(model, SLOW) and X.shape[1] > 100:
         options = {"cv": 2, "grid": model.grid(model.problem(model.prepare(X, y)), 3)}
-    if not isinstance(model, cr.OLS):
-        assert np.isfinite(cr.Tuned(model, **options).fit(X, y).predict(X)).all()
+    if isinstance(model, cr.OLS):
+        return
+    fit, best = cr.Tuned(model, **options).fit(X, y), best_single_r_squared(X, y)
+    # Zero is a fair choice where no column is significant, or where each row has its own.
+    predictable = best * (len(y) - 2) > 10 * (1 - best) and not sparse.issparse(X)
+    assert r_squared(fit, X, y) > (0.5 * best if predictable else -1e-9), "explains too little"
+
+
+def run(folder, names, models=MODELS):
+    """Print every outcome, and return the number of failures."""
+    failures = 0
+    for name in names:
+        X, y = load(folder, name)
+        for model, step in product(models, (fit_once, fit_tuned)):
+            started, outcome = time.perf_counter(), "ok"
+            try:
+                step(model, X, y)
+            except AssertionError as error:
+                outcome = f"WRONG: {error}"
+            except (cr.SolverError, ValueError) as error:
+                outcome = f"REFUSED: {error}"[:250]
+            failures += outcome != "ok"
+            seconds, label = time.perf_counter() - started, str(model)[:24]
+            print(f"{name:12} {label:24} {step.__name__:9} {seconds:6.1f} s  {outcome}", flush=True)
+    return failures
 
 
 if __name__ == "__main__":
-    folder, failures = Path(__file__).parents[2] / "shared" / "data", 0
-    for name in sys.argv[1:] or [*TABLES, *NIST]:
-        X, y = load(folder, name)
-        for model in MODELS:
-            for step in (fit_once, fit_tuned):
-                started, outcome = time.perf_counter(), "ok"
-                try:
-                    step(model, X, y)
-                except (cr.SolverError, ValueError) as error:
-                    outcome, failures = f"refused: {error}"[:250], failures + 1
-                seconds, label = time.perf_counter() - started, str(model)[:24]
-                print(
-                    f"{name:12} {label:24} {step.__name__:9} {seconds:6.1f} s  {outcome}",
-                    flush=True,
-                )
-    print(f"{failures} refused")
+    failed = run(Path(__file__).parents[2] / "shared" / "data", sys.argv[1:] or [*TABLES, *NIST])
+    sys.exit(f"{failed} failed" if failed else 0)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from fuzz import check
-from real_data import MODELS, fit_once, fit_tuned, load
+from real_data import MODELS, fit_once, fit_tuned, load, run
 
 import convexreg as cr
 
@@ -16,6 +16,17 @@ def test_every_estimator_fits_real_data(public_data, name, model):
 def test_tuning_on_wide_and_nearly_collinear_data(public_data, name):
     for model in (cr.Lasso(), cr.Ridge(), cr.MCP()):
         fit_tuned(model, *load(public_data, name))
+
+
+class Zeros(cr.Lasso):
+    def predict(self, X):
+        return np.full(len(X), super().predict(X).mean())
+
+
+def test_the_run_fails_on_a_null_fit_and_on_a_refusal(public_data):
+    assert run(public_data, ["iowa"], [cr.Lasso()]) == 0
+    assert run(public_data, ["iowa"], [Zeros()]) == 2
+    assert run(public_data, ["iowa"], [cr.Lasso(solver="absent")]) == 2
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
