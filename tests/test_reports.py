@@ -57,6 +57,43 @@ def test_names_stay_text_in_plots(draw):
     assert set(frame) <= {text.get_text() for text in figure.findobj(Text)}
 
 
+@pytest.mark.parametrize(
+    ("model", "axes"),
+    [
+        (cr.BestSubset(k=1), [0, 1]),
+        (cr.Stepwise(k=1), [0, 1]),
+        (cr.Tuned(cr.BestSubset(), grid=[1]), [0, 1]),
+        (cr.BestSubset(k=0, keep=[1]), [1]),
+        (cr.BestSubset(k=1, selection_constraints=lambda z: [z[1] == 0]), [0]),
+        (cr.BestSubset(k=0), []),
+    ],
+)
+def test_the_set_of_a_subset_is_its_axes(model, axes):
+    (ax,) = cr.plot_geometry(model, X[:, :2], y).axes
+    assert not [each for each in ax.collections if each.filled]
+    spans = [np.ptp(line.get_xydata(), axis=0) for line in ax.lines if line.get_color() == "C0"]
+    assert [span.argmax() for span in spans] == axes
+    assert [span.max() for span in spans] == pytest.approx([np.ptp(ax.get_xlim())] * len(axes))
+
+
+@pytest.mark.parametrize(
+    ("model", "cost"),
+    [
+        (cr.Lasso(s=0.5), lambda size: size),
+        (cr.Bridge(gamma=0.5, lam=20), np.sqrt),
+        (cr.MCP(lam=60), lambda size: np.minimum(size, 4.5) * (9 - np.minimum(size, 4.5))),
+    ],
+)
+def test_the_shaded_set_is_where_the_penalty_is_below_that_of_the_fit(model, cost, rng):
+    (ax,) = cr.plot_geometry(model, X[:, :2], y).axes
+    (fill,) = (each for each in ax.collections if each.filled)
+    points = rng.uniform(*ax.get_xlim(), (2000, 2))
+    budget = cost(np.abs(model.fit(X[:, :2], y).standardized_coef_)).sum()
+    inside = cost(np.abs(points)).sum(axis=1) <= budget
+    assert 0.02 < inside.mean() < 0.9
+    assert (fill.get_paths()[0].contains_points(points) == inside).mean() > 0.995
+
+
 def test_the_plot_of_the_dual_function_peaks_at_the_multiplier():
     dual = cr.Duality(cr.Lasso(s=0.5), X, y)
     lams, values = dual.plot().axes[0].lines[1].get_data()

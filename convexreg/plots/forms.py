@@ -60,10 +60,9 @@ def geometry(
     names: list[str],
     ax: Axes | None = None,
 ) -> Figure:
-    """`losses` and `excess` (P − t) are on a square grid; `corners` holds the two fits."""
+    """`losses` and `excess` (P − t) are on a square grid about 0; `corners` holds the two fits."""
     figure, ax = canvas(ax, (5.4, 5.2))
-    excess = np.minimum(excess, np.abs(excess[np.isfinite(excess)]).max(initial=1.0))
-    ax.contourf(steps, steps, excess, [min(excess.min(), 0) - 1, 0], colors="C0", alpha=0.3)
+    _shade(ax, steps, excess)
     least = losses.min()
     rise = optimum - least if optimum > least else np.ptp(losses) / 20
     if rise > 0:
@@ -80,3 +79,18 @@ def geometry(
     ax.set_ylabel(names[1], **PLAIN)
     ax.legend(frameon=False, loc="lower left")
     return figure
+
+
+def _shade(ax: Axes, steps: Floats, excess: Floats) -> None:
+    """The set where `excess` ≤ 0. Its parts that lie along an axis and have no area are lines."""
+    zero, inside = len(steps) // 2, excess <= 0
+    has_area = np.delete(np.delete(inside, zero, axis=0), zero, axis=1).any()
+    for flip in (1, -1):
+        below, on, above = (inside if flip == 1 else inside.T)[zero - 1 : zero + 2]
+        thin = on & ~below & ~above
+        if thin[[0, -1]].any() if has_area else on.sum() > 1:
+            line = np.where(on, steps, np.nan), np.zeros(len(steps))
+            ax.plot(*line[::flip], color="C0", alpha=0.5, linewidth=4, solid_capstyle="butt")
+    if has_area:
+        excess = np.minimum(excess, np.abs(excess[np.isfinite(excess)]).max(initial=1.0))
+        ax.contourf(steps, steps, excess, [min(excess.min(), 0) - 1, 0], colors="C0", alpha=0.3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,18 @@ class SubsetProblem(Problem):
     def free(self) -> Mask:
         """The columns that are in every subset."""
         return self.penalty.kept[self.penalty.groups]
+
+    def in_some_subset(self, betas: Floats, size: float) -> Mask:
+        """Which β a permitted subset of at most this size holds. It tries every subset."""
+        penalty, inside = self.penalty, np.zeros(len(betas), dtype=bool)
+        switches = cp.Variable(len(penalty.kept))
+        rules = self._selection_rules(switches)
+        for choice in product((False, True), repeat=len(penalty.kept)):
+            selected = penalty.kept | choice
+            permitted = cp.Problem(cp.Minimize(0), [switches == 1.0 * selected, *rules])
+            if penalty.size(selected) <= size and (not rules or permitted.solve() == 0):
+                inside |= (penalty.support(betas) <= selected).all(axis=1)
+        return inside
 
     def link(
         self, x: cp.Expression, units: Floats, selected: cp.Variable, box: Box
