@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
-from threading import RLock
-from typing import Any
+from threading import Lock, RLock
 
 from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
-_TURN = RLock()
+_TURN, _CHANGING_LIMITS = RLock(), Lock()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    return _thread_pools().limit(limits=1)
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit the pools that are not limited yet, and restore only those.
+
+    A pool may belong to the whole process. If another thread has limited it, that thread restores
+    it: saving its size of 1 here, and putting that back later, would leave it so for good.
+    """
+    with _CHANGING_LIMITS:
+        pools = _thread_pools()
+        wide = [pool.filepath for pool in pools.lib_controllers if pool.num_threads != 1]
+        limit = pools.select(filepath=wide).limit(limits=1)
+    with limit:
+        yield
 
 
 @contextmanager

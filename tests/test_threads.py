@@ -1,0 +1,43 @@
+"""Thread limits end with the work that set them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import make_data
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import convexreg as cr
+from convexreg.threads import one_blas_thread
+
+
+def sizes():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.fixture
+def two_threads():
+    """Set from a thread that then ends, since threadpoolctl lets only one have the say."""
+    with ThreadPoolExecutor(1) as setter:
+        limit = setter.submit(threadpool_limits, 2, "blas").result()
+    yield
+    with ThreadPoolExecutor(1) as setter:
+        setter.submit(limit.restore_original_limits).result()
+
+
+def test_limits_that_overlap_leave_the_pool_as_it_was(two_threads):
+    first, second = one_blas_thread(), one_blas_thread()
+    with ThreadPoolExecutor(1) as a, ThreadPoolExecutor(1) as b:
+        a.submit(first.__enter__).result()
+        b.submit(second.__enter__).result()
+        assert a.submit(sizes).result() == b.submit(sizes).result() == {1}
+        a.submit(first.__exit__, None, None, None).result()
+        b.submit(second.__exit__, None, None, None).result()
+    assert sizes() == {2}
+
+
+def test_subset_fits_from_several_threads_leave_the_pool_as_it_was(two_threads):
+    X, y = make_data(60, 20)
+    with ThreadPoolExecutor(4) as pool:
+        fits = list(pool.map(lambda k: cr.BestSubset(k=k).fit(X, y), [2, 3, 4, 5] * 10))
+    assert [fit.k_ for fit in fits] == [2, 3, 4, 5] * 10
+    assert sizes() == {2}
