@@ -127,6 +127,57 @@ def test_an_answer_beyond_repair_keeps_its_figures_and_never_wins(run):
     assert result.profile().to_numpy().tolist() == [[np.inf, 1.0]]
 
 
+class Fista(cr.Solver):
+    def __init__(self, steps):
+        self.steps = steps
+
+    def solve(self, problem):
+        Z, y = problem.design.matrix(), problem.design.response
+        step, beta = np.linalg.norm(Z, 2) ** -2, np.zeros(Z.shape[1])
+        ahead = beta
+        for k in range(self.steps):
+            moved = ahead + step * (y - Z @ ahead) @ Z
+            last, beta = beta, np.sign(moved) * np.maximum(np.abs(moved) - step * problem.lam, 0)
+            ahead = beta + k / (k + 3) * (beta - last)
+        return cr.Solution(beta)
+
+
+def test_a_solver_is_ranked_on_what_it_reached_itself(run):
+    solvers = {"rough": Fista(30), "patient": Fista(3000), "clarabel": "clarabel"}
+    result = run(cr.Lasso(lam=10.0), *make_data(60, 8), solvers, form="penalized")
+    rows = by(result, "solver")
+    assert (rows["status"] == "optimal").all()
+    assert rows["reached"].tolist() == [False, True, True]
+    assert result.best()["solver"].item() != "rough"
+    assert np.isinf(result.profile()).to_numpy().tolist() == [[True, False, False]]
+    assert len(result.plot_sizes().axes[0].lines) == 2
+    assert "needed refinement" in str(list(result.plot().axes[0].get_legend().get_texts()))
+
+
+def test_no_thread_of_the_worker_reads_its_input_during_a_job():
+    def job(clock):
+        # A thread that waits in a read holds the buffer's lock, and this would wait for it.
+        clock.allow(5)
+        sys.stdin.buffer.close()
+        return "closed"
+
+    with Worker() as own:
+        assert own.call(job) == "closed"
+
+
+def test_a_busy_worker_ends_when_its_parent_dies():
+    script = """
+import os, signal, time
+from convexreg.benchmark import Worker
+Worker().call(lambda clock: (os.kill(parent, signal.SIGTERM), time.sleep(100)))
+"""
+    command = [sys.executable, "-c", "import os; parent = os.getpid()" + script]
+    # The worker shares this pipe, which closes only when both processes are gone.
+    assert subprocess.run(command, stderr=subprocess.PIPE, timeout=60).returncode == (
+        -15 if os.name == "posix" else 15
+    )
+
+
 def test_no_solver_stops_the_run(run, tmp_path):
     def hang():  # inside one call that holds the interpreter's lock, and sees no signal
         (tmp_path / "pid").write_text(str(os.getpid()))
@@ -235,7 +286,10 @@ def test_a_solver_with_no_bound_of_its_own_is_still_judged(run):
 
 def test_each_kind_of_model_gets_the_forms_that_it_has(run):
     models = {"subset": cr.BestSubset(k=2), "mcp": cr.MCP(lam=8.0), "ridge": cr.Ridge(s=0.5)}
-    rows = by(run(models, X, y, ["scip", "clarabel"]), "model", "form", "solver")["status"]
+    table = by(run(models, X, y, ["scip", "clarabel"]), "model", "form", "solver")
+    rows = table["status"]
+    assert table["reached"]["subset"].tolist() == [True, False]
+    assert table["reached"]["mcp", "penalized", "clarabel"]
     assert rows["subset"].to_dict() == {
         ("constrained", "scip"): "optimal",
         ("constrained", "clarabel"): "unsuited",
@@ -289,6 +343,7 @@ def test_a_profile_divides_by_the_best_certified_time(times):
     rows = [
         {"data": str(problem), "model": "m", "form": "f", "solver": f"s{solver}"}
         | {"status": "optimal" if seconds else "inaccurate", "total_seconds": seconds or 1e-9}
+        | {"reached": bool(seconds)}
         for problem, each in enumerate(times)
         for solver, seconds in enumerate(each)
     ]

@@ -102,6 +102,12 @@ def test_a_released_model_that_was_never_fitted_fits():
     np.testing.assert_array_equal(released("unfitted").fit(X, y).coef_, expected)
 
 
+def test_a_released_benchmark_ranks_its_rows():
+    result = released("benchmark")
+    assert result.to_frame()["reached"].all()
+    assert result.best()["total_seconds"].item() == result.to_frame()["total_seconds"].min()
+
+
 def test_the_fixtures_name_no_file():
     for archive in BY_PYTHON.values():
         for file in archive.iterdir():

@@ -46,15 +46,15 @@ class Benchmark(Stored):
         return table
 
     def best(self) -> pd.DataFrame:
-        """For each data set and model, the fastest row whose answer is certified."""
-        solved = self._table[self._table["status"].isin(SOLVED)]
+        """For each data set and model, the fastest row whose solver itself reached `tol`."""
+        solved = self._table[self._table["reached"]]
         fastest = solved.groupby(["data", "model"], sort=False)["total_seconds"].idxmin()
         return solved.loc[fastest]
 
     def profile(self) -> pd.DataFrame:
-        """Each solver's time over the best on each problem; infinite where it did not solve it."""
+        """Each solver's time over the best on each problem; infinite if it did not reach `tol`."""
         table = self._table.assign(solver=_labels(self._table, ["tolerance"]))
-        table["ratio"] = table["total_seconds"].where(table["status"].isin(SOLVED), np.inf)
+        table["ratio"] = table["total_seconds"].where(table["reached"], np.inf)
         times = table.groupby([*PROBLEM, "solver"], sort=False)["ratio"].min().unstack(sort=False)
         return times.div(times.min(axis=1), axis=0).fillna(np.inf)
 
@@ -79,9 +79,9 @@ class Benchmark(Stored):
         return plots.time_against_accuracy(curves, "refined" if refined else "raw", ax)
 
     def plot_sizes(self, ax: Axes | None = None) -> Figure:
-        """The total time of the certified rows, against rows, columns or entries of X."""
+        """The total time of the rows that reached `tol`, against rows, columns or entries of X."""
         table = self._timed()
-        table = table[table["status"].isin(SOLVED)]
+        table = table[table["reached"]]
         size, name = table["n"] * table["p"], "entries of X"
         if table["p"].nunique() == 1 or table["n"].nunique() == 1:
             size, name = (table.n, "rows") if table["p"].nunique() == 1 else (table.p, "columns")
@@ -90,7 +90,7 @@ class Benchmark(Stored):
         return plots.time_against_size(curves, name, ax)
 
     def plot_profile(self, ax: Axes | None = None) -> Figure:
-        """The share of the problems that each solver certifies within a factor of the best time."""
+        """The share of the problems that each solver solves within a factor of the best time."""
         ratios = self.profile()
         return plots.performance_profile(ratios.loc[:, np.isfinite(ratios).any()], ax)
 
@@ -122,7 +122,7 @@ class Benchmark(Stored):
 
 def _shown(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.set_index(["form", "solver"])
-    columns = {"status": rows["status"]}
+    columns = {"status": rows["status"], "reached": rows["reached"].map({True: "yes", False: "no"})}
     for part in ("compile", "solve", "total"):
         columns[f"{part} ms"] = (1e3 * rows[f"{part}_seconds"]).map("{:,.2f}".format)
     for name in ("raw_gap", "gap", "raw_lam_error"):

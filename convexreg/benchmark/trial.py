@@ -41,6 +41,8 @@ class Trial:
     """A row of the benchmark. Times are medians, and errors are the worst along a path."""
 
     status: str
+    #: Whether it is solved, and the solver's own answer was within the tolerance already.
+    reached: bool = False
     compile_seconds: float = np.nan
     solve_seconds: float = np.nan
     total_seconds: float = np.nan
@@ -136,13 +138,24 @@ def _judge(task: Task, entrant: Entrant, attempt: Attempt) -> dict[str, Any]:
     found = assess(problem, levels, raw)
     figures |= {f"raw_{name}": value for name, value in _errors(task, problem, raw, found).items()}
 
+    reached = _own_error(found) <= tol
     if entrant.delivers_refined and attempt.result is not None:
         found = attempt.result.assessment
     error = found.error.max()
     if error <= tol or found.status == "heuristic":
-        return figures | {"status": "optimal" if found.status == "limit" else found.status}
+        earned = "optimal" if found.status == "limit" else found.status
+        return figures | {"status": earned, "reached": reached and earned != "heuristic"}
     status = "limit" if found.status == "limit" and found.violation.max() <= tol else "inaccurate"
     return figures | {"status": status, "reason": f"Its error is {error:.1e}; tol is {tol:g}."}
+
+
+def _own_error(raw: Assessment) -> float:
+    """How far the solver itself got. An interior point's inexact zeros are not held against it."""
+    if raw.basis == "search":  # its work is the subset and the bound, which the status judges
+        return 0.0
+    # A local solution's gap says nothing of its zeros, so there the KKT residual counts too.
+    errors = raw.error if raw.status == "stationary" else np.maximum(raw.gap, raw.violation)
+    return float(errors.max())
 
 
 def _with_proof(problem: Problem, result: fitting.Result) -> Solution:

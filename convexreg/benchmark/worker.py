@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import IO, Any, Self
@@ -20,6 +20,7 @@ from numba.core import event
 
 #: The least time that is allowed for what no limit covers: starting, compiling and judging.
 PATIENCE = 120.0
+HEARTBEAT_SECONDS = 1.0
 
 
 class Worker:
@@ -69,8 +70,8 @@ class Worker:
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
         self._messages: SimpleQueue[Any] = SimpleQueue()
-        messages = self._messages
-        _listen(self._process.stdout, messages, lambda: messages.put(("died", None)))
+        ends = self._process.stdout, self._messages
+        threading.Thread(target=_relay, args=ends, daemon=True).start()
         return self._process
 
     def _outcome(self, process: subprocess.Popen[bytes]) -> tuple[str, Any]:
@@ -126,25 +127,36 @@ def serve() -> None:
     os.dup2(2, 1)  # what a solver prints must not enter the channel
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     event.register("numba:compiler_lock", clock)
-    jobs: SimpleQueue[bytes] = SimpleQueue()
-    _listen(sys.stdin.buffer, jobs, lambda: os._exit(0))
-    while True:
+    threading.Thread(target=_end_with_parent, args=(clock,), daemon=True).start()
+    # Only this thread reads stdin: on Windows, a read that waits in another blocks loading a DLL.
+    for job in _pickles(sys.stdin.buffer):
         try:
-            function, arguments = pickle.loads(jobs.get())
+            function, arguments = pickle.loads(job)
             with warnings.catch_warnings(action="ignore"):  # the certificate judges the answers
                 kind, value = "returned", function(clock, *arguments)
         except Exception as error:
             kind, value = "raised", error
         clock.send(kind, cloudpickle.dumps(value))
+    os._exit(0)  # without waiting for threads that a solver left behind
 
 
-def _listen(stream: Any, queue: SimpleQueue[Any], at_end: Callable[[], Any]) -> None:
-    """Move the stream's pickles to the queue, in the background."""
+def _end_with_parent(clock: Clock) -> None:
+    """Even in the middle of a job: a write fails once nobody is there to read it."""
+    with suppress(OSError):
+        while True:
+            time.sleep(HEARTBEAT_SECONDS)
+            clock.send("alive", None)
+    os._exit(0)
 
-    def relay() -> None:
-        with stream, suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                queue.put(pickle.load(stream))
-        at_end()
 
-    threading.Thread(target=relay, daemon=True).start()
+def _relay(stream: IO[bytes], messages: SimpleQueue[Any]) -> None:
+    for kind, value in _pickles(stream):
+        if kind != "alive":
+            messages.put((kind, value))
+    messages.put(("died", None))
+
+
+def _pickles(stream: IO[bytes]) -> Iterator[Any]:
+    with stream, suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(stream)

@@ -22,7 +22,8 @@ WIDE = (7.6, 4.2)
 def times(table: pd.DataFrame, solved: list[str], ax: Axes | None = None) -> Figure:
     figure, ax = canvas(ax, (7.0, 1.3 + 0.26 * len(table)))
     table = table.sort_values("total_seconds")
-    places, good = np.arange(len(table)), table["status"].isin(solved).to_numpy()
+    places, good = np.arange(len(table)), table["reached"].to_numpy()
+    failed = ~table["status"].isin(solved).to_numpy()
     total = table["total_seconds"].to_numpy()
     spread = ax.hlines(places, table["fastest_seconds"], table["slowest_seconds"], color="C0")
     marks = {
@@ -30,8 +31,10 @@ def times(table: pd.DataFrame, solved: list[str], ax: Axes | None = None) -> Fig
         "fastest to slowest": spread,
         "solve alone": ax.plot(table["solve_seconds"], places, "|", color="0.3")[0],
     }
-    if not good.all():
-        marks["not certified"] = ax.plot(total[~good], places[~good], "X", color="C3")[0]
+    if (mended := ~good & ~failed).any():
+        marks["needed refinement"] = ax.plot(total[mended], places[mended], "s", color="C1")[0]
+    if failed.any():
+        marks["not certified"] = ax.plot(total[failed], places[failed], "X", color="C3")[0]
     ax.set_yticks(places, table["label"], **PLAIN)
     ax.set(xscale="log", xlabel="seconds", ylim=(len(table) - 0.5, -0.5))
     ax.grid(axis="y", color="0.92")

@@ -55,12 +55,23 @@ def _duality_without_problem(state: State) -> None:
     state["_root_weights"] = centred["root_weights"] if recentre else None
 
 
+def _benchmark_with_reached(state: State) -> None:
+    """The models' `tol` was not kept, so this takes its default."""
+    table = state["_table"]
+    local, subset = table["status"] == "stationary", table["reference"] == "branch_and_bound"
+    errors = table[["raw_gap", "raw_violation"]].assign(kkt=table["raw_kkt"].where(local, 0.0))
+    solved = table["status"].isin(["optimal", "stationary"])
+    reached = solved & (subset | (errors <= 1e-6).all(axis=1))
+    table.insert(table.columns.get_loc("status") + 1, "reached", reached)
+
+
 #: In order: the format that brought a change, the class (with its subclasses) that it concerns,
 #: and what edits the attributes of an older one. Version 0.1.0 wrote format 0.
 UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
     (1, "Stored", _unseal_functions),
     (1, "SubsetPath", _subset_path_without_penalty),
     (1, "Duality", _duality_without_problem),
+    (2, "Benchmark", _benchmark_with_reached),
 ]
 
 #: The format that is written now.
