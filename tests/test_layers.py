@@ -6,7 +6,7 @@ from pathlib import Path
 import convexreg
 
 LAYERS = [
-    ["arrays", "errors", "lazy_cvxpy", "storage", "threads"],
+    ["arrays", "errors", "jit", "lazy_cvxpy", "storage", "threads"],
     ["summary"],
     ["plots", "criteria"],
     ["design"],

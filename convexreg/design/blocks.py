@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numba import njit
 from scipy import sparse
 
 from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.design import inputs
 from convexreg.design.columns import Columns, as_table, missing_levels
 from convexreg.design.moments import Moments
+from convexreg.jit import njit
 
 # Rows are copied about this many entries at a time: few enough to be multiplied in the cache,
 # and enough that threads seldom wait for the interpreter.

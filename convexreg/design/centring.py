@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from convexreg.arrays import EPSILON, Floats, Matrix
 from convexreg.design.inputs import Data, require_finite
+from convexreg.jit import njit
 
 # Subtracting a mean after multiplying loses a factor 1 + (mean / spread)² of accuracy.
 MAX_IMPLICIT_LOSS = 16.0

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.jit import njit
 
 # So many residuals fill one cache line for each row of X.
 LANES = 8

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio
@@ -20,6 +19,7 @@ from convexreg.design.sources import is_streamed
 from convexreg.design.sparse_products import scaled_products
 from convexreg.design.spectrum import Spectrum
 from convexreg.design.stream import Stream
+from convexreg.jit import njit
 
 MAX_DENSE_ENTRIES = 500_000_000
 #: The largest dense matrix that a factorization of sparse X may need.

@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import cfunc
 
 from convexreg.arrays import Floats, Indices
+from convexreg.jit import cfunc
 
 #: profile(order, size, level, a, b) is φ(size), or its first or second derivative, for size ≥ 0.
 #: `level` is λ times the block's weight; a and b are the penalty's own constants.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from convexreg.arrays import Floats, Matrix
 from convexreg.design import Design, Subspace
+from convexreg.jit import njit
 from convexreg.penalties.generalized import Generalized
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.design import Subspace
+from convexreg.jit import njit
 from convexreg.penalties.base import Penalty
 from convexreg.penalties.blocks import Blocks
 

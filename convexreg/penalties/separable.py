@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.design import Subspace
+from convexreg.jit import njit
 from convexreg.penalties.base import Penalty
 from convexreg.penalties.blocks import Blocks, pointer
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 from scipy.optimize import brentq
 
 from convexreg.arrays import Floats
+from convexreg.jit import njit
 from convexreg.problem import Problem, Solution
 from convexreg.solvers.base import Solver
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from convexreg.arrays import Floats, Indices
+from convexreg.jit import njit
 from convexreg.penalties.blocks import Blocks
 
 #: The fitted values' largest change in a sweep, as a share of ‖y‖, that counts as none.

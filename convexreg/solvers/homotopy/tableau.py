@@ -13,9 +13,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from convexreg.arrays import Floats, Indices
+from convexreg.jit import njit
 
 BATCH = 64
 AT_KNOT: Any = np.intp(-1)  # typed, or Numba compiles a second copy for the literal

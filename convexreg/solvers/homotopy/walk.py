@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from numba import njit
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Design
 from convexreg.errors import SolverError
+from convexreg.jit import njit
 from convexreg.problem import Problem
 from convexreg.solvers.homotopy import tableau as tb
 

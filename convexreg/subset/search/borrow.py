@@ -7,9 +7,10 @@ search that would take longer than the arithmetic. Whoever borrows must keep the
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import carray, types
 from numba.extending import intrinsic
 
+from convexreg.jit import njit
 from convexreg.subset.search.data import SearchData, kernel
 from convexreg.subset.search.incumbents import Incumbents
 from convexreg.subset.search.node import Node

@@ -7,8 +7,8 @@ in the other. The last two groups of a subset are found by closed-form scans.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from convexreg.jit import njit
 from convexreg.subset.search.borrow import borrow, borrow_data, borrow_incumbents, borrow_stack
 from convexreg.subset.search.data import SearchData, kernel
 from convexreg.subset.search.incumbents import Incumbents, offer
