@@ -64,3 +64,8 @@ def test_compare_forms_goes_through_cvxpy_by_default():
     assert (comparison.constrained.solver, comparison.penalized.solver) == ("clarabel",) * 2
     assert_close(comparison.to_frame()["t_back"], [2, 0, 1])
     assert_close(comparison.constrained.coefs, comparison.penalized.coefs)
+
+
+def test_a_tuned_lasso_is_laid_out_at_its_chosen_level(diabetes):
+    tuned = cr.Tuned(cr.Lasso(), "bic").fit(*diabetes)
+    assert cr.Duality(tuned, *diabetes).lam_from_correlations == pytest.approx(tuned.lam_)

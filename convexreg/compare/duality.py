@@ -15,6 +15,7 @@ from convexreg.arrays import Floats, ratio
 from convexreg.design import Spectrum
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.convex import Lasso
+from convexreg.estimators.nested import at_chosen_level
 from convexreg.estimators.parameters import check_levels
 from convexreg.fitting.levels import FASTEST
 from convexreg.problem import Problem
@@ -46,6 +47,7 @@ class Duality(Stored):
     _not_stored = ("_problem",)
 
     def __init__(self, model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> None:
+        model = at_chosen_level(model, X, y, sample_weight)
         problem = model.posed(model.prepare(X, y, sample_weight))
         elastic = problem.penalty.elastic
         if elastic is None or elastic[0] is None or elastic[1] is not None:

@@ -243,8 +243,8 @@ def as_floats(values: pd.Series, what: str | None = None) -> Floats:
 def _with_categories(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame, with its Arrow dictionary columns as pandas' own categories."""
     dictionaries = [
-        label
-        for label, dtype in zip(frame.columns, frame.dtypes.tolist(), strict=True)
+        frame.columns[index]
+        for index, dtype in enumerate(frame.dtypes.to_numpy())
         if isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type
     ]
     frame = frame.copy(deep=False) if dictionaries else frame
