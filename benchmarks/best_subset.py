@@ -143,7 +143,7 @@ def wide(options, folder):
         theirs, cost, their_gap = map(float, subprocess.check_output(command).split()[-3:])
         # L0BnB's gap is a share of the objective, 1% by default. Ours is of the null loss.
         gap = 0.01 * cost / (len(y) * y.var() / 2)
-        model = cr.BestSubset(lam=lam, ridge=ridge, time_limit=10, tol=1.001 * gap)
+        model = cr.BestSubset(lam=lam, ridge=ridge, time_limit=10, tol=1)  # the gap alone stops it
         model.set_params(solver_options={"gap": gap, "progress": False})
         ours, fit = best_time(lambda: model.fit(X, y), 0.5)  # noqa: B023
         proof = fit.certificate_

@@ -17,8 +17,9 @@ from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator, Shrinkage
 from convexreg.problem import Form, Problem, Solution
 from convexreg.solvers import Solver, candidates
-from convexreg.subset.fitting import certify, subset_solver
+from convexreg.subset.fitting import certify
 from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.solvers import subset_solver
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import estimator
 from convexreg.estimators.parameters import check_count, check_levels, check_number
 from convexreg.problem import Form, Problem
-from convexreg.subset.box import holds_zero
 from convexreg.subset.branch_and_bound import BranchAndBound
-from convexreg.subset.fitting import certify, solve_subsets, subset_solver
+from convexreg.subset.fitting import certify
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.selector import Selector
+from convexreg.subset.solvers import solve_subsets, subset_solver
 from convexreg.summary import number
 
 # The automatic sizes are all of them up to this many groups, and otherwise the first few.
@@ -82,12 +82,13 @@ class BestSubset(Selector):
             limit = check_number(self.time_limit, "time_limit", open_below=True)
         penalty = self._subset_size(design, check_number(self.ridge, "ridge"))
         constraints, big_m = self._constraints(design), self._big_m(design)
-        return SubsetProblem(design, penalty, constraints, self.selection_constraints, big_m, limit)
+        rules, tol = self.selection_constraints, self.settings().tol
+        return SubsetProblem(design, penalty, constraints, rules, big_m, limit, tol)
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         assert isinstance(problem, SubsetProblem)
         sizes, least = super().grid(problem, problem.design.p + 1), 0.0
-        if problem.selection_constraints is not None or not holds_zero(problem):
+        if problem.selection_constraints is not None or not problem.holds_zero:
             # At this price no group pays for itself, so only those that must are chosen.
             dear = np.array([1e3 * problem.loss_size])
             least = self.solve(problem, "lam", dear).assessment.penalty[0]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Mask
-from convexreg.problem.regression import Problem
+from convexreg.arrays import Floats
+from convexreg.design import Design, Spectrum
 
-MARGIN = 1 + 1e-6  # so that a bound that is attained is not lost to rounding
+if TYPE_CHECKING:
+    from convexreg.subset.problem import SubsetProblem
+
+MARGIN = 1e-6  # so that a bound that is attained is not lost to rounding
+IDENTIFIED = 1e-12  # the most of an axis, squared, that rounding puts outside the row space
 
 
 @dataclass(frozen=True)
@@ -30,80 +34,90 @@ class NoBoxError(ValueError):
     """Nothing bounds the coefficients."""
 
 
-def coefficient_box(
-    problem: Problem, ridge: float, big_m: Floats | None, free: Mask, ceiling: float
-) -> Box:
-    """The proved box, cut down to the user's `big_m` if there is one. `free` columns need none."""
-    design = problem.design
-    lower, upper, ceiling = _from_the_loss(problem, ridge, ceiling)
-    if problem.rows is not None and (ceiling < np.inf or np.isinf(upper).any()):
-        least, most = _from_the_constraints(problem)
-        if np.isfinite(most - least)[~free].all():
-            lower, upper, ceiling = least, most, np.inf
-    if big_m is not None:
-        given = big_m / design.to_user
+class FullFit:
+    """The unconstrained fit β̂ on all columns, and the level sets of the objective around it.
+
+    The loss and the ridge term are `least` + ½‖β − β̂‖² in the norm of A = Z'Z + 2·ridge·I.
+    """
+
+    def __init__(self, design: Design, ridge: float) -> None:
+        #: [R, q] with loss = ½‖q − Rβ‖². QR keeps the digits that a Gram matrix would lose.
+        self.factor = factor = design.factor()
+        #: The loss that is left with no ridge term; 0 for wide data.
+        self.noise = 0.5 * float(np.sum(factor[design.p :, -1] ** 2))
+        self.lengths = np.sqrt(design.inverse_norms**-2 + 2 * ridge)
+        if ridge:
+            factor = np.vstack([factor, (2 * ridge) ** 0.5 * np.eye(design.p, design.p + 1)])
+        #: The same with the ridge term.
+        self.stacked = factor
+        spectrum = Spectrum.of_matrix(factor[:, :-1] / self.lengths, factor[:, -1], design.n)
+        self.beta, self.least = spectrum.solution / self.lengths, spectrum.least_loss
+        self.explained = 0.5 * float(spectrum.projection @ spectrum.projection)
+        #: √(A⁺)ⱼⱼ. It bounds βⱼ only if the data identify βⱼ.
+        self.spread = np.linalg.norm(spectrum.vectors.T / spectrum.values, axis=1) / self.lengths
+        self.identified = (spectrum.vectors**2).sum(axis=0) > 1 - IDENTIFIED
+
+    def half_widths(self, excess: float) -> Floats:
+        """How far each βⱼ can be from β̂ⱼ at an objective of `least` + `excess`."""
+        return (1 + MARGIN) * (2 * excess) ** 0.5 * self.spread
+
+
+def coefficient_box(problem: SubsetProblem, excess: float | None) -> Box:
+    """Where all that is known meets: the objective's level set, the constraints and `big_m`.
+
+    `excess` is how far the objective may be above the full fit's; None for any optimum.
+    """
+    full, free = problem.full_fit, problem.free
+    lower, upper = least, most = problem.ranges
+
+    def meet(centre: Floats, excess: float) -> tuple[Floats, Floats]:
+        widths = np.where(full.identified, full.half_widths(excess), np.inf)
+        return np.maximum(lower, centre - widths), np.minimum(upper, centre + widths)
+
+    ceiling = np.inf
+    if problem.holds_zero:
+        # On any support, the optimum is the projection of β̂ on a convex set. As that set holds
+        # 0, the projection lies in the ball with diameter from 0 to β̂.
+        lower, upper = meet(full.beta / 2, full.explained / 4)
+    elif excess is None:
+        excess = 4 * problem.loss_size
+    if excess is not None:
+        (lower, upper), ceiling = meet(full.beta, excess), full.least + excess
+    if np.all((lower == least) & (upper == most) | free):
+        ceiling = np.inf
+    if problem.big_m is not None:
+        given = problem.big_m / problem.design.to_user
         if np.any((given < np.maximum(-lower, upper)) & ~free):
             ceiling = -np.inf
         lower, upper = np.maximum(lower, -given), np.minimum(upper, given)
     if np.isinf(upper - lower)[~free].any():
         raise NoBoxError(
-            f"The columns have rank {design.spectrum.rank} of {design.p}, so no bound on the "
-            "coefficients can be derived for the mixed-integer problem. Add a ridge term, bound "
-            "them by linear constraints, or give big_m."
+            f"The columns have rank {problem.design.spectrum.rank} of {len(free)}, so no bound on "
+            "the coefficients can be derived for the mixed-integer problem. Add a ridge term, "
+            "bound them by linear constraints, or give big_m."
         )
     return Box(np.where(free, -np.inf, lower), np.where(free, np.inf, upper), ceiling)
 
 
-def _from_the_loss(problem: Problem, ridge: float, ceiling: float) -> tuple[Floats, Floats, float]:
-    """The box around an ellipsoid in the norm of A = Z'Z + 2·ridge·I, with β̂ = A⁻¹Z'y.
+def coefficient_ranges(problem: SubsetProblem) -> Floats:
+    """The least and the greatest βⱼ that the linear constraints allow, by linear programs.
 
-    On any support, the optimum is the projection of β̂ on a convex set. If that set holds 0, the
-    projection lies in the ball with diameter from 0 to β̂. If not, only its objective bounds it.
+    A constant column that they leave unbounded stays at 0.
     """
-    design = problem.design
-    live, spectrum = design.norms > 0, design.spectrum
-    if not ridge and not design.full_rank:
-        return np.where(live, -np.inf, 0), np.where(live, np.inf, 0), np.inf
-    if ridge:
-        factor = spectrum.values[:, None] * spectrum.vectors * design.norms
-        _, values, vectors = np.linalg.svd(factor, full_matrices=False)
-        root = vectors / np.sqrt(values**2 + 2 * ridge)[:, None]
-        outside = (1 - (vectors**2).sum(axis=0)).clip(min=0) / (2 * ridge)
-    else:
-        root, outside = spectrum.vectors / spectrum.values[:, None] * design.inverse_norms, 0.0
-    reach = np.sqrt((root**2).sum(axis=0) + outside)  # √(A⁻¹)ⱼⱼ
-    coordinates = root @ design.xty if ridge else spectrum.projection
-    best, explained = coordinates @ root, coordinates @ coordinates
-    if holds_zero(problem):
-        centre, radius, ceiling = best / 2, explained**0.5 / 2, np.inf
-    else:
-        ceiling = max(ceiling, 4 * problem.loss_size)
-        centre, radius = best, (2 * (ceiling - design.null_loss) + explained) ** 0.5
-    return centre - MARGIN * radius * reach, centre + MARGIN * radius * reach, ceiling
-
-
-def holds_zero(problem: Problem) -> bool:
-    """Whether β = 0 is known to meet the user's constraints."""
-    if not problem.constraints:
-        return True
-    declared = problem.constraints.declare(cp.Constant(np.zeros(problem.design.p)))
-    with np.errstate(all="ignore"):
-        return all(not each.variables() and np.max(each.violation()) == 0 for each in declared)
-
-
-def _from_the_constraints(problem: Problem) -> tuple[Floats, Floats]:
-    """The range of each coefficient under the linear constraints, by linear programs."""
     from scipy.optimize import linprog
 
-    rows, p = problem.rows, problem.design.p
-    assert rows is not None
-    matrix = (rows.matrix * (1 / problem.design.to_user)).tocsr()  # in the user's units
-    sides = [(matrix[part], rows.bound[part]) for part in (~rows.equality, rows.equality)]
-    ends = np.array([[-np.inf], [np.inf]]).repeat(p, axis=1)
-    for column in range(p):
-        for end, sign in enumerate((1, -1)):
-            cost = sign * np.eye(1, p, column)[0]
-            found = linprog(cost, *sides[0], *sides[1], bounds=(None, None))
-            if found.status == 0:
-                ends[end, column] = found.x[column] / problem.design.to_user[column]
-    return ends[0], ends[1]
+    design, rows = problem.design, problem.rows
+    ends = np.array([[-np.inf], [np.inf]]).repeat(design.p, axis=1)
+    if rows is not None:
+        matrix = (rows.matrix * (1 / design.to_user)).tocsr()  # in the user's units
+        parts = ~rows.equality & np.isfinite(rows.bound), rows.equality
+        below, equal = ((matrix[part], rows.bound[part]) for part in parts)
+        for column in range(design.p):
+            for end, sign in enumerate((1, -1)):
+                cost = sign * np.eye(1, design.p, column)[0]
+                found = linprog(cost, *below, *equal, bounds=(None, None))
+                if found.status == 0:  # its tolerances are absolute, and so is the margin
+                    ends[end, column] = (found.x[column] - sign * MARGIN) / design.to_user[column]
+    if not problem.penalty.ridge:
+        ends[:, (design.norms == 0) & np.isinf(ends).any(axis=0)] = 0.0
+    return ends

@@ -3,38 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.problem import Problem, Solution
-from convexreg.solvers.base import Solver
 from convexreg.subset import search
 from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.solver_base import SubsetSolver, progress_bar, read_options, unknown_options
 
-QUIET_SECONDS = 3.0
 
-
-class BranchAndBound(Solver):
-    """Exact best subset, on all cores.
-
-    Options:
-        gap: Stop once the relative gap is proved to be this small. The default is 0.
-        progress: Whether a search that takes over three seconds shows its progress and gap.
-    """
+class BranchAndBound(SubsetSolver):
+    """Exact best subset, on all cores."""
 
     name = "branch_and_bound"
-    exact = True
 
     def unsuited(self, problem: Problem) -> str | None:
-        if not isinstance(problem, SubsetProblem):
-            return "it solves best-subset problems only"
-        if problem.constraints or problem.selection_constraints is not None:
+        if isinstance(problem, SubsetProblem) and (
+            problem.constraints or problem.selection_constraints is not None
+        ):
             return "it takes no constraints; 'scip' does"
-        return None
+        return super().unsuited(problem)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         assert isinstance(problem, SubsetProblem)
@@ -45,50 +35,42 @@ class BranchAndBound(Solver):
         problem: SubsetProblem,
         levels: Floats,
         n_best: int,
-        *,
-        gap: float = 0.0,
-        progress: bool = True,
+        **options: Any,
     ) -> tuple[Solution, search.Selection]:
         """The solutions, and a search that lists the `n_best` subsets of each size as well."""
-        if not 0 <= gap < 1:
-            raise ValueError(f"The option gap must be at least 0 and below 1; got {gap!r}.")
+        gap, progress, others = read_options(options)
+        if others:
+            raise unknown_options(self.name, others, "It takes 'gap' and 'progress'.")
         caps, prices = levels, np.zeros(len(levels))
         if problem.form == "lam":
             caps, prices = np.full(len(levels), problem.design.p), 2 * levels
-        null_rss = 2 * problem.design.null_loss
-        with _progress_bar(problem.time_limit, null_rss) as report:
+        null_loss, deadline = problem.design.null_loss, time.monotonic() + problem.time_limit
+
+        def report(state: search.Selection) -> None:
+            show(state.nodes, np.max(state.objectives - state.bounds) / 2)
+
+        def run(
+            data: search.SearchData, constant: float, slack: float = gap * null_loss
+        ) -> tuple[Solution, search.Selection]:
+            seconds = deadline - time.monotonic()
             found = search.search(
-                problem.arrays(),
+                data,
                 caps,
                 prices,
-                slack=gap * null_rss,
+                slack=2 * slack,
                 n_best=n_best,
-                time_limit=problem.time_limit,
-                report=report if progress else None,
+                time_limit=seconds,
+                report=report,
             )
-        selected = problem.selection(found.subsets)
-        beta = problem.least_squares(selected)
-        return Solution(
-            beta, bound=found.bounds / 2, selected=selected, iterations=found.nodes
-        ), found
+            selected, bound = problem.selection(found.subsets), (found.bounds + constant) / 2
+            beta = problem.least_squares(selected)
+            answer = Solution(beta, bound=bound, selected=selected, iterations=found.nodes), found
+            if 0 < gap <= problem.tol and found.finished:  # then the caller wants "optimal" too
+                costs = problem.cost(beta, problem.evaluate(beta)[0])
+                if slack > (allowed := problem.tol * problem.excess(costs).min()):
+                    closer = run(data, constant, allowed / 2)
+                    return closer if closer[1].finished else answer
+            return answer
 
-
-@contextmanager
-def _progress_bar(seconds: float, null_rss: float) -> Iterator[Callable[[search.Selection], None]]:
-    started, bar = time.monotonic(), None
-
-    def report(state: search.Selection) -> None:
-        nonlocal bar
-        if (elapsed := time.monotonic() - started) < QUIET_SECONDS:
-            return
-        gap = np.max(state.objectives - state.bounds) / null_rss
-        text = f"Best subset: {elapsed:.0f} of at most {seconds:g} s, "
-        text += f"{state.nodes:,} nodes, gap {gap:.2e}"
-        if bar is None:
-            from tqdm import tqdm
-
-            bar = stack.enter_context(tqdm(desc=text, bar_format="{desc}", leave=False))
-        bar.set_description_str(text)
-
-    with ExitStack() as stack:
-        yield report
+        with progress_bar(problem, progress) as show:
+            return problem.searched(run)

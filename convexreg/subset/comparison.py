@@ -14,7 +14,7 @@ from convexreg.compare.forms import FormComparison, compare_forms
 from convexreg.estimators.parameters import check_levels
 from convexreg.solvers import Solver
 from convexreg.subset.best_subset import BestSubset
-from convexreg.subset.mixed_integer import relaxed_optimum
+from convexreg.subset.mixed_integer import relaxed_optima
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.plots import subset_forms
 from convexreg.subset.problem import SubsetProblem
@@ -73,7 +73,7 @@ def _compare_subset_forms(
 
     points = np.searchsorted(every, sizes)
     primal, dual = first.assessment.primal[points], np.interp(sizes, corners, heights)
-    relaxed = np.minimum([relaxed_optimum(problem.at("t", size)) for size in sizes], primal)
+    relaxed = np.minimum(relaxed_optima(problem, sizes), primal)
     scale = problem.design.null_loss or np.inf
     table = pd.DataFrame(
         {

@@ -1,128 +1,212 @@
-"""Best subset by any mixed-integer solver that CVXPY drives."""
+"""Best subset by any mixed-integer solver that CVXPY drives.
+
+Such a solver resolves about seven digits of its objective, so it only proposes subsets and bounds
+the rest. Each proposal is refitted exactly and cut off. The next round is scaled to the best fit so
+far, until the bound, less the solver's error, leaves no room for a better one.
+"""
 
 from __future__ import annotations
 
 import time
-import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats
-from convexreg.errors import SolverError, UnsuitedSolverError
+from convexreg.arrays import Floats, Mask
+from convexreg.errors import SolverError
 from convexreg.problem import Problem, Solution
-from convexreg.solvers.cvxpy_solver import REFEREE, CvxpySolver
-from convexreg.subset.box import Box, NoBoxError
+from convexreg.solvers import CvxpySolver
+from convexreg.subset.box import MARGIN, Box, NoBoxError
+from convexreg.subset.fitting import refit, wrong_bound
 from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.program import Goal, ScaledProgram, check_options
+from convexreg.subset.solver_base import Show, SubsetSolver, progress_bar, read_options
+from convexreg.subset.stepwise import Greedy
 
-# SCIP's default of 1e-6 would show in the gap, and let a big-M pass a coefficient unpaid.
-SCIP_OPTIONS = {"numerics/feastol": 1e-8}
 MIN_SECONDS = 1.0  # late points of a path still need some model
 # Each time that a box holds no feasible point, the next reaches ten times as far.
 WIDENINGS = 4
+REFIT_ERROR = 1e-9  # of a convex solver's objective, as a share of what the constraints cost
 
 
 class InfeasibleError(ValueError):
     """No subset meets the constraints."""
 
 
-class MixedInteger(CvxpySolver):
-    """It returns the rounded binaries and its bound. The coefficients are refitted afterwards."""
-
-    def unsuited(self, problem: Problem) -> str | None:
-        if not isinstance(problem, SubsetProblem):
-            return "it solves best-subset problems only"
-        return super().unsuited(problem)
+class MixedInteger(SubsetSolver, CvxpySolver):
+    """The mixed-integer solver of that name in CVXPY."""
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         assert isinstance(problem, SubsetProblem)
-        deadline, box = time.monotonic() + problem.time_limit, problem.box()
-        points = [
-            self._point(problem.at(problem.form, at), box, deadline, options) for at in levels
-        ]
-        return Solution.join(points)
+        gap, progress, options = read_options(options)
+        check_options(self.name, options)
+        deadline = time.monotonic() + problem.time_limit
+        ScaledProgram(problem, problem.box(), problem.loss_size).require(self.name)
+        with progress_bar(problem, progress) as show:
+            rounds = _Rounds(problem, self.name, options, gap, deadline, show, levels.max())
+            return Solution.join([rounds.solve(float(level)) for level in levels])
 
-    def _point(
-        self, problem: SubsetProblem, box: Box, deadline: float, options: dict[str, Any]
-    ) -> Solution:
-        """Solve in the box, and in a wider one until it is proved to hold the optimum."""
-        for _ in range(WIDENINGS + 1):
-            found, value = self._solve_in(problem, box, deadline, options)
-            if found is not None and (value <= box.ceiling or np.isinf(box.ceiling)):
-                return replace(found, bound=np.minimum(found.bound, box.ceiling))
-            if np.isinf(box.ceiling):
-                break
-            box = problem.box(100 * box.ceiling if found is None else 1.01 * value)
-        size = f" with at most k = {problem.level:g} groups" if problem.form == "t" else ""
-        within = " within big_m" if box.ceiling == -np.inf else ""
-        raise InfeasibleError(
-            f"The constraints are infeasible: no subset{size} satisfies them all{within}. "
-            "Relax them" + (", or raise k." if size else ".")
-        )
 
-    def _solve_in(
-        self, problem: SubsetProblem, box: Box, deadline: float, options: dict[str, Any]
-    ) -> tuple[Solution | None, float]:
-        selected = cp.Variable(len(problem.penalty.kept), boolean=True)
-        program, x, constant = _scaled(problem, selected, box)
-        name, options = self.name.upper(), dict(options)
-        if name == "SCIP":
-            seconds = min(max(deadline - time.monotonic(), MIN_SECONDS), 1e20)
-            options = SCIP_OPTIONS | {"limits/time": seconds} | options
-        verbose = options.pop("verbose", False)
-        try:
-            data, chain, inverse = program.get_problem_data(name, solver_opts=options)
-        except cp.SolverError as error:
-            raise UnsuitedSolverError(
-                f"The solver {self.name!r} cannot do this problem: it is mixed-integer and "
-                "quadratic. Try solver='auto' or solver='scip'."
-            ) from error
-        try:
-            raw = chain.solve_via_data(program, data, False, verbose, options)
-            if name == "SCIP" and raw["scip_status"] == "userinterrupt":  # it catches Ctrl-C
-                raise KeyboardInterrupt
-            with warnings.catch_warnings():  # the certificate judges the accuracy
-                warnings.filterwarnings("ignore", r"(?s)Solution may be inacc|.*infeasible or unb")
-                program.unpack_results(raw, chain, inverse)
-        except cp.SolverError as error:
-            raise SolverError(
-                f"The solver {self.name!r} stopped without a feasible subset. Raise time_limit."
-            ) from error
-        if selected.value is None:
+@dataclass(frozen=True)
+class _Fit:
+    """The exact fit on a subset."""
+
+    selected: Mask
+    beta: Floats
+    size: float
+    cost: float  # the loss and the ridge term
+    rounding: float
+
+
+class _Rounds:
+    """The solves along one path, which share their refits."""
+
+    def __init__(
+        self,
+        problem: SubsetProblem,
+        solver: str,
+        options: dict[str, Any],
+        gap: float,
+        deadline: float,
+        show: Show,
+        last: float,
+    ) -> None:
+        self.problem, self.solver, self.options = problem, solver, options
+        self.gap, self.deadline, self.show = gap, deadline, show
+        self.least = problem.full_fit.least
+        self.fits: dict[bytes, _Fit | None] = {}
+        #: The fit on all groups under the constraints, which no subset beats.
+        self.whole = self._refit(np.ones(len(problem.penalty.kept), bool))
+        #: The greedy subsets, which set the scale of the first round.
+        largest = min(problem.design.max_rank, last if problem.form == "t" else np.inf)
+        self.greedy = Greedy("forward", None).path(problem, np.arange(largest + 1.0))
+
+    def solve(self, level: float) -> Solution:
+        problem = self.problem
+        price, most = (level, np.inf) if problem.form == "lam" else (0.0, level)
+        best, bound = self._minimize(price, min(most, len(problem.penalty.optional)))
+        if best is None:
+            size = f" with at most k = {level:g} groups" if problem.form == "t" else ""
+            within = " within big_m" if problem.box().ceiling == -np.inf else ""
+            raise InfeasibleError(
+                f"The constraints are infeasible: no subset{size} satisfies them all{within}. "
+                "Relax them" + (", or raise k." if size else ".")
+            )
+        return Solution(best.beta, bound=bound, selected=best.selected)
+
+    def _minimize(
+        self, price: float, most: float, best: _Fit | None = None
+    ) -> tuple[_Fit | None, float]:
+        """The least cost + price·size with at most `most` groups, and a lower bound on it."""
+        if self.whole is None:
             return None, np.inf
-        bound = program.value if program.status == "optimal" else 0.0
-        if name == "SCIP":
-            bound = max(raw["model"].getDualbound(), 0.0)
-        elif name == "ECOS_BB":  # known to prune optima, so its bound proves nothing
-            bound = -np.inf
-        found = Solution(
-            problem.typical * x.value,
-            bound=bound * problem.loss_size + constant,
-            selected=np.round(selected.value),
-        )
-        return found, program.objective.value * problem.loss_size + constant
+        problem, seen = self.problem, []
+
+        def value(fit: _Fit | None) -> float:
+            return np.inf if fit is None else fit.cost + price * fit.size
+
+        def offer(selected: Mask) -> _Fit | None:
+            nonlocal best
+            if problem.penalty.size(selected) > most:
+                return None
+            seen.append(selected)
+            if problem.selection_violation(selected[None])[0] > MARGIN:
+                return None
+            fit = self._refit(selected)
+            if fit and (not best or fit.cost + price * (fit.size - best.size) < best.cost):
+                best = fit
+            return fit
+
+        # Nothing beats the whole fit, so the groups that it uses may settle the matter.
+        if not price:
+            offer(problem.penalty.support(self.whole.beta[None])[0])
+        guess = self._guess(price, most, offer)
+        error = REFIT_ERROR * (self.whole.cost - self.least) * bool(problem.full_fit.noise)
+        lowest = self.whole.cost - error
+        beyond, bound, proved = np.inf, lowest, True
+        widenings = [None, *(4 * problem.loss_size * 100.0**i for i in range(1, WIDENINGS + 1))]
+        while True:
+            if best and best.size <= most and price > max(best.cost - lowest, 0):
+                # No larger subset can pay its price, which would drown the others' differences.
+                best, bound_here = self._minimize(0.0, best.size, best)
+                assert best is not None
+                beyond, most = min(beyond, bound_here + price * best.size), best.size - 1
+                if most < 0:
+                    return best, beyond
+            if best and value(best) - bound <= self._tolerance(best):
+                break
+            excess = value(best) - self.least + best.rounding if best else guess
+            box = problem.box(excess)
+            scale = excess or problem.loss_size
+            deadline = self.deadline if best else max(self.deadline, time.monotonic() + MIN_SECONDS)
+            goal = Goal(deadline, value(best), self._tolerance(best) if best else 0.0, self.show)
+            program = ScaledProgram(problem, box, scale, price, most, seen)
+            found = program.solve(self.solver, self.options, goal)
+            proved &= found.proved and box.ceiling > -np.inf
+            ceiling = box.ceiling if box.ceiling > -np.inf else np.inf
+            bound = max(bound, min(found.bound, ceiling))
+            if found.selected is not None:
+                reached = value(fit := offer(found.selected))
+                if proved and fit and reached + fit.rounding < min(found.bound, ceiling):
+                    raise wrong_bound(found.bound, reached)
+            elif not best and not found.stopped:
+                if not widenings or (excess is None and np.isinf(box.ceiling)):
+                    return None, np.inf
+                guess = widenings.pop(0)
+            else:
+                break
+            late = time.monotonic() > self.deadline
+            if (found.stopped or late) if best else (found.stopped and late):
+                break
+        if best is None:
+            raise SolverError(
+                f"The solver {self.solver!r} stopped without a feasible subset. Raise time_limit, "
+                "or the limit in solver_options."
+            )
+        # The bound is on the subsets that were not refitted, so it may well exceed the best.
+        return best, min(bound, beyond, value(best)) if proved else -np.inf
+
+    def _guess(self, price: float, most: float, offer: Callable[[Mask], object]) -> float | None:
+        """Offer the best greedy subset. Return an excess that is likely to hold the optimum."""
+        problem, greedy = self.problem, self.greedy
+        assert self.whole is not None
+        costs = problem.cost(greedy.beta, problem.evaluate(greedy.beta)[0])
+        sizes = problem.penalty.size(greedy.selected > 0)
+        values = np.where(sizes <= most, costs + price * sizes, np.inf)
+        offer(greedy.selected[np.argmin(values)] > 0)
+        return 4 * (max(values.min(), self.whole.cost) - self.least) + 4 * self.whole.rounding
+
+    def _tolerance(self, fit: _Fit) -> float:
+        """How far the bound may stay below this fit."""
+        problem, excess = self.problem, max(fit.cost - self.least, 0.0)
+        asked = self.gap * problem.design.null_loss
+        if self.gap > problem.tol:
+            return asked
+        if self.gap:
+            return min(asked, problem.tol * excess) + fit.rounding
+        # A dominant column that the constraints keep out swells the excess, but not the noise.
+        measure = np.clip(100 * problem.full_fit.noise, 1e-6 * excess, excess)
+        return problem.tol * measure / 2 + fit.rounding
+
+    def _refit(self, selected: Mask) -> _Fit | None:
+        if (key := selected.tobytes()) not in self.fits:
+            problem, self.fits[key] = self.problem, None
+            if (beta := refit(problem, selected)) is not None:
+                costs = problem.cost(beta[None], problem.evaluate(beta[None])[0])
+                size, rounding = problem.penalty.size(selected), problem.rounding(beta[None], costs)
+                self.fits[key] = _Fit(selected, beta, float(size), costs[0], rounding[0])
+        return self.fits[key]
 
 
-def relaxed_optimum(problem: SubsetProblem) -> float:
-    """The optimum with the binaries let go between 0 and 1."""
+def relaxed_optima(problem: SubsetProblem, sizes: Floats) -> Floats:
+    """The optimum at each size with the binaries let go between 0 and 1."""
     try:
         box = problem.box()
     except NoBoxError:
         box = Box(np.full(problem.design.p, -np.inf), np.full(problem.design.p, np.inf), np.inf)
-    selected = cp.Variable(len(problem.penalty.kept), bounds=[0, 1])
-    program, _, constant = _scaled(problem, selected, box)
-    return program.solve("CLARABEL") * problem.loss_size + constant
-
-
-def _scaled(
-    problem: SubsetProblem, selected: cp.Variable, box: Box
-) -> tuple[cp.Problem, cp.Variable, float]:
-    """The problem in x = β / typical, over the size of the loss; x; and the constant left out."""
-    convex = REFEREE.program(problem.on_support(np.ones(selected.size, bool)))
-    ridge, size, links = problem.link(convex.z, problem.typical, selected, box)
-    level = problem.level / (problem.loss_size if problem.form == "lam" else 1)
-    objective, budget = problem.combine(convex.loss + ridge / problem.loss_size, size, level)
-    constraints = links + convex.constraints + ([] if budget is None else [budget])
-    return cp.Problem(cp.Minimize(objective), constraints), convex.z, convex.loss_constant
+    scale = problem.loss_size
+    programs = (ScaledProgram(problem, box, scale, most=size, relaxed=True) for size in sizes)
+    values = np.array([each.program.solve("CLARABEL") for each in programs])
+    return problem.full_fit.least + scale * values

@@ -40,7 +40,7 @@ class SubsetPath(Path):
         self._kept = problem.penalty.kept
         self._listed = self.selected, self.losses, self.r_squared
         if listed is not None:
-            losses = problem.loss.value(problem.least_squares(listed), None)
+            losses = problem.evaluate(problem.least_squares(listed))[0]
             self._listed = listed, losses, r_squared(losses, problem.design)
 
     def __repr__(self) -> str:

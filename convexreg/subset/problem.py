@@ -4,25 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.linalg import lapack, lstsq
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Mask
+from convexreg.arrays import EPSILON, Floats, Mask
 from convexreg.design import Design
+from convexreg.design.spectrum import MAX_GRAM_CONDITION
 from convexreg.design.standardized import require_room
-from convexreg.penalties import Elastic
-from convexreg.problem.constraints import Constraints
+from convexreg.problem import Constraints, Declaration, Problem, Solution
 from convexreg.problem.losses import MAX_CVXPY_ENTRIES
-from convexreg.problem.regression import Declaration, Problem
 from convexreg.subset import search
-from convexreg.subset.box import Box, coefficient_box
+from convexreg.subset.box import Box, FullFit, coefficient_box, coefficient_ranges
 from convexreg.subset.penalty import SubsetSize
 
+T = TypeVar("T")
+
 RANK_TOLERANCE = search.DEPENDENT**0.5
+ROUNDING = 32 * EPSILON  # of a residual, as a share of the terms that it is the sum of
+# If no column explains this share of y, the subsets differ only in the last digits of their RSS.
+FAINT = 1e-6
+# A ridge term that is a smaller share of the diagonal tightens no bound, and its cones stall SCIP.
+MIN_PERSPECTIVE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,21 @@ class SubsetDeclaration(Declaration):
     box: Box
 
 
+@dataclass(frozen=True)
+class Formulation:
+    """The mixed-integer model in numbers of order 1, for solvers whose tolerances are absolute.
+
+    Attributes:
+        excess: The loss and the ridge term, less those of the full fit, over the model's scale.
+        size: The number of chosen groups.
+        links: The selection constraints, and what ties the coefficients to the binaries.
+    """
+
+    excess: cp.Expression
+    size: cp.Expression
+    links: list[cp.Constraint]
+
+
 class SubsetProblem(Problem):
     """min f(β) + ridge·Σβⱼ², with at most t groups, or plus λ for each group."""
 
@@ -51,37 +73,90 @@ class SubsetProblem(Problem):
         selection_constraints: Callable[[cp.Variable], Any] | None = None,
         big_m: Floats | None = None,
         time_limit: float = np.inf,
+        tol: float = 1e-6,
     ) -> None:
         super().__init__(design, penalty, constraints=constraints)
         self.selection_constraints = selection_constraints
-        self.big_m, self.time_limit = big_m, time_limit
+        self.big_m, self.time_limit, self.tol = big_m, time_limit, tol
         if selection_constraints is not None:
             self._selection_rules(cp.Variable(len(penalty.kept)))  # a bad one is named at once
 
     def declare(self) -> SubsetDeclaration:
-        design, box = self.design, self.box()
+        design, box, scale = self.design, self.box(), self.loss_size
         beta = cp.Variable(design.p, name="beta")
         selected = cp.Variable(len(self.penalty.kept), boolean=True, name="selected")
         level = cp.Parameter(nonneg=True, name="lam" if self.form == "lam" else "k")
         level.value = self.level
-        # The same values as the textbook's, but every cone sees numbers of order 1. SCIP's
-        # tolerances are absolute: with a loss near 1e6 it would never finish.
-        require_room(min(design.n, design.p), design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES)
-        matrix, response, constant = design.reduced
-        residuals = (matrix / self.reach) @ beta - response / self.reach
-        loss = self.loss_size * cp.sum_squares(residuals) + constant
-        ridge, size, links = self.link(beta / self.typical, self.typical, selected, box)
-        objective, budget = self.combine(loss + ridge, size, level)
+        model = self.formulate(beta, selected, box, scale)
+        loss = scale * model.excess + self.full_fit.least
+        objective, budget = self.combine(loss, model.size, level)
         coef = cp.multiply(design.to_user, beta)
         own = self.constraints.declare(coef) if self.constraints else []
-        constraints = ([] if budget is None else [budget]) + links + own
-        intercept = self.loss.null_intercept - design.centred.means @ coef
+        constraints = ([] if budget is None else [budget]) + model.links + own
+        intercept = design.centred.y_mean - design.centred.means @ coef
         problem = cp.Problem(cp.Minimize(objective), constraints)
         return SubsetDeclaration(problem, beta, level, budget, coef, intercept, own, selected, box)
 
-    def box(self, ceiling: float = 0.0) -> Box:
-        """Bounds on β that hold at the optimum, at least if its objective is within `ceiling`."""
-        return coefficient_box(self, self.penalty.ridge, self.big_m, self.free, ceiling)
+    def formulate(
+        self, beta: cp.Expression, selected: cp.Variable, box: Box, scale: float
+    ) -> Formulation:
+        """The model that is declared and solved, for objectives about `scale` over the least."""
+        full, penalty, switches = self.full_fit, self.penalty, selected[self.penalty.groups]
+        radius, links = (2 * scale) ** 0.5, self._selection_rules(selected)
+        units = radius / full.lengths
+        x, best = beta / units, full.beta / units
+        # A column whose bounds exclude 0 is chosen. It needs no big-M, which a huge slope upsets.
+        needed = self.free | (box.lower > 0) | (box.upper < 0)
+        if needed.any():
+            links.append(switches[needed] == 1)
+        if len(optional := np.flatnonzero(~needed & np.isfinite(box.upper - box.lower))):
+            lower, upper = (side[optional] / units[optional] for side in (box.lower, box.upper))
+            links.append(x[optional] >= cp.multiply(lower, switches[optional]))
+            links.append(x[optional] <= cp.multiply(upper, switches[optional]))
+        if len(fixed := np.flatnonzero(needed & ~self.free)):
+            lower, upper = (side[fixed] / units[fixed] for side in (box.lower, box.upper))
+            links += [x[fixed] >= lower, x[fixed] <= upper]
+
+        matrix = full.factor[: self.design.p, :-1] / full.lengths
+        weights = 2 * penalty.ridge / full.lengths**2
+        plain = needed | (weights < MIN_PERSPECTIVE)
+        if penalty.ridge:
+            matrix = np.vstack([matrix, np.diag(weights**0.5)[plain]])
+        excess = cp.sum_squares(matrix @ (x - best))
+        if not plain.all():
+            # The perspective form: xⱼ² ≤ squareⱼ·switchⱼ, which is dear for a fractional switch.
+            x, best, switches, weights = (part[~plain] for part in (x, best, switches, weights))
+            squares = cp.Variable(len(best), nonneg=True, name="squares")
+            links.append(cp.SOC(squares + switches, cp.vstack([2 * x, squares - switches]), axis=0))
+            excess += weights @ (squares - 2 * cp.multiply(best, x) + best**2)
+        return Formulation(excess, (~penalty.kept).astype(float) @ selected, links)
+
+    def box(self, excess: float | None = None) -> Box:
+        """Bounds on β at the optimum, or wherever the objective is within `excess` of the least."""
+        return coefficient_box(self, excess)
+
+    @cached_property
+    def full_fit(self) -> FullFit:
+        design, ridge = self.design, self.penalty.ridge
+        rows = design.p if ridge else min(design.n, design.p)
+        require_room(rows, design.p, "The CVXPY problem", MAX_CVXPY_ENTRIES)
+        return FullFit(design, ridge)
+
+    @cached_property
+    def ranges(self) -> Floats:
+        return coefficient_ranges(self)
+
+    @cached_property
+    def holds_zero(self) -> bool:
+        return self.allows(np.zeros(self.design.p))
+
+    def allows(self, beta: Floats) -> bool:
+        """Whether β is known to meet the user's constraints, with no help from a solver."""
+        if not self.constraints:
+            return True
+        declared = self.constraints.declare(cp.Constant(beta * self.design.to_user))
+        with np.errstate(all="ignore"):
+            return all(not each.variables() and np.max(each.violation()) == 0 for each in declared)
 
     @property
     def free(self) -> Mask:
@@ -90,42 +165,44 @@ class SubsetProblem(Problem):
 
     def in_some_subset(self, betas: Floats, size: float) -> Mask:
         """Which β a permitted subset of at most this size holds. It tries every subset."""
-        penalty, inside = self.penalty, np.zeros(len(betas), dtype=bool)
-        switches = cp.Variable(len(penalty.kept))
-        rules = self._selection_rules(switches)
-        for choice in product((False, True), repeat=len(penalty.kept)):
-            selected = penalty.kept | choice
-            permitted = cp.Problem(cp.Minimize(0), [switches == 1.0 * selected, *rules])
-            if penalty.size(selected) <= size and (not rules or permitted.solve() == 0):
-                inside |= (penalty.support(betas) <= selected).all(axis=1)
-        return inside
+        penalty = self.penalty
+        subsets = penalty.kept | np.array(list(product((False, True), repeat=len(penalty.kept))))
+        subsets = subsets[penalty.size(subsets) <= size]
+        subsets = subsets[self.selection_violation(subsets) <= self.tol]
+        return (penalty.support(betas)[:, None] <= subsets).all(axis=2).any(axis=1)
 
-    def link(
-        self, x: cp.Expression, units: Floats, selected: cp.Variable, box: Box
-    ) -> tuple[Any, cp.Expression, list[cp.Constraint]]:
-        """For β = units·x: the ridge term, the size, and what ties β to `selected`."""
-        penalty, switches = self.penalty, selected[self.penalty.groups]
-        links = self._selection_rules(selected)
-        if penalty.kept.any():
-            links.append(selected[penalty.kept] == 1)
-        if len(bounded := np.flatnonzero(np.isfinite(box.upper - box.lower))):
-            lower, upper = (side[bounded] / units[bounded] for side in (box.lower, box.upper))
-            links.append(x[bounded] >= cp.multiply(lower, switches[bounded]))
-            links.append(x[bounded] <= cp.multiply(upper, switches[bounded]))
-        size = (~penalty.kept).astype(float) @ selected
-        if not penalty.ridge:
-            return 0.0, size, links
-        # The perspective form: xⱼ² ≤ squareⱼ·switchⱼ, which is dear for a fractional switch.
-        squares = cp.Variable(self.design.p, nonneg=True, name="squares")
-        links.append(cp.SOC(squares + switches, cp.vstack([2 * x, squares - switches]), axis=0))
-        return (penalty.ridge * units**2) @ squares, size, links
+    def evaluate(self, betas: Floats) -> tuple[Floats, Floats]:
+        """The loss and Z'r, from the residuals: a Gram matrix loses a small loss in a large y."""
+        design, used = self.design, np.flatnonzero(betas.any(axis=0))
+        if 0 < 8 * len(used) < design.p:
+            residuals = design.response - design.restrict(used).fitted(betas[:, used])
+        else:
+            residuals = design.response - design.fitted(betas)
+        return 0.5 * np.vecdot(residuals, residuals), design.correlate(residuals)
 
-    def on_support(self, selected: Mask) -> Problem:
-        """The convex problem that is left once the groups are chosen."""
-        design = self.design.without(~selected[self.penalty.groups])
-        constraints = Constraints(self.constraints.function, design) if self.constraints else None
-        squares = Elastic.ridge(np.ones(design.p))
-        return Problem(design, squares, constraints=constraints).at("lam", self.penalty.ridge)
+    def cost(self, betas: Floats, losses: Floats) -> Floats:
+        """The loss and the ridge term."""
+        return losses + self.penalty.ridge * np.vecdot(betas, betas)
+
+    def rounding(self, betas: Floats, costs: Floats) -> Floats:
+        """How much of each cost may be rounding, that of the data before centring included."""
+        design, centred = self.design, self.design.centred
+        terms = design.y_norm + np.abs(betas) @ design.norms
+        levels = abs(centred.y_mean) + np.abs(betas) @ np.abs(centred.means * design.to_user)
+        error = ROUNDING * (terms + levels * centred.total_weight**0.5)
+        rounding = ROUNDING * terms * np.sqrt(2 * costs) + error**2
+        if self._tall and design.spectrum.least_loss * MAX_GRAM_CONDITION >= design.null_loss:
+            # The search's factor may come from the Gram matrix.
+            rounding += ROUNDING * np.minimum(terms**2, MAX_GRAM_CONDITION * design.y_norm**2)
+        return rounding
+
+    def excess(self, costs: Floats) -> Floats:
+        """What is left of each cost to choose about: neither a fitted column nor noise swells it.
+
+        Wide data is not factored for this, since as a rule all of it is left.
+        """
+        wide = self.design.p >= self.design.n
+        return costs if wide else np.maximum(costs - self.full_fit.least, 0.0)
 
     def least_squares(self, selected: Mask) -> Floats:
         """The best β on each row's groups, ignoring constraints. Duplicates share evenly."""
@@ -146,11 +223,34 @@ class SubsetProblem(Problem):
                 beta[used[support]] = solution * units[support]
         return betas
 
-    def arrays(self) -> search.SearchData:
-        """The data as the search takes it. Its RSS is twice the objective here."""
+    def searched(
+        self, run: Callable[[search.SearchData, float], tuple[Solution, T]]
+    ) -> tuple[Solution, T]:
+        """What `run` makes of the arrays and of a constant, which with their RSS is twice the cost.
+
+        It runs again if it took for an exact fit one that is only dwarfed by a dominant column.
+        """
+        design, data, constant = self.design, self._arrays(), 0.0
+        if np.abs(design.xty * design.inverse_norms).max() ** 2 < FAINT * 2 * design.null_loss:
+            data, constant = search.without_noise(data)
+        solution, rest = run(data, constant)
+        betas = solution.beta
+        if (betas @ design.xty).max() > (1 - FAINT) * 2 * design.null_loss:  # all but exact
+            costs = self.cost(betas, self.evaluate(betas)[0])
+            exact = costs <= 2 * search.DEPENDENT * design.null_loss
+            if (dwarfed := exact & (costs > self.rounding(betas, costs))).any():
+                share = self.rounding(betas, 0 * costs)[dwarfed].min() / design.null_loss
+                return run(data._replace(exact=float(share)), constant)
+        return solution, rest
+
+    @property
+    def _tall(self) -> bool:
+        return len(self.design.response) > max(2000, 4 * self.design.p)
+
+    def _arrays(self) -> search.SearchData:
         design, penalty = self.design, self.penalty
         codes = np.where(penalty.kept, -1, np.cumsum(~penalty.kept) - 1)[penalty.groups]
-        if len(design.response) <= max(2000, 4 * design.p):
+        if not self._tall:
             require_room(len(design.response), design.p, "A dense copy of X")
             return search.arrange(
                 lambda part: design.restrict(part).matrix(),
@@ -165,7 +265,7 @@ class SubsetProblem(Problem):
         return search.arrange(lambda part: square[:, part], square[:, -1], codes, 2 * penalty.ridge)
 
     def selection(self, chosen: Iterable[Any]) -> Mask:
-        """A row of `selected` for each subset of `arrays()`."""
+        """A row of `selected` for each subset that the search found."""
         chosen = list(chosen)
         selected = np.tile(self.penalty.kept, (len(chosen), 1))
         for row, groups in zip(selected, chosen, strict=True):
@@ -173,16 +273,25 @@ class SubsetProblem(Problem):
         return selected
 
     def selection_violation(self, selected: Mask) -> Floats:
-        """For each point, the worst violation of the selection constraints."""
+        """For each point, the worst violation of the selection constraints.
+
+        Rules with variables of their own, or with integer sets, count 1 if nothing satisfies them.
+        """
         worst = np.zeros(len(selected))
-        if self.selection_constraints is not None:
-            variable = cp.Variable(selected.shape[1])
-            # A rule with variables of its own is the solver's to keep.
-            rules = [rule for rule in self._selection_rules(variable) if len(rule.variables()) == 1]
-            rules = [rule for rule in rules if rule.variables()[0] is variable]
-            for point, values in enumerate(selected):
-                variable.value = values.astype(float)
-                worst[point] = max((np.max(rule.violation()) for rule in rules), default=0.0)
+        if self.selection_constraints is None:
+            return worst
+        variable = cp.Variable(selected.shape[1])
+        plain: list[cp.Constraint] = []
+        others: list[cp.Constraint] = []
+        for rule in self._selection_rules(variable):
+            alone = all(each is variable for each in rule.variables())
+            (plain if alone and not isinstance(rule, cp.FiniteSet) else others).append(rule)
+        for point, values in enumerate(selected.astype(float)):
+            variable.value = values
+            worst[point] = max((np.max(rule.violation()) for rule in plain), default=0.0)
+            if others:
+                question = cp.Problem(cp.Minimize(0), [variable == values, *others])
+                worst[point] = max(worst[point], question.solve("SCIP") != 0)
         return worst
 
     def _selection_rules(self, selected: cp.Variable) -> list[cp.Constraint]:

@@ -15,15 +15,16 @@ from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.estimators.parameters import check_choice, check_number
 from convexreg.problem import Form, Problem, Solution
-from convexreg.solvers import Solver
 from convexreg.subset.fitting import certify
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
-from convexreg.subset.search import SubsetQR, greedy
+from convexreg.subset.search import SearchData, SubsetQR, greedy
 from convexreg.subset.search.greedy import Criterion
 from convexreg.subset.selector import Selector
+from convexreg.subset.solver_base import SubsetSolver
 from convexreg.summary import Summary
 
+Steps = list[tuple[tuple[int, ...], float, int]]
 NO_LIMIT = 2.0**31  # on the size, where the criterion decides
 
 
@@ -147,7 +148,7 @@ class Stepwise(Selector):
         return {"selection": f"{self.direction}, {rule}"} | super()._facts()
 
 
-class Greedy(Solver):
+class Greedy(SubsetSolver):
     """Walks to a given size, or with a `criterion` for as long as that improves.
 
     It gives no bound, so its answers are "heuristic".
@@ -155,34 +156,38 @@ class Greedy(Solver):
     """
 
     name = "stepwise"
-    exact = True
 
     def __init__(self, direction: str, criterion: Criterion | None) -> None:
         self.direction, self.criterion = direction, criterion
-        self.walk: list[tuple[tuple[int, ...], float, int]] = []
+        self.walk: Steps = []
 
     def path(self, problem: Problem, levels: Floats, **options: object) -> Solution:
         assert isinstance(problem, SubsetProblem)
-        models = self._models(
-            SubsetQR.start(problem.arrays()), int(levels.min()), int(levels.max())
-        )
-        self.walk = [(model.groups, model.rss, model.rank) for model in models]
-        last = {len(groups): groups for groups, _, _ in self.walk}
-        chosen = [last[min(int(size), max(last))] for size in levels]
-        selected = problem.selection([self.walk[-1][0]] if self.criterion else chosen)
-        return Solution(problem.least_squares(selected), selected=selected)
 
-    def _models(self, model: SubsetQR, least: int, most: int) -> Iterator[SubsetQR]:
+        def run(data: SearchData, constant: float) -> tuple[Solution, Steps]:
+            models = self._models(SubsetQR.start(data), constant, levels)
+            walk = [(model.groups, model.rss + constant, model.rank) for model in models]
+            last = {len(groups): groups for groups, _, _ in walk}
+            chosen = [last[min(int(size), max(last))] for size in levels]
+            selected = problem.selection([walk[-1][0]] if self.criterion else chosen)
+            return Solution(problem.least_squares(selected), selected=selected), walk
+
+        solution, self.walk = problem.searched(run)
+        return solution
+
+    def _models(self, model: SubsetQR, constant: float, sizes: Floats) -> Iterator[SubsetQR]:
         adds, removes = self.direction != "backward", self.direction != "forward"
         if not adds:
             model = model.add(*range(len(model.data.starts) - 1))
         yield model
-        if self.criterion:
-            yield from greedy.by_criterion(model, self.criterion, adds, removes)
+        if criterion := self.criterion:
+            yield from greedy.by_criterion(
+                model, lambda rss, rank: criterion(rss + constant, rank), adds, removes
+            )
         elif not adds:
-            yield from greedy.backward(model, least)
+            yield from greedy.backward(model, int(sizes.min()))
         else:
-            yield from greedy.forward(model, most, swapping=removes)
+            yield from greedy.forward(model, int(sizes.max()), swapping=removes)
 
 
 def _estimate_variance(problem: Problem) -> float:

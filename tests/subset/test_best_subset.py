@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from subset_oracle import brute_force, least_rss
 
 import convexreg as cr
-from convexreg.subset import branch_and_bound
+from convexreg.subset import solver_base
 
 X, y = make_data(40, 6)
 FRAME = pd.DataFrame(X, columns=list("abcdef"))
@@ -229,7 +229,7 @@ def test_the_time_limit_gives_the_best_model_and_its_gap(solver, rng):
 
 
 def test_a_long_search_shows_its_gap(rng, monkeypatch, capsys):
-    monkeypatch.setattr(branch_and_bound, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(solver_base, "QUIET_SECONDS", 0)
     with pytest.warns(ConvergenceWarning):
         cr.BestSubset(k=20, time_limit=1.5).fit(rng.normal(size=(60, 100)), rng.normal(size=60))
     assert "nodes, gap" in capsys.readouterr().err

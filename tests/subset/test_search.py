@@ -67,6 +67,23 @@ def test_equals_brute_force(regime):
         check_against_brute_force(seed)
 
 
+def test_dominant_columns_blunt_no_bound(regime):
+    """The accuracy asked for is relative to each optimum, and not to y."""
+    sizes = np.arange(9)
+    for seed in range(20):
+        X, y = standardized(*make_data(30, 8, seed, rho=0.3 * (seed % 3)))
+        y += 10.0 ** (5 + seed % 4) * X[:, 6] + 1e4 * (seed % 2) * X[:, 7]
+        ridge = [0, 0, 0, 1e-12, 1e-3][seed % 5]
+        best = np.array([values[0] for values in brute_force(X, y, np.arange(8), ridge)])
+        data = data_of(X, y, ridge=ridge)
+        found = search(data, sizes, 0.0 * sizes).objectives
+        np.testing.assert_allclose(found, best, rtol=1e-6)
+        for price in (0.3, 10.0):
+            subset = search(data, sizes[-1:], np.array([price])).subsets[0]
+            reached = least_rss(X, y, subset, ridge) + price * len(subset)
+            assert reached - np.min(best + price * sizes) <= 1e-4 + 1e-12 * reached
+
+
 @pytest.mark.parametrize("ridge", [0, 20])
 def test_the_relaxation_prunes_no_optimum(ridge, monkeypatch):
     """Too large for brute force, so the reference is the search without the relaxation."""

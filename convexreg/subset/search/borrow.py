@@ -33,8 +33,10 @@ def borrow(array: np.ndarray) -> np.ndarray:
 
 @njit(inline="always")
 def borrow_data(data: SearchData) -> SearchData:
-    vectors, lengths, starts, group_of, ridge = data
-    return SearchData(borrow(vectors), borrow(lengths), borrow(starts), borrow(group_of), ridge)
+    vectors, lengths, starts, group_of, ridge, exact = data
+    return SearchData(
+        borrow(vectors), borrow(lengths), borrow(starts), borrow(group_of), ridge, exact
+    )
 
 
 @njit(inline="always")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 
 from convexreg.jit import njit
 
@@ -31,6 +32,7 @@ class SearchData(NamedTuple):
     starts: np.ndarray  # group g is the rows starts[g]:starts[g + 1]
     group_of: np.ndarray  # each row's group; −1 for y and the forced-in columns, which come first
     ridge: float
+    exact: float = DEPENDENT  # a fit that leaves this share of y's squared length is exact
 
 
 def arrange(
@@ -48,6 +50,15 @@ def arrange(
     group_of = np.concatenate(([-1], groups[order]))
     starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
     return SearchData(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))
+
+
+def without_noise(data: SearchData) -> tuple[SearchData, float]:
+    """The data with y projected on the span of all columns, and the RSS that this takes away."""
+    columns = data.vectors[1:][data.lengths[1:] > 0]
+    basis = orth((columns / np.linalg.norm(columns, axis=1, keepdims=True)).T, DEPENDENT**0.5)
+    vectors = np.vstack([basis @ (data.vectors[0] @ basis), data.vectors[1:]])
+    noise = data.vectors[0] - vectors[0]
+    return data._replace(vectors=vectors, lengths=np.vecdot(vectors, vectors)), noise @ noise
 
 
 def rows_of(data: SearchData, groups: Iterable[int]) -> np.ndarray:
@@ -90,8 +101,8 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
 
 
 @kernel
-def residualize(vector: np.ndarray, basis: np.ndarray, rank: int) -> float:
-    """Project `basis[:rank]` out of `vector`. Return the squared length left, 0 if it is noise."""
+def residualize(vector: np.ndarray, basis: np.ndarray, rank: int, noise: float) -> float:
+    """Project `basis[:rank]` out. Return the squared length left; 0 up to the share `noise`."""
     before = after = dot(vector, vector)
     for _ in range(2):  # a second pass restores orthogonality where the first cancelled
         for b in range(rank):
@@ -101,7 +112,7 @@ def residualize(vector: np.ndarray, basis: np.ndarray, rank: int) -> float:
         after = dot(vector, vector)
         if after > 0.01 * before:
             break
-    return after if after > DEPENDENT * before else 0.0
+    return after if after > noise * before else 0.0
 
 
 @kernel
@@ -120,7 +131,8 @@ def residual_on(data: SearchData, columns: np.ndarray, target: int) -> tuple[np.
             vector[i] = source[i]
         for i in range(count):
             vector[n + i] = np.sqrt(data.ridge) if i == c else 0.0
-        length = residualize(vector, basis, rank)
+        noise = data.exact if c == count and target == 0 else DEPENDENT
+        length = residualize(vector, basis, rank, noise)
         if c < count and length > 0:
             for i in range(n + count):
                 vector[i] *= 1 / np.sqrt(length)

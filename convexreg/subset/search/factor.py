@@ -36,7 +36,7 @@ class SubsetQR:
     @cached_property
     def residual(self) -> np.ndarray:
         residual = self.data.vectors[0].copy()
-        return residual * (residualize(residual, self.basis, self.rank) > 0)
+        return residual * (residualize(residual, self.basis, self.rank, self.data.exact) > 0)
 
     @property
     def rss(self) -> float:
@@ -73,7 +73,9 @@ class SubsetQR:
             rows = self._rows(group)
             basis = _orthonormalize(self.basis, self.data.vectors[rows.start : rows.stop])[0]
             ranks[group] = len(basis)
-            rss[group] = residualize(self.data.vectors[0].copy(), basis, len(basis))
+            rss[group] = residualize(
+                self.data.vectors[0].copy(), basis, len(basis), self.data.exact
+            )
         return np.where(outside, rss, np.inf), ranks
 
     def removals(self) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +95,7 @@ class SubsetQR:
             lost = np.linalg.qr(directions[places[self._rows(groups[i])]].T)[0]
             costs[i] = np.sum((response @ lost) ** 2)
         rss = self.rss + costs
-        return rss * (rss > DEPENDENT * self.data.lengths[0]), self.rank - widths
+        return rss * (rss > self.data.exact * self.data.lengths[0]), self.rank - widths
 
     def _rows(self, group: int) -> range:
         return range(self.data.starts[group], self.data.starts[group + 1])
@@ -117,7 +119,7 @@ def _orthonormalize(basis: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray,
     basis = np.vstack((basis, vectors))
     for i, vector in enumerate(vectors):
         basis[rank] = vector
-        if length := residualize(basis[rank], basis, rank):
+        if length := residualize(basis[rank], basis, rank, DEPENDENT):
             basis[rank] /= np.sqrt(length)
             rank, added[i] = rank + 1, True
     return basis[:rank], added

@@ -5,7 +5,6 @@ from time import monotonic
 
 import numpy as np
 
-from convexreg.subset.search.data import DEPENDENT
 from convexreg.subset.search.factor import SubsetQR
 
 Criterion = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the RSS and the rank; low is good
@@ -50,7 +49,7 @@ def by_criterion(
 
     def merit(rss: np.ndarray | float, rank: np.ndarray | int) -> np.ndarray:
         # Exact fits have no logarithm. As equals, they are told apart by their rank.
-        floor = max(DEPENDENT * model.data.lengths[0], np.finfo(float).tiny)
+        floor = max(model.data.exact * model.data.lengths[0], np.finfo(float).tiny)
         return criterion(np.maximum(rss, floor), np.asarray(rank))
 
     while True:

@@ -6,7 +6,7 @@ import numpy as np
 
 from convexreg.subset.search.data import RESPONSE, SearchData, kernel, residual_on
 
-TIE = 1e-12  # objectives this close, relatively, are equal, and the smaller subset wins
+TIE = 1e-12  # objectives within this share of the RSS are equal, and the smaller subset wins
 MAX_ENTRIES = 10_000_000  # of `members`, which every running subtree copies
 TINY = 1e-300  # lets a smaller exact fit replace a larger one
 
@@ -100,12 +100,13 @@ def update_limits(incumbents: Incumbents) -> None:
     for size in range(len(limits)):
         limits[size] = rss[size, -1] * (1 - TIE) if rss.shape[1] > 1 else 0.0
     for goal in range(len(incumbents.caps)):
+        # Prices enter as differences, so that a high one cannot round the RSS away.
         price, best, winner = incumbents.prices[goal], np.inf, 0
         for size in range(incumbents.caps[goal] + 1):
-            if rss[size, 0] + price * size < best * (1 - TIE):
-                best, winner = rss[size, 0] + price * size, size
+            if rss[size, 0] + price * (size - winner) < best * (1 - TIE):
+                best, winner = rss[size, 0], size
         incumbents.winners[goal] = winner
         for size in range(incumbents.caps[goal] + 1):
             to_beat = best * (1 + TIE) + TINY if size < winner else best * (1 - TIE)
-            to_beat -= price * size + incumbents.slack
+            to_beat -= price * (size - winner) + incumbents.slack
             limits[size] = to_beat if to_beat > limits[size] else limits[size]
