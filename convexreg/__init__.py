@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # First, so that it sees every other module imported.
 import convexreg.storage  # noqa: F401
-from convexreg import criteria
+from convexreg import criteria, losses
 from convexreg.certificate import Certificate
 from convexreg.compare import (
     Duality,
@@ -15,16 +15,17 @@ from convexreg.compare import (
     threshold,
 )
 from convexreg.errors import SolverError, UnsuitedSolverError
-from convexreg.estimators.base import Shrinkage, estimator
+from convexreg.estimators.base import estimator
 from convexreg.estimators.concave import MCP, SCAD, Bridge
 from convexreg.estimators.convex import ElasticNet, Lasso, Regression, Ridge, SmoothLasso
 from convexreg.estimators.dantzig import Dantzig
 from convexreg.estimators.ols import OLS
+from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.estimators.structured import FusedLasso, GeneralizedLasso, GroupLasso
 from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
+from convexreg.model import Declaration, Problem, Solution, Term
 from convexreg.path import Path
 from convexreg.penalties import Penalty
-from convexreg.problem import Declaration, Problem, Solution
 from convexreg.solvers import Solver, available_solvers, register_solver
 from convexreg.subset.best_subset import BestSubset
 from convexreg.subset.comparison import SubsetComparison
@@ -107,6 +108,7 @@ __all__ = [
     "Stepwise",
     "SubsetComparison",
     "SubsetPath",
+    "Term",
     "Tuned",
     "UnsuitedSolverError",
     "available_solvers",
@@ -116,6 +118,7 @@ __all__ = [
     "criteria",
     "estimator",
     "james_stein",
+    "losses",
     "nested_gic",
     "plot_geometry",
     "plot_thresholding",

@@ -5,5 +5,25 @@ class SolverError(RuntimeError):
     """The solver failed, or its answer could not be certified."""
 
 
+class ReportedInfeasible(SolverError):
+    """The solver says that no point is feasible."""
+
+
+class ReportedUnbounded(SolverError):
+    """The solver says that the objective has no least value."""
+
+
 class UnsuitedSolverError(ValueError):
     """The solver is absent, or cannot express the problem."""
+
+
+class InfeasibleError(ValueError):
+    """No coefficients meet all the constraints and budgets."""
+
+
+class NoOptimumError(ValueError):
+    """The objective falls for ever along some direction."""
+
+
+class Unrecognized(Exception):
+    """Why an expression is not made of the library's own atoms. It then goes through CVXPY."""

@@ -25,7 +25,7 @@ from convexreg.design import is_streamed
 from convexreg.design.columns import as_table
 from convexreg.design.inputs import paired
 from convexreg.estimators.nested import at_chosen_level, parts, require_movable_rows
-from convexreg.estimators.parameters import check_number
+from convexreg.parameters import check_number
 from convexreg.storage import Stored
 from convexreg.threads import one_core
 

@@ -1,19 +1,24 @@
 """A long seeded run over awkward random problems: `python tests/fuzz.py [first] [count]`.
 
-Each fit's loss is recomputed from its predictions, and every third convex fit is solved again
-by another solver: neither's dual bound may exceed the other's objective.
+Each problem draws a loss, a penalty, terms, constraints, a form and a solver. It is then changed
+in a way that must leave its fit alone, and solved again. Both answers are judged in the first
+problem's declaration, which CVXPY evaluates. The run fails on any wrong answer, and if more than
+0.5% of the problems are refused.
 """
 
 import faulthandler
 import sys
 import warnings
 from collections import Counter
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
 from sklearn.base import clone
 
 import convexreg as cr
+
+MAX_REFUSED = 0.005
 
 
 def awkward_data(rng):
@@ -37,8 +42,7 @@ def awkward_data(rng):
     return X, y * 10.0 ** rng.choice([0, 0, 0, -6, 6]), weights
 
 
-def awkward_model(rng, X, y, weights):
-    p = X.shape[1]
+def awkward_model(rng, p):
     models = [
         cr.Lasso(),
         cr.Lasso(),
@@ -65,6 +69,67 @@ def awkward_model(rng, X, y, weights):
     ]
     model = models[rng.integers(len(models))]
     model.set_params(fit_intercept=rng.random() < 0.8, standardize=rng.random() < 0.7)
+    return model
+
+
+class Opaque(cr.Penalty):
+    """The same function, but out of reach of recognition."""
+
+    def __init__(self, function):
+        self.function = function
+
+    def expression(self, beta):
+        return self.function(beta)
+
+    def value(self, betas):
+        return np.array([self.function(cp.Constant(beta)).value for beta in betas], dtype=float)
+
+
+def with_more_parts(rng, model, X, y):
+    """Half of the models get some of: another penalty, a loss, terms, constraints, a solver."""
+    if rng.random() < 0.5 or isinstance(model, cr.BestSubset):
+        return model
+    size = np.abs(y).max() or 1.0
+    if type(model) is cr.Regression or (type(model) is cr.Ridge and rng.random() < 0.5):
+        penalties = [
+            lambda b: cp.pnorm(b, 3),
+            lambda b: cp.sum_largest(cp.abs(b), 1),
+            lambda b: cp.norm2(b) + cp.norm1(b) / 2,
+            lambda b: cp.sum(cp.pos(b) + 3 * cp.neg(b)),
+            lambda b: cp.sum(cp.huber(b, size / 10)) / size,
+        ]
+        settings = {"fit_intercept": model.fit_intercept, "standardize": model.standardize}
+        model = cr.Regression(penalty=penalties[rng.integers(5)], **settings)
+    if rng.random() < 0.6 and not isinstance(model, cr.Dantzig):
+        losses = [
+            "absolute",
+            cr.losses.Quantile(0.8),
+            cr.losses.Huber(size / 5),
+            lambda y, fit: cp.huber(y - fit, size / 10),
+            lambda y, fit: cp.pos(y - fit) + 2 * cp.neg(y - fit),
+            lambda y, fit: cp.norm(cp.vstack([y - fit, np.full(len(y), size / 5)]), axis=0),
+        ]
+        model.set_params(loss=losses[rng.integers(6)])
+    if rng.random() < 0.25:
+        unit = size if model.loss == "squared" else 1.0
+        terms = [
+            cr.Term(cp.norm2, lam=0.3 * unit),
+            cr.Term(lambda b: cp.norm_inf(b[::2]), t=size / 10),
+            cr.Term(lambda b: cp.sum_squares(b[-2:]), t=size**2 / 50),
+        ]
+        model.set_params(terms={"more": terms[rng.integers(3)]})
+    if rng.random() < 0.25 and model.constraints is None:
+        rules = [
+            lambda b: [cp.abs(b) <= size / 4],
+            lambda b: [cp.norm(b[:3]) <= size / 3],
+            lambda b: [cp.sum(b[:2]) >= -size / 10, b <= size / 2],
+        ]
+        model.set_params(constraints=rules[rng.integers(3)])
+    solvers = ["auto", "auto", "clarabel", "ecos" if "ecos" in cr.available_solvers() else "auto"]
+    return model.set_params(solver=solvers[rng.integers(4)])
+
+
+def with_level(rng, model, X, y, weights):
     if not isinstance(model, cr.Shrinkage):
         return model
     if model.penalized_only or rng.random() < 0.5:
@@ -73,47 +138,190 @@ def awkward_model(rng, X, y, weights):
     return model.set_params(s=rng.choice([0, 0.01, 0.25, 0.5, 0.9, 1, 1.5]))
 
 
-def check(seed):
+@dataclass
+class Variant:
+    """Another problem with the same optimum, once `shift` and `level` are taken off its fit."""
+
+    model: object
+    y: np.ndarray
+    shift: object = 0.0
+    level: float = 0.0
+
+
+def further_outlier(rng, fit, X, y, weights):
+    """Any row on a straight stretch of the loss may move further along it."""
+    size = np.abs(y).max() or 1.0
+    residuals = y - fit.predict(X)
+    row, curved = np.argmax(np.abs(residuals)), fit.loss == "squared" or is_rounded(fit)
+    if curved or fit.two_stage or abs(residuals[row]) < 0.21 * size:
+        return None
+    moved = y.astype(float)
+    moved[row] += np.sign(residuals[row]) * size * 10.0 ** rng.integers(5, 12)
+    return Variant(fit, moved)
+
+
+def is_rounded(fit):
+    return callable(fit.loss) and "norm" in str(fit.loss(np.zeros(2), cp.Variable(2))).lower()
+
+
+def dominant_column(rng, fit, X, y, weights):
+    """A lasso's slope at a price only shifts when y gains more of its column."""
+    plain = type(fit) is cr.Lasso and not (fit.constraints or fit.terms) and fit.lam
+    if not plain or not fit.coef_.any():
+        return None
+    shift = np.zeros(X.shape[1])
+    column = rng.choice(np.flatnonzero(fit.coef_))
+    shift[column] = np.sign(fit.coef_[column]) * np.abs(y).max() * 10.0 ** rng.integers(4, 9)
+    return Variant(fit, y + X @ shift, shift)
+
+
+def unpenalized_direction(rng, fit, X, y, weights):
+    huge, shift = (np.abs(y).max() or 1.0) * 10.0 ** rng.integers(4, 9), np.zeros(X.shape[1])
+    alone = not (fit.constraints or fit.terms or isinstance(fit, cr.BestSubset))
+    if alone and getattr(fit, "penalty_weights", None) is not None:
+        shift[fit.penalty_weights == 0] = huge
+    elif alone and isinstance(fit, cr.FusedLasso) and not (fit.l1_ratio or fit.standardize):
+        shift[:] = huge
+    # A two-stage fit would also see the rounding of y, where its pilot is 0.
+    level = huge * (fit.fit_intercept and not fit.two_stage)
+    return Variant(fit, y + X @ shift + level, shift, level) if level or shift.any() else None
+
+
+def slack_constraint(rng, fit, X, y, weights):
+    far = (np.abs(fit.coef_).sum() + np.abs(y).max() + 1e-9) * 10.0 ** rng.integers(1, 10)
+    if isinstance(fit, cr.BestSubset) or fit.two_stage:
+        return None
+    given, kind = fit.constraints or (lambda b: []), rng.integers(4)
+
+    def rules(b):
+        own = cp.Variable(b.size)
+        slack = [
+            [b <= far, b >= -far],
+            [cp.norm(b) <= far],
+            [b <= np.where(np.arange(b.size) % 2, far, np.inf)],
+            [b <= own, -b <= own, cp.sum(own) <= far],
+        ]
+        return [*given(b), *slack[kind]]
+
+    return Variant(clone(fit).set_params(constraints=rules), y)
+
+
+def another_way(rng, fit, X, y, weights):
+    """The same penalty by hand, whether recognized or not; or the same model by another solver."""
+    written = {
+        cr.Lasso: cp.norm1,
+        cr.Ridge: cp.sum_squares,
+        cr.FusedLasso: lambda b: fit.l1_ratio * cp.norm1(b) + (1 - fit.l1_ratio) * cp.tv(b),
+        cr.GeneralizedLasso: lambda b: cp.sum(cp.abs(fit.D @ b)),
+        cr.Regression: getattr(fit, "penalty", None),
+    }.get(type(fit))
+    if written is None or fit.penalty_weights is not None or X.shape[1] == 1:
+        other = "auto" if fit.solver != "auto" else "scip" if hasattr(fit, "k") else "clarabel"
+        return None if other == "scip" else Variant(clone(fit).set_params(solver=other), y)
+    shared = {
+        name: getattr(fit, name) for name in cr.Regression().get_params() if name != "penalty"
+    }
+    penalty = Opaque(written) if rng.random() < 0.5 else written
+    return Variant(cr.Regression(penalty=penalty, **shared), y)
+
+
+RELATIONS = [further_outlier, dominant_column, unpenalized_direction, slack_constraint, another_way]
+
+
+def judged(declared, coef, intercept):
+    """The declared objective at these coefficients, and its worst violation."""
+    declared.beta.value = np.ones(declared.beta.size)
+    units = declared.coef.value
+    declared.beta.value = np.divide(coef, units, out=np.zeros(len(coef)), where=units != 0)
+    for variable in declared.problem.variables():
+        if variable.name() == "intercept":
+            variable.value = 0.0
+            variable.value = intercept - declared.intercept.value
+    excess = [np.max(each.violation()) for each in declared.problem.constraints]
+    return declared.problem.objective.value, excess
+
+
+def require_same_optimum(fit, other, variant, X, y, weights):
+    declared = fit.declare(X, y, weights)
+    if len(declared.problem.variables()) > 1 + (fit.loss != "squared" and fit.fit_intercept):
+        return  # it has variables that only a solver can set
+    value, excess = judged(declared, fit.coef_, fit.intercept_)
+    null, _ = judged(declared, 0 * fit.coef_, np.average(y, weights=weights) * fit.fit_intercept)
+    coef, intercept = other.coef_ - variant.shift, other.intercept_ - variant.level
+    again, more = judged(declared, coef, intercept)
+    size = np.abs(y).max() or 1.0
+    scale = max(abs(value), abs(null)) + 1e-6 * size ** (2 if fit.loss == "squared" else 1)
+    if isinstance(fit, cr.Dantzig):
+        scale += 1e-2 * size
+    # The huge numbers leave their rounding in the coefficients, and the penalty prices that.
+    rounding = (
+        1e-14 * (np.abs(variant.shift).max() + variant.level) / size * (scale + len(y) * size)
+    )
+    rounding += 1e-14 * np.abs(variant.shift).sum() * (getattr(fit, "lam", None) or 0)
+    if not isinstance(fit, cr.OLS) or not fit.terms:
+        assert abs(value - fit.certificate_.primal) <= 1e-7 * scale, (fit, value, fit.certificate_)
+    assert abs(again - value) <= 1e-5 * scale + 100 * rounding, (fit, other, value, again, scale)
+    limit = 1e-5 * (max(size, size**2) + (fit.t or 0 if hasattr(fit, "t") else 0))
+    assert max([*excess, *more], default=0) <= limit, (fit, other, excess, more)
+
+
+def check(seed, plain=False):
     """Raises if the problem with this seed is answered wrongly; returns the fit's status."""
-    rng = np.random.default_rng(seed)
+    rng, more = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     X, y, weights = awkward_data(rng)
-    fit = awkward_model(rng, X, y, weights).fit(X, y, weights)
-    proof, row_weights = fit.certificate_, np.ones(len(y)) if weights is None else weights
-    scale = row_weights @ y**2 + 1e-300
+    model = awkward_model(rng, X.shape[1])
+    model = model if plain else with_more_parts(more, model, X, y)
+    fit = with_level(rng, model, X, y, weights).fit(X, y, weights)
+    proof = fit.certificate_
     assert max(proof.gap, proof.kkt, proof.violation) <= 1e-6, proof
-    if not isinstance(fit, cr.Shrinkage) or fit.penalized_only:
-        return proof.status
-    if not isinstance(fit, cr.Dantzig):
-        loss = row_weights @ (y - fit.predict(X)) ** 2 / 2
-        objective = loss + (fit.lam or 0) * fit.t_
-        assert abs(objective - proof.primal) <= 1e-8 * scale, (fit, objective, proof)
-    if seed % 3 == 0:
-        other = clone(fit).set_params(solver="scs" if proof.solver == "clarabel" else "clarabel")
-        try:
-            second = other.fit(X, y, weights).certificate_
-        except cr.SolverError:
-            return f"{proof.status}; the second solver declined"
-        slack = 1e-6 * max(scale, proof.primal) if proof.basis != "closed form" else 1e-8 * scale
-        if isinstance(fit, cr.Dantzig):
-            slack = 1e-5 * max(proof.primal, scale**0.5)
-        assert proof.dual <= second.primal + slack, (fit, proof, second)
-        assert second.dual <= proof.primal + slack, (fit, proof, second)
+    if getattr(fit, "s", None) is not None:  # a share would follow t₀, which the relations change
+        fit.set_params(s=None, t=fit.t_)
+    # Which local minimum is found depends on the route, so only a shift must leave it alone.
+    # So does the relaxed lasso's support, where its first stage is not unique.
+    local = proof.status == "stationary" or isinstance(fit, cr.RelaxedLasso)
+    relations = [unpenalized_direction] if local else RELATIONS
+    first = relations[:2] if more.random() < 0.7 else []
+    for relation in [*first, *more.permutation(relations)]:
+        if (variant := relation(more, fit, X, y, weights)) is not None:
+            other = clone(variant.model).fit(X, variant.y, weights)
+            assert other.certificate_.status == proof.status
+            if proof.status == "optimal" and not isinstance(fit, cr.BestSubset):
+                require_same_optimum(fit, other, variant, X, y, weights)
+            elif isinstance(fit, cr.BestSubset):
+                slack = 1e-5 * np.sum(y**2) + 1e-24 * variant.level**2
+                assert abs(other.certificate_.primal - proof.primal) <= slack, (fit, other)
+            break
     return proof.status
+
+
+def run(seeds):
+    """The count of each outcome."""
+    outcomes = Counter()
+    for seed in seeds:
+        try:
+            with warnings.catch_warnings(action="error", category=RuntimeWarning):
+                outcomes[check(seed)] += 1
+        except cr.SolverError as error:
+            outcomes["refused"] += 1
+            print(seed, "refused:", str(error)[:300], flush=True)
+        except Exception as error:
+            outcomes["wrong"] += 1
+            print(seed, type(error).__name__, " ".join(str(error).split())[:500], flush=True)
+    return outcomes
+
+
+def passes(outcomes):
+    return not outcomes["wrong"] and outcomes["refused"] <= MAX_REFUSED * outcomes.total()
+
+
+def watched(seeds):
+    for seed in seeds:
+        faulthandler.dump_traceback_later(120, exit=True)  # a hang ends the run, and shows where
+        yield seed
 
 
 if __name__ == "__main__":
     first, count = (int(argument) for argument in [*sys.argv[1:], 0, 10_000][:2])
-    warnings.simplefilter("error", RuntimeWarning)
-    outcomes = Counter()
-    for seed in range(first, first + count):
-        faulthandler.dump_traceback_later(60, exit=True)  # a hang ends the run, and shows where
-        try:
-            outcomes[check(seed)] += 1
-        except cr.SolverError:
-            outcomes["refused, for want of a proof"] += 1
-            print(seed, "refused", flush=True)
-        except Exception as error:
-            outcomes[type(error).__name__] += 1
-            print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
+    outcomes = run(watched(range(first, first + count)))
     print(dict(outcomes))
-    sys.exit(any(name.endswith(("Error", "Warning")) for name in outcomes))
+    sys.exit(not passes(outcomes))

@@ -101,12 +101,12 @@ ROWS = {
         any_width=False,
     ),
     "fused": Row(
-        cr.FusedLasso(l1_ratio=0.3), lambda b, Z, y: 0.3 * cp.norm1(b) + 0.7 * cp.tv(b), "clarabel"
+        cr.FusedLasso(l1_ratio=0.3), lambda b, Z, y: 0.3 * cp.norm1(b) + 0.7 * cp.tv(b), "newton"
     ),
-    "total variation": Row(cr.FusedLasso(l1_ratio=0), lambda b, Z, y: cp.tv(b), "clarabel"),
-    "trend": Row(cr.GeneralizedLasso(D=bends), lambda b, Z, y: cp.norm1(cp.diff(b, 2)), "clarabel"),
+    "total variation": Row(cr.FusedLasso(l1_ratio=0), lambda b, Z, y: cp.tv(b), "newton"),
+    "trend": Row(cr.GeneralizedLasso(D=bends), lambda b, Z, y: cp.norm1(cp.diff(b, 2)), "newton"),
     "tall D": Row(
-        cr.GeneralizedLasso(D=TALL), lambda b, Z, y: cp.norm1(TALL @ b), "clarabel", any_width=False
+        cr.GeneralizedLasso(D=TALL), lambda b, Z, y: cp.norm1(TALL @ b), "newton", any_width=False
     ),
     "smooth": Row(
         cr.SmoothLasso(c=0.2),
@@ -123,8 +123,16 @@ ROWS = {
     "custom": Row(
         cr.Regression(penalty=cp.norm_inf),
         lambda b, Z, y: cp.max(cp.abs(b)),
+        "newton",
+    ),
+    "unrecognized": Row(
+        cr.Regression(penalty=lambda b: cp.sum_largest(cp.abs(b), 2)),
+        lambda b, Z, y: cp.max(
+            cp.hstack([cp.norm1(b[[i, j]]) for i in range(P) for j in range(i)])
+        ),
         "clarabel",
         gap=1e-6,
+        any_width=False,
     ),
 }
 SHAPES = {"tall": (40, P), "wide": (9, P)}
@@ -221,10 +229,11 @@ def test_the_dual_is_a_lower_bound_at_any_coefficients(row, shape, form, rng):
     model = at(row, **{form: levels[form]})
     X, y = make_data(*shape)
     problem = model.posed(model.prepare(X, y))
-    if not problem.closed_form:
+    if not problem.recognized:
         pytest.skip("its bound comes from the solver's conic pair, not from the coefficients")
     noise = rng.normal(size=(200, P)) * np.geomspace(1e-6, 10, 200)[:, None]
-    points = cr.Solution(model.fit(X, y).standardized_coef_ + noise, np.full(200, levels["lam"]))
+    points = model.solve(problem, form, np.array([problem.level])).solution.take([0] * 200)
+    points.beta += noise
     found = assess(problem, np.full(200, problem.level), points)
     assert (found.dual <= optima[form] + 1e-8 * null_loss).all()
     assert found.dual[0] >= optima[form] - 1e-3 * null_loss

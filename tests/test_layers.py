@@ -7,12 +7,13 @@ import convexreg
 
 LAYERS = [
     ["arrays", "errors", "jit", "lazy_cvxpy", "storage", "threads"],
-    ["summary"],
-    ["plots", "criteria"],
-    ["design"],
+    ["summary", "parameters", "tolerances"],
+    ["plots", "criteria", "atoms"],
+    ["expressions"],
+    ["design", "losses"],
     ["penalties"],
-    ["problem"],
-    ["certificate", "conic"],
+    ["model"],
+    ["certificate"],
     ["solvers"],
     ["fitting"],
     ["path"],

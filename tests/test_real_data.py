@@ -35,7 +35,7 @@ def test_the_run_fails_on_a_null_fit_and_on_a_refusal(public_data):
 )
 def test_awkward_random_problems(seed):
     """The large seeds each once showed a fault."""
-    assert check(seed).startswith(("optimal", "stationary"))
+    assert check(seed, plain=True).startswith(("optimal", "stationary"))
 
 
 def test_the_grid_survives_a_weak_end_that_cannot_be_certified(public_data):

@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.base import clone
 
 from convexreg import fitting
-from convexreg.benchmark.tasks import Task, conclude, solvers_for
+from convexreg.benchmark.tasks import Task
 from convexreg.errors import SolverError, UnsuitedSolverError
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 from convexreg.solvers import Solver, get_solver
 
 TOLERANCE_OPTIONS = {
@@ -82,12 +82,13 @@ class Inside(Entrant):
 
         def run() -> Attempt:
             started, problem, raw = time.perf_counter(), task.pose(), None
-            for solver in solvers_for(problem, self.solver, len(levels)):
+            procedure = fitting.procedure_for(problem)
+            for solver in procedure.solvers(problem, self.solver, len(levels)):
                 try:
                     began = time.perf_counter()
-                    raw = fitting.raw_solution(problem, levels, solver, options)
+                    raw = procedure.raw_solution(problem, levels, solver, options)
                     solving = time.perf_counter() - began
-                    result = conclude(problem, levels, raw, solver, task.model.tol)
+                    result = procedure.finish(problem, levels, raw, solver, task.model.tol)
                 except SolverError as error:
                     failure = error
                 else:
@@ -148,7 +149,7 @@ def _read_fit(fit: Any, problem: Problem) -> Solution:
     if len(beta) != problem.design.p:
         raise ValueError(f"its coef_ has {len(beta)} entries, for {problem.design.p} columns")
     intercept = None
-    if problem.loss.has_intercept:
+    if problem.risk.has_intercept:
         intercept = problem.design.centred.y_mean + np.ravel(getattr(fit, "intercept_", 0.0))
     iterations = None if count is None else int(np.sum(count))
     return Solution(beta, intercept=intercept, iterations=iterations)

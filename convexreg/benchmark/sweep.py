@@ -20,7 +20,7 @@ from convexreg.benchmark.tasks import Task, find_reference
 from convexreg.benchmark.trial import Schedule, Trial, measure
 from convexreg.benchmark.worker import Worker
 from convexreg.design.columns import as_table
-from convexreg.estimators.parameters import check_choice, check_count, check_levels, check_number
+from convexreg.parameters import check_choice, check_count, check_levels, check_number
 from convexreg.solvers import Solver, available_solvers
 
 FORMS = {"lam": "penalized", "t": "constrained"}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,10 @@ from convexreg import fitting
 from convexreg.arrays import Floats, Mask
 from convexreg.benchmark.worker import Clock
 from convexreg.errors import SolverError
-from convexreg.estimators.base import Estimator, Shrinkage
-from convexreg.problem import Form, Problem, Solution
-from convexreg.solvers import Solver, candidates
-from convexreg.subset.fitting import certify
-from convexreg.subset.problem import SubsetProblem
-from convexreg.subset.solvers import subset_solver
+from convexreg.estimators.base import Estimator
+from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.model import Form, Problem
+from convexreg.solvers import Solver
 
 
 @dataclass(frozen=True)
@@ -91,39 +87,10 @@ def find_reference(clock: Clock, task: Task, time_limit: float) -> Reference | N
     """None if no solver certifies an answer."""
     clock.allow(time_limit)
     problem, levels = task.pose(), task.levels
-    for solver in solvers_for(problem, "auto", len(levels)):
-        try:
-            raw = fitting.raw_solution(problem, levels, solver, {})
-            result = conclude(problem, levels, raw, solver, task.model.tol)
-        except SolverError:
-            continue
-        found, support = result.assessment, result.solution.beta != 0
-        if found.error.max() <= task.model.tol:
-            return Reference(solver.name, found.lam, found.penalty, support)
-    return None
-
-
-@singledispatch
-def solvers_for(problem: Problem, solver: str | Solver, points: int) -> Iterator[Solver]:
-    """The solvers that a fit would try, in order."""
-    return candidates(solver, problem, points)
-
-
-@solvers_for.register
-def _for_subsets(problem: SubsetProblem, solver: str | Solver, points: int) -> Iterator[Solver]:
-    yield subset_solver(solver, problem)
-
-
-@singledispatch
-def conclude(
-    problem: Problem, levels: Floats, raw: Solution, solver: Solver, tol: float
-) -> fitting.Result:
-    """Refine and certify a raw answer, as a fit would."""
-    return fitting.finish(problem, levels, raw, solver, tol)
-
-
-@conclude.register
-def _conclude_subsets(
-    problem: SubsetProblem, levels: Floats, raw: Solution, solver: Solver, tol: float
-) -> fitting.Result:
-    return certify(problem, levels, raw, solver, tol, started=0.0)
+    try:
+        result = fitting.solve(problem, levels, task.model.settings())
+    except SolverError:
+        return None
+    found, support = result.assessment, result.solution.beta != 0
+    certified = found.error.max() <= task.model.tol
+    return Reference(result.solver, found.lam, found.penalty, support) if certified else None

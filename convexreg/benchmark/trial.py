@@ -11,11 +11,11 @@ import numpy as np
 
 from convexreg import fitting
 from convexreg.benchmark.entrants import Attempt, Entrant
-from convexreg.benchmark.tasks import Task, conclude
+from convexreg.benchmark.tasks import Task
 from convexreg.benchmark.worker import PATIENCE, Clock, Worker
-from convexreg.certificate import Assessment, assess
+from convexreg.certificate import Assessment
 from convexreg.errors import SolverError, UnsuitedSolverError
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 from convexreg.solvers import Solver
 
 # The threads of another solver's BLAS spin for about this long after their last job.
@@ -126,16 +126,17 @@ def _judge(task: Task, entrant: Entrant, attempt: Attempt) -> dict[str, Any]:
     if not np.isfinite(raw.beta).all():
         raise SolverError("it returned coefficients that are not finite")
     problem = task.pose() if result is None else result.problem
+    procedure = fitting.procedure_for(problem)
     if result is None and (entrant.refine or not problem.closed_form):
         with suppress(SolverError):  # the raw answer is still worth its figures
-            result = conclude(problem, levels, raw, Solver(), np.inf)
+            result = procedure.finish(problem, levels, raw, Solver(), np.inf)
     figures = {}
     if result is not None:
         raw = _with_proof(problem, result)
         figures = _errors(task, problem, result.solution, result.assessment)
     elif not problem.closed_form and raw.bound is None:
         raise SolverError("no bound could be found to judge its answer by")
-    found = assess(problem, levels, raw)
+    found = procedure.assess(problem, levels, raw)
     figures |= {f"raw_{name}": value for name, value in _errors(task, problem, raw, found).items()}
 
     reached = _own_error(found) <= tol
@@ -160,9 +161,18 @@ def _own_error(raw: Assessment) -> float:
 
 def _with_proof(problem: Problem, result: fitting.Result) -> Solution:
     """The raw coefficients, lent whichever parts of a proof their solver does not give."""
-    parts = ["duals"] if problem.closed_form else ["duals", "bound", "residual", "lam", "intercept"]
+    parts = (
+        ["duals"]
+        if problem.closed_form
+        else ["duals", "bound", "residual", "lam", "prices", "intercept"]
+    )
     lent = [name for name in parts if getattr(result.raw, name) is None]
-    return replace(result.raw, **{name: getattr(result.solution, name) for name in lent})
+    raw = replace(result.raw, **{name: getattr(result.solution, name) for name in lent})
+    if raw.bound is None and raw.subgradients is None and not problem.closed_form:
+        if np.isinf(result.assessment.dual).any():  # it was too far off to be refined
+            result = fitting.solve(problem, result.levels, fitting.Settings())
+        raw.bound, raw.residual = result.assessment.dual, result.assessment.kkt
+    return raw
 
 
 def _errors(
@@ -172,6 +182,6 @@ def _errors(
     if (known := task.reference) is not None:
         errors["spurious"] = np.count_nonzero((solution.beta != 0) & ~known.support, axis=1) * 1.0
         if task.form == "t" and (finite := np.isfinite(known.lams)).any():
-            lams, usual = known.lams[finite], problem.loss_size / problem.typical_penalty
+            lams, usual = known.lams[finite], problem.loss_scale / problem.penalty_scale
             errors["lam_error"] = np.abs(found.lam[finite] - lams) / np.where(lams > 0, lams, usual)
     return {name: float(values.max()) for name, values in errors.items()}

@@ -16,9 +16,9 @@ from convexreg.design import Spectrum
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.convex import Lasso
 from convexreg.estimators.nested import at_chosen_level
-from convexreg.estimators.parameters import check_levels
 from convexreg.fitting.levels import FASTEST
-from convexreg.problem import Problem
+from convexreg.model import Problem
+from convexreg.parameters import check_levels
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 
@@ -52,7 +52,7 @@ class Duality(Stored):
         elastic = problem.penalty.elastic
         if elastic is None or elastic[0] is None or elastic[1] is not None:
             raise ValueError("Duality needs a lasso penalty. For any other, see compare_forms.")
-        if problem.constraints or not problem.loss.squared:
+        if problem.constraints or not problem.plain:
             raise ValueError("Duality's closed forms need the squared loss and no constraints.")
         result = model.solve(problem, problem.form, np.array([problem.level]))
         self._problem, self._weights, self._form = problem, elastic[0], problem.form
@@ -111,7 +111,7 @@ class Duality(Stored):
         if lam == 0:  # t = t₀: the subgradient is the limit along the path's last piece
             last = fitting.solve(self._problem.at("t"), np.array([self.t * (1 - 1e-7)]), FASTEST)
             correlations, lam = design.evaluate(last.solution.beta)[1][0], last.assessment.lam[0]
-        slack = 1e-9 * lam * weights + 1e-12 * design.norms * self._problem.reach
+        slack = 1e-9 * lam * weights + 1e-12 * design.norms * self._problem.response_norm
         tied = (np.abs(correlations) >= lam * weights - slack) | (self.beta != 0)
         tied = np.flatnonzero(tied & (design.norms > 0))
         columns = design.restrict(tied).matrix() / design.norms[tied]

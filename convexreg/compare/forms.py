@@ -11,8 +11,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from convexreg import fitting, plots
-from convexreg.estimators.base import Estimator, Shrinkage
-from convexreg.estimators.parameters import check_count, check_levels
+from convexreg.estimators.base import Estimator
+from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.parameters import check_count, check_levels
 from convexreg.path import Path
 from convexreg.solvers import Solver
 from convexreg.storage import Stored

@@ -37,7 +37,7 @@ def plot_geometry(
 
     def loss(betas: Floats) -> Floats:
         ridge = problem.penalty.ridge if subset else 0.0
-        return problem.loss.value(betas, fit.solution.intercept) + ridge * (betas**2).sum(axis=1)
+        return problem.risk.value(betas, fit.solution.intercept) + ridge * (betas**2).sum(axis=1)
 
     losses = [loss(block) for block in np.split(points, len(steps))]
     if subset:
@@ -49,7 +49,11 @@ def plot_geometry(
     else:
         excess = problem.penalty.value(points) - budget
     if problem.constraints:
-        excess = np.where(problem.constraints.violation(points) > 1e-9, np.inf, excess)
+        excess = np.where(
+            problem.constraints.violation(points, np.zeros(len(points))) > 1e-9,
+            np.inf,
+            excess,
+        )
     return plots.geometry(
         steps,
         np.array(losses),

@@ -14,6 +14,7 @@ from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio
 from convexreg.design.centring import Centred, centre
 from convexreg.design.columns import Columns
 from convexreg.design.inputs import Data, read_data
+from convexreg.design.locator import Locator
 from convexreg.design.moments import Factor
 from convexreg.design.sources import is_streamed
 from convexreg.design.sparse_products import scaled_products
@@ -28,6 +29,8 @@ QR_BLOCK_ENTRIES = 250_000
 # The loss from a Gram matrix is off by about ε·(Σ|βⱼ|‖zⱼ‖)². Up to this multiple of ‖y‖,
 # that is 2e-12 of the null loss.
 MAX_GRAM_AMPLIFICATION = 100.0
+# Below this share of the null loss, that error would be most of a loss's digits.
+MIN_GRAM_LOSS = 1e-8
 
 
 class Design:
@@ -43,6 +46,7 @@ class Design:
         fit_intercept: bool,
         standardize: bool,
         data: Data | None = None,
+        to_user: Floats | None = None,
     ) -> None:
         self.centred, self.columns, self.data = centred, columns, data
         self.fit_intercept, self.standardize = fit_intercept, standardize
@@ -53,8 +57,8 @@ class Design:
 
         lengths, live = np.sqrt(centred.squares), centred.squares > 0
         #: coef = β · to_user
-        self.to_user = np.ones(self.p)
-        if standardize:
+        self.to_user = np.ones(self.p) if to_user is None else to_user
+        if standardize and to_user is None:
             np.divide(centred.total_weight**0.5, lengths, out=self.to_user, where=live)
         #: Z = centred columns · multiplier; 0 for a constant column
         self.multiplier = self.to_user * live
@@ -98,6 +102,24 @@ class Design:
         """1 / ‖zⱼ‖. A zero column gets the value of a typical standardized one."""
         return ratio(1.0, self.norms, self.centred.total_weight**-0.5)
 
+    @cached_property
+    def lengths(self) -> Floats:
+        """‖zⱼ‖, with that typical value for a zero column."""
+        return 1 / self.inverse_norms
+
+    @cached_property
+    def locator(self) -> Locator:
+        return Locator(self.columns)
+
+    @cached_property
+    def is_identity(self) -> bool:
+        """Whether X is the identity, so that the coefficients are a smoothed y."""
+        if self.data is None or not self.n == self.p == self.n_live:
+            return False
+        X = self.data.X
+        entries = np.count_nonzero(X.data if sparse.issparse(X) else X)
+        return entries == self.n and bool((X.diagonal() == 1).all())
+
     def fitted(self, betas: Floats) -> Floats:
         """Zβ."""
         scaled = betas * self.multiplier
@@ -121,8 +143,9 @@ class Design:
             size = (np.abs(betas) @ self.norms).max()
             if size**2 <= 2 * self.null_loss * MAX_GRAM_AMPLIFICATION**2:
                 correlations = self.xty - betas @ self.full_gram
-                explained = 0.5 * np.vecdot(betas, correlations + self.xty)
-                return np.maximum(self.null_loss - explained, 0.0), correlations
+                losses = self.null_loss - 0.5 * np.vecdot(betas, correlations + self.xty)
+                if losses.min() >= MIN_GRAM_LOSS * self.null_loss:
+                    return losses, correlations
         used = np.flatnonzero(betas.any(axis=0)) if self.p > 100 else np.arange(self.p)
         if len(used) * (8 if len(betas) < 8 else 2) < self.p:
             residuals = self.response - self.restrict(used).fitted(betas[:, used])
@@ -231,6 +254,19 @@ class Design:
             return self
         return Design(self.centred, self.columns, self.fit_intercept, standardize, self.data)
 
+    def reweighted(self, factor: float) -> Design:
+        """The same rows and the same scaling, with every weight multiplied by this factor."""
+        assert self.data is not None
+        data = replace(self.data, weights=factor * self.centred.root_weights**2)
+        return self._like(centre(data, self.fit_intercept), data, self.to_user)
+
+    def scaled_by(self, to_user: Floats) -> Design:
+        """The same centred rows, scaled as another design is."""
+        return self._like(self.centred, self.data, to_user)
+
+    def _like(self, centred: Centred, data: Data | None, to_user: Floats) -> Design:
+        return Design(centred, self.columns, self.fit_intercept, self.standardize, data, to_user)
+
     def restrict(self, columns: Indices) -> Design:
         """The design with these columns alone."""
         whole = self.centred
@@ -244,7 +280,8 @@ class Design:
             means=whole.means[columns],
         )
         part.products = None if whole.products is None else whole.products[columns]
-        design = Design(part, Columns(len(columns)), self.fit_intercept, self.standardize)
+        settings = self.fit_intercept, self.standardize, None, self.to_user[columns]
+        design = Design(part, Columns(len(columns)), *settings)
         design.full_gram = None if self.full_gram is None else self.gram(columns)
         return design
 
@@ -258,8 +295,7 @@ class Design:
         """The same columns, but with the excluded ones' slopes 0 whatever β says."""
         centred = copy.copy(self.centred)
         centred.squares = centred.squares * ~excluded
-        design = Design(centred, self.columns, self.fit_intercept, self.standardize, self.data)
-        design.to_user[excluded] = 0.0
+        design = self._like(centred, self.data, self.to_user * ~excluded)
         if self.full_gram is not None:
             design.full_gram = self.full_gram * np.outer(~excluded, ~excluded)
         return design

@@ -37,7 +37,7 @@ class Subspace:
 
     def lengths(self, design: Design) -> Floats:
         """For each coordinate, the norm of its column of the design if nothing cancels."""
-        norms = 1 / design.inverse_norms[self.columns]
+        norms = design.lengths[self.columns]
         return norms if self.basis is None else np.sqrt(self.basis**2 @ norms**2)
 
     def unit_matrix(self, design: Design) -> tuple[Floats, Floats]:

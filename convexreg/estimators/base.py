@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -18,17 +19,19 @@ from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design, is_streamed
 from convexreg.design.prediction import predict, rows_to_score
-from convexreg.estimators.parameters import check_choice, check_count, check_levels, check_number
-from convexreg.path import Path
+from convexreg.estimators import sensitivity
+from convexreg.estimators.terms import nested_parameters, read_terms, take_nested
+from convexreg.losses import CustomLoss, get_loss
+from convexreg.model import Constraints, Declaration, Form, Problem, Term
+from convexreg.model.risk import NEEDS_ROWS
+from convexreg.parameters import check_choice, check_number
 from convexreg.penalties import Penalty
-from convexreg.problem import Constraints, Declaration, Form, Loss, Problem
-from convexreg.problem.concave import ConcaveProblem
-from convexreg.problem.losses import NEEDS_ROWS
 from convexreg.solvers import Solver
 from convexreg.storage import Stored
-from convexreg.summary import Summary, number
+from convexreg.summary import Summary
 
 T = TypeVar("T")
+P = TypeVar("P", bound=Problem)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -42,8 +45,12 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     """A linear model that is declared as an optimization problem and fitted with a certificate.
 
     Parameters:
-        constraints: A function from the coefficients, in the user's units, to a list of convex
-            CVXPY constraints.
+        loss: "squared", "absolute", an object from `losses`, or a convex CVXPY function
+            `loss(y, fitted)` with an entry for each row, which the library weights and sums.
+        terms: Further penalties: a dict from names to `Term`s. `set_params(name__lam=...)`
+            changes one.
+        constraints: A function from the coefficients, in the user's units, to a list or a dict
+            of convex CVXPY constraints. It may take them by name, as in `b["dose"]`.
         fit_intercept: Whether to fit an intercept. It is never penalized.
         standardize: Whether the penalty sees the coefficients of columns with mean square 1.
         solver: "auto", a name from `available_solvers()`, or a `Solver`.
@@ -54,10 +61,13 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         coef_, intercept_: In the user's units.
         standardized_coef_: The β that the penalty sees.
         lam_, t_: Both levels: the one that was given, and the one read back.
-        multipliers_: The multipliers of the user's constraints, one entry for each.
+        terms_: Both levels of each further term.
+        multipliers_: The multipliers of the user's constraints, as a list or a dict.
         certificate_: The proof.
     """
 
+    loss: Any = "squared"
+    terms: dict[str, Term] | None = None
     constraints: Callable[[Any], Any] | None = None
     fit_intercept: bool = True
     standardize: bool = True
@@ -87,6 +97,27 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """The textbook CVXPY problem on the standardized data, unsolved."""
         return self.posed(self.prepare(X, y, sample_weight)).declare()
 
+    def sensitivity(self) -> pd.DataFrame:
+        """Each budget and each entry of a constraint, with its slack and its multiplier.
+
+        Raising its right side by ε lowers the optimum by ε times the multiplier.
+        """
+        check_is_fitted(self)
+        return sensitivity.table(self._sensitivity, self._columns.names)
+
+    @property
+    def terms_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        rows = np.reshape(list(self._term_levels.values()), (-1, 2))
+        return pd.DataFrame(rows, pd.Index(list(self._term_levels), name="term"), ["lam", "t"])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return (nested_parameters(self.terms) if deep else {}) | super().get_params(deep)
+
+    def set_params(self, **parameters: Any) -> Self:
+        terms = take_nested(parameters.get("terms", self.terms), parameters)
+        return super().set_params(**parameters | {"terms": terms})
+
     def to_frame(self) -> pd.DataFrame:
         """The slopes by name, in the user's units and as the penalty sees them."""
         check_is_fitted(self)
@@ -114,11 +145,12 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         if self.fit_intercept:
             table = pd.concat([self._intercept_row(), table])[table.columns]
         summary.tables["Coefficients"] = table
-        for index, values in enumerate(self.multipliers_):
-            text = np.array2string(
-                np.asarray(values), precision=6, threshold=12, max_line_width=999
-            )
-            facts[f"multiplier {index}"] = text
+        if self._term_levels:
+            summary.tables["Terms"] = self.terms_
+        if len(self.multipliers_):
+            limits = self.sensitivity()
+            shown = limits[limits["binding"] | (len(limits) <= 30)]
+            summary.tables["Constraints"] = shown[["slack", "multiplier"]]
         return summary
 
     # The steps of a fit, for the layers above: tuning reuses a design, and benchmarks a problem.
@@ -134,7 +166,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     def require_reducible(self) -> None:
         """Refuse, before data beyond memory is read, a model that needs the rows themselves."""
         pilot = getattr(self, "pilot", None)
-        if getattr(self, "loss", None) is not None:
+        if not get_loss(self.loss).squared:
             raise ValueError(NEEDS_ROWS)
         if isinstance(pilot, Estimator) and pilot.fit_intercept == self.fit_intercept:
             pilot.require_reducible()
@@ -150,10 +182,17 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
 
     def posed(self, design: Design) -> Problem:
         """The problem at this estimator's own level."""
-        problem = self.problem(design)
-        name, value = self._given_level()
-        form, levels = self.levels(problem, name, np.array([value]))
-        return problem.at(form, float(levels[0]))
+        return self._at_own_level(self.problem(design))
+
+    def varying(self, design: Design, over: str | None) -> Problem:
+        """The problem whose varied term is the further one `over`, or else the estimator's own."""
+        if over is None:
+            return self.problem(design)
+        check_choice(over, "over", tuple(self.terms or ()))
+        term, model = self.get_params()[over], self
+        if term.lam is None and term.t is None:
+            model = copy(self).set_params(**{f"{over}__lam": 0.0})
+        return self._at_own_level(model.problem(design)).over(over)
 
     def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
         """The form and its levels, for values of the parameter `name`."""
@@ -178,8 +217,27 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     def _given_level(self) -> tuple[str, float]:
         """The name and the value of the parameter that sets the level."""
 
-    def _constraints(self, design: Design) -> Constraints | None:
-        return None if self.constraints is None else Constraints(self.constraints, design)
+    def _at_own_level(self, problem: Problem) -> Problem:
+        name, value = self._given_level()
+        form, levels = self.levels(problem, name, np.array([value]))
+        return problem.at(form, float(levels[0]))
+
+    def _assemble(
+        self, design: Design, penalty: Penalty, kind: type[P], implied: Any = None, **fields: Any
+    ) -> P:
+        """Every estimator's problem is made here, so that none can drop a part of the model."""
+        loss, terms, constraints = get_loss(self.loss), {}, None
+        if self.terms is not None:
+            terms = read_terms(self.terms, design, self.__dataclass_fields__)  # type: ignore[attr-defined]
+        if self.constraints is not None or implied is not None:
+            constraints = Constraints(self.constraints, design, implied)
+        parts = (Term(penalty), *terms.values()), loss, constraints, tuple(terms)
+        problem = kind(design, *parts, **fields)
+        if isinstance(loss, CustomLoss) and (factor := problem.risk.multiple_of_squared):
+            return replace(
+                problem, design=design.reweighted(factor), loss=replace(loss, squared=True)
+            )
+        return problem
 
     def _store(self, result: fitting.Result) -> None:
         problem, solution, design = result.problem, result.solution, result.problem.design
@@ -190,9 +248,13 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         self.certificate_ = result.certificate()
         if not self.lam_ > 0:  # NaN for a subset, whose slopes are not shrunk either
             design.columns.warn_of_absent_levels()
-        self.multipliers_ = []
+        self.multipliers_, self._sensitivity = [], sensitivity.entries(result)
         if problem.constraints and solution.duals is not None:
-            self.multipliers_ = problem.constraints.split(solution.duals[0])
+            self.multipliers_ = problem.constraints.pack(
+                problem.constraints.split(solution.duals[0])
+            )
+        both = zip(result.assessment.lams[0, 1:], result.assessment.values[0, 1:], strict=True)
+        self._term_levels = dict(zip(problem.names, both, strict=True)) if problem.names else {}
         self._columns, self._n_rows = design.columns, design.n
         self.n_features_in_, labels = design.columns.count, design.columns.labels
         self.__dict__.pop("feature_names_in_", None)
@@ -209,103 +271,3 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-@estimator
-class Shrinkage(Estimator):
-    """An estimator with a penalty P, in the penalized or the constrained form.
-
-    Parameters:
-        lam: Solve min f(β) + lam·P(β).
-        t: Solve min f(β) subject to P(β) ≤ t.
-        s: The same with t = s·t₀, where t₀ is the penalty of the unpenalized fit.
-        penalty_weights: One weight for each column, as a list or by name. 0 leaves a column
-            free, and infinity excludes it.
-    """
-
-    lam: float | None = None
-    t: float | None = None
-    s: float | None = None
-    penalty_weights: Any = None
-
-    #: Why there is no constrained form, for an estimator that has none.
-    penalized_only: ClassVar[str | None] = None
-
-    def path(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        lams: Any = None,
-        ts: Any = None,
-        ss: Any = None,
-        n_points: int = 100,
-        min_ratio: float | None = None,
-    ) -> Path:
-        """Certified fits at the given `lams`, `ts` or shares `ss`; the estimator is unchanged.
-
-        Without those, at `n_points` log-spaced λ from the null fit down to `min_ratio` of its λ.
-        """
-        given = {n: v for n, v in (("lam", lams), ("t", ts), ("s", ss)) if v is not None}
-        if len(given) > 1:
-            raise ValueError("Give only one of lams, ts and ss.")
-        given = {name: check_levels(values, f"{name}s") for name, values in given.items()}
-        problem = self.problem(self.prepare(X, y, sample_weight))
-        if not given:
-            return Path(self.solve(problem, "lam", self.grid(problem, n_points, min_ratio)))
-        return Path(self.solve(problem, *self.levels(problem, *given.popitem())))
-
-    def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
-        """The automatic grid of λ, the largest first."""
-        check_count(n_points, "n_points")
-        if min_ratio is not None:
-            check_number(min_ratio, "min_ratio", most=1, open_below=True)
-        return fitting.lam_grid(problem, n_points, min_ratio)
-
-    def problem(self, design: Design) -> Problem:
-        design, weights = design.excluding(self._weights(design))
-        penalty = self._penalty(design, weights)
-        kind = Problem if penalty.convex else ConcaveProblem
-        return kind(design, penalty, self._loss(design), self._constraints(design))
-
-    def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
-        if name != "lam" and self.penalized_only:
-            raise ValueError(f"{type(self).__name__} takes lam, not {name}: {self.penalized_only}.")
-        return super().levels(problem, name, values)
-
-    @abstractmethod
-    def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        """P, given one finite weight for each column."""
-
-    def _loss(self, design: Design) -> Loss | None:
-        return None
-
-    def _weights(self, design: Design) -> Floats:
-        if self.penalty_weights is None:
-            return np.ones(design.p)
-        weights = np.array(
-            design.columns.spread(self.penalty_weights, "penalty_weights", 1.0), float
-        )
-        if weights.ndim != 1 or not (weights >= 0).all():
-            raise ValueError("penalty_weights must be non-negative numbers, one for each column.")
-        return weights
-
-    def _given_level(self) -> tuple[str, float]:
-        given = [name for name in ("lam", "t", "s") if getattr(self, name) is not None]
-        if len(given) != 1:
-            name = type(self).__name__
-            raise ValueError(
-                f"{name} needs exactly one of lam, t and s; got {' and '.join(given) or 'none'}. "
-                f"Write {name}(lam=...) for the penalized form, {name}(t=...) or {name}(s=...) "
-                f"for the constrained form, or Tuned({name}()) to choose the level from the data."
-            )
-        return given[0], check_number(getattr(self, given[0]), given[0])
-
-    def _facts(self) -> dict[str, str]:
-        given = "lam" if self.lam is not None else "t"
-        return {
-            "form": "penalized" if given == "lam" else "constrained",
-            "λ": number(self.lam_) + ("" if given == "lam" else " (the budget's multiplier)"),
-            "t": number(self.t_) + (" (the penalty at the fit)" if given == "lam" else ""),
-        }

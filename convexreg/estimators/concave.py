@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from convexreg.arrays import Floats
 from convexreg.design import Design
-from convexreg.estimators.base import Shrinkage, estimator
-from convexreg.estimators.parameters import check_number
+from convexreg.estimators.base import estimator
+from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.parameters import check_number
 from convexreg.penalties import Elastic, Penalty
 from convexreg.penalties.concave import Minimax, Root, Scad
 from convexreg.penalties.separable import Power

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
-from convexreg.estimators.base import Shrinkage, estimator
-from convexreg.estimators.parameters import check_choice, check_number
+from convexreg.estimators.base import estimator
+from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.parameters import check_choice, check_number
 from convexreg.path import Path
-from convexreg.penalties import CustomPenalty, Elastic, Penalty
+from convexreg.penalties import Elastic, Penalty, read_penalty
 from convexreg.penalties.separable import Huber, Hyperbolic
-from convexreg.problem import CustomLoss, Loss
 from convexreg.solvers.homotopy import Homotopy
 
 
@@ -78,26 +77,16 @@ class Regression(Shrinkage):
     """Any convex penalty and loss, written in CVXPY.
 
     Parameters:
-        penalty: A function from β, times the `penalty_weights`, to a convex scalar.
-            Without one, no level is needed.
-        loss: A function `loss(y, fitted)` that is convex and elementwise; the library weights
-            and sums it. The default is half the squared error.
+        penalty: A `Penalty`, or a function from β, times the `penalty_weights`, to a convex
+            scalar. It may take coefficients by name. Without one, no level is needed.
     """
 
-    penalty: Callable[[Any], Any] | None = None
-    loss: Callable[[Any, Any], Any] | None = None
+    penalty: Any = None
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         if self.penalty is None:
             return Elastic.none(design.p)
-        if not callable(self.penalty):
-            raise TypeError("penalty must be a function, such as lambda b: cp.norm1(b).")
-        return CustomPenalty(self.penalty, weights)
-
-    def _loss(self, design: Design) -> Loss | None:
-        if self.loss is not None and not callable(self.loss):
-            raise TypeError("loss must be a function, such as lambda y, fit: cp.abs(y - fit).")
-        return None if self.loss is None else CustomLoss(design, self.loss)
+        return read_penalty(self.penalty, design, weights)
 
     def _given_level(self) -> tuple[str, float]:
         if self.penalty is None and (self.lam, self.t, self.s) == (None, None, None):

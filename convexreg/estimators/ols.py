@@ -12,8 +12,9 @@ from convexreg import fitting
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator, estimator
+from convexreg.losses import get_loss
+from convexreg.model import Declaration, Problem
 from convexreg.penalties import Elastic
-from convexreg.problem import Declaration, Problem
 from convexreg.summary import Summary, number
 
 MAX_CORRELATED_COLUMNS = 1000
@@ -24,8 +25,8 @@ MAX_EXTENDED_ENTRIES = 200_000
 class OLS(Estimator):
     """min ½ Σ wᵢ (yᵢ − β₀ − xᵢ'β)²; where many β do that, the one of least norm.
 
-    Standard errors are NaN for a coefficient that the data do not determine, and under
-    constraints, where the classical formulas fail.
+    Standard errors are NaN for a coefficient that the data do not determine, and with
+    constraints, terms or another loss, where the classical formulas fail.
 
     Attributes:
         rank_: The rank of the centred columns.
@@ -38,13 +39,11 @@ class OLS(Estimator):
 
     def problem(self, design: Design) -> Problem:
         # The least-norm solution is the end of the ridge path.
-        ridge = Elastic.ridge(np.ones(design.p))
-        return Problem(design, ridge, constraints=self._constraints(design))
+        return self._assemble(design, Elastic.ridge(np.ones(design.p)), Problem)
 
     def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
         design = self.prepare(X, y, sample_weight)
-        none = Elastic.none(design.p)
-        return Problem(design, none, constraints=self._constraints(design)).declare()
+        return self._assemble(design, Elastic.none(design.p), Problem).declare()
 
     def to_frame(self) -> pd.DataFrame:
         frame = super().to_frame().assign(**self._tests(self.coef_, self.std_errors_))
@@ -58,8 +57,11 @@ class OLS(Estimator):
             pairs = correlations.where(np.triu(np.ones(correlations.shape, bool), 1)).stack()
             strongest = pairs.dropna().sort_values(key=abs, ascending=False).head(10)
             summary.tables["Strongest correlations"] = strongest.round(3).to_frame("correlation")
-        if self.constraints is not None:
-            summary.notes.append("The classical standard errors do not hold under constraints.")
+        if not self._classical:
+            summary.notes.append(
+                "The classical standard errors do not hold under constraints, with further terms "
+                "or for another loss."
+            )
         elif self.rank_ < len(self.coef_):
             summary.notes.append(
                 f"The columns have rank {self.rank_} of {len(self.coef_)}, so the solution is not "
@@ -67,14 +69,19 @@ class OLS(Estimator):
             )
         return summary
 
+    @property
+    def _classical(self) -> bool:
+        return self.constraints is None and not self.terms and get_loss(self.loss).squared
+
     def _given_level(self) -> tuple[str, float]:
         return "lam", 0.0
 
     def _store(self, result: fitting.Result) -> None:
         super()._store(result)
-        design, loss = result.problem.design, float(result.assessment.loss[0])
+        design = result.problem.design
         spectrum, centred = design.spectrum, design.centred
-        if self.constraints is None:
+        loss = float(result.residual_squares()[0]) / 2
+        if self._classical:
             loss = spectrum.least_loss  # the same, without the cancellation in y − Xβ
             self._recover_last_digits(design)
         self.t_, self.rank_ = 0.0, spectrum.rank
@@ -86,7 +93,7 @@ class OLS(Estimator):
         root = spectrum.vectors / spectrum.values[:, None]
         estimable = (spectrum.vectors**2).sum(axis=0) > 1 - 1e-9
         self.vif_ = np.where(estimable, (root**2).sum(axis=0), np.inf)
-        sigma = self.sigma_ if self.constraints is None else np.nan
+        sigma = self.sigma_ if self._classical else np.nan
         to_user = design.to_user * design.inverse_norms
         self.std_errors_ = sigma * np.sqrt(np.where(estimable, self.vif_, np.nan)) * to_user
         _, self.t_scores_, self.p_values_ = self._tests(self.coef_, self.std_errors_).values()

@@ -10,9 +10,10 @@ from scipy import sparse
 
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
-from convexreg.estimators.base import Shrinkage, estimator
-from convexreg.estimators.parameters import check_number
+from convexreg.estimators.base import estimator
+from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.estimators.two_stage import pilot_fit
+from convexreg.parameters import check_number
 from convexreg.penalties import Elastic, Penalty
 from convexreg.penalties.fused import Fused
 from convexreg.penalties.generalized import Generalized
@@ -47,7 +48,7 @@ class GroupLasso(Shrinkage):
             raise ValueError(f"penalty_weights must be equal within the group of {name!r}.")
         if not self.adaptive:
             return weights
-        norms = np.sqrt(np.bincount(labels, pilot_fit(self.pilot, design, weights) ** 2))
+        norms = np.sqrt(np.bincount(labels, pilot_fit(self, design, weights) ** 2))
         return ratio(weights, norms[labels], np.inf)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
@@ -112,7 +113,9 @@ class GeneralizedLasso(Shrinkage):
         D = sparse.csr_array(sparse.csr_array(D, dtype=float) * weights)
         if not np.isfinite(D.data).all():
             raise ValueError("D has NaN or infinity.")
-        return Generalized(D) if D.count_nonzero() else Elastic.none(design.p)
+        D.sum_duplicates()
+        D.eliminate_zeros()
+        return Generalized(D) if D.nnz else Elastic.none(design.p)
 
 
 def _finite(weights: Floats) -> Floats:

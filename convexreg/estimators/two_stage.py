@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 
 from convexreg import fitting
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, ratio
+from convexreg.arrays import Floats, Mask, ratio
 from convexreg.design import Design
-from convexreg.estimators.base import Estimator, Shrinkage, estimator
-from convexreg.estimators.parameters import check_number
+from convexreg.estimators.base import Estimator, estimator
+from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.fitting.levels import pilot
+from convexreg.losses import get_loss
+from convexreg.model import Form, Problem, Solution
+from convexreg.parameters import check_number
 from convexreg.penalties import Elastic, Penalty
-from convexreg.problem import Constraints, Form, Problem
 
 
-def pilot_fit(pilot: Any, design: Design, weights: Floats) -> Floats:
+def pilot_fit(model: Any, design: Design, weights: Floats) -> Floats:
     """The first stage's coefficients, on the standardized scale, with rounding noise made 0."""
     design, _ = design.excluding(weights)  # an excluded column plays no part in either stage
-    beta = design.pilot() if pilot is None else ratio(_pilot_coefs(pilot, design), design.to_user)
-    return beta * (np.abs(beta) * design.norms > 1e-12 * design.y_norm)
+    if model.pilot is None:
+        beta = pilot(design, get_loss(model.loss))
+    else:
+        beta = ratio(_pilot_coefs(model.pilot, design), design.to_user)
+    # Only the squared loss lets an outlier into its rounding.
+    sizes = np.abs(beta) * design.norms
+    gross = design.y_norm if get_loss(model.loss).squared else sizes.max()
+    return beta * (sizes > 1e-13 * gross)
 
 
 def _pilot_coefs(pilot: Any, design: Design) -> Floats:
@@ -50,7 +58,8 @@ class AdaptiveLasso(Shrinkage):
     Parameters:
         gamma: How strongly small pilot coefficients are penalized.
         pilot: A regressor, which is cloned and fitted on the same data, or coefficients in the
-            user's units. By default OLS, or a light ridge where OLS is not unique.
+            user's units. By default the unpenalized fit under the same loss, or a light ridge
+            where that is not unique.
     """
 
     gamma: float = 1.0
@@ -60,7 +69,7 @@ class AdaptiveLasso(Shrinkage):
 
     def _weights(self, design: Design) -> Floats:
         weights = super()._weights(design)
-        sizes = np.abs(pilot_fit(self.pilot, design, weights)) ** check_number(self.gamma, "gamma")
+        sizes = np.abs(pilot_fit(self, design, weights)) ** check_number(self.gamma, "gamma")
         return np.where(weights == 0, 0.0, ratio(weights, sizes, np.inf))
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
@@ -81,14 +90,13 @@ class Garrote(Shrinkage):
 
     def problem(self, design: Design) -> Problem:
         weights = self._weights(design)
-        pilot = pilot_fit(self.pilot, design, weights)
-        design, weights = design.excluding(ratio(weights, np.abs(pilot), np.inf))
+        first = pilot_fit(self, design, weights)
+        design, weights = design.excluding(ratio(weights, np.abs(first), np.inf))
 
         def keeps_signs(coef: cp.Expression) -> cp.Constraint:
-            return cp.multiply(np.sign(pilot), coef) >= 0
+            return cp.multiply(np.sign(first), coef) >= 0
 
-        constraints = Constraints(self.constraints, design, implied=keeps_signs)
-        return Problem(design, self._penalty(design, weights), constraints=constraints)
+        return self._assemble(design, self._penalty(design, weights), Problem, keeps_signs)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         return Elastic.lasso(weights)
@@ -111,39 +119,38 @@ class RelaxedLasso(Shrinkage):
         """The second stage."""
         first = super().posed(design)
         chosen = super().solve(first, "lam", np.array([first.level])).solution.beta[0] != 0
-        design = first.design.without(~chosen)
-        second = Problem(design, first.penalty, constraints=self._constraints(design))
-        return second.at("lam", self._phi() * first.level)
+        return self._second_stage(first, chosen)
 
     def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
-        phi, first = self._phi(), super().solve(problem, form, levels)
-        result = replace(first, raw=first.raw.take(np.arange(len(levels))))
-        supports: dict[bytes, list[int]] = {}
+        problem, first = problem.at(form), super().solve(problem, form, levels)
+        solutions, raws = (
+            [each.take([k]) for k in range(len(levels))] for each in (first.solution, first.raw)
+        )
+        found, supports = first.assessment, dict[bytes, list[int]]()
         for point, beta in enumerate(first.solution.beta):
             if beta.any():
-                supports.setdefault(np.flatnonzero(beta).tobytes(), []).append(point)
+                supports.setdefault((beta != 0).tobytes(), []).append(point)
         for key, points in supports.items():
-            support = np.frombuffer(key, dtype=np.intp)
-            second = super().solve(self._on(problem, support), "lam", phi * levels[points])
-            result.seconds += second.seconds
-            result.solution.beta[np.array(points)[:, None], support] = second.solution.beta
-            if result.solution.duals is not None and result.raw.duals is not None:
-                result.solution.duals[points] = second.solution.duals
-                result.raw.duals[points] = second.raw.duals
-            for name in (field.name for field in fields(second.assessment)):
-                if (
-                    isinstance(figures := getattr(second.assessment, name), np.ndarray)
-                    and name != "lam"
-                ):
-                    getattr(result.assessment, name)[points] = figures
-        return result
+            chosen = np.frombuffer(key, dtype=bool)
+            # Fewer columns are quicker, where nothing else needs to know them all.
+            part = problem.restrict(np.flatnonzero(chosen)) if problem.separable else None
+            relaxed = levels[points] * (1.0 if problem.varied else self._phi())
+            second = super().solve(part or self._second_stage(problem, chosen), form, relaxed)
+            betas = np.zeros((len(points), len(chosen)))
+            betas[:, chosen] = second.solution.beta if part else second.solution.beta[:, chosen]
+            for row, point in enumerate(points):
+                solutions[point] = replace(second.solution.take([row]), beta=betas[row])
+                raws[point] = replace(second.raw.take([row]), beta=betas[row])
+            found.lams[points, 1:] = second.assessment.lams[:, 1:]
+            for name in ("loss", "values", "primal", "dual", "gap", "kkt", "violation"):
+                getattr(found, name)[points] = getattr(second.assessment, name)
+            first.seconds += second.seconds
+        return replace(first, solution=Solution.join(solutions), raw=Solution.join(raws))
 
-    def _on(self, problem: Problem, support: Indices) -> Problem:
-        design, constraints = problem.design.restrict(support), None
-        if (function := self.constraints) is not None:
-            embed = sparse.eye_array(problem.design.p, format="csc")[:, support]
-            constraints = Constraints(lambda coef: function(embed @ coef), design)
-        return Problem(design, problem.penalty.restrict(support), constraints=constraints)
+    def _second_stage(self, first: Problem, chosen: Mask) -> Problem:
+        own, *others = first.terms
+        terms = own.at("lam", self._phi() * own.level), *others
+        return first.on(first.design.without(~chosen), terms=terms)
 
     def _phi(self) -> float:
         return check_number(self.phi, "phi", most=1)

@@ -1,18 +1,18 @@
 """The one way from a problem to a certified result."""
 
-from convexreg.fitting import reweighting  # noqa: F401 (registers the non-convex steps)
+from convexreg.fitting.ends import least_budget
 from convexreg.fitting.levels import budget_range, lam_grid, resolve_shares
-from convexreg.fitting.pipeline import Result, Settings, finish, raw_solution, solve
-from convexreg.fitting.refinement import refine
+from convexreg.fitting.pipeline import Procedure, Settings, procedure_for, solve
+from convexreg.fitting.result import Result
 
 __all__ = [
+    "Procedure",
     "Result",
     "Settings",
     "budget_range",
-    "finish",
     "lam_grid",
-    "raw_solution",
-    "refine",
+    "least_budget",
+    "procedure_for",
     "resolve_shares",
     "solve",
 ]

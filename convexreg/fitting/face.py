@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from convexreg.arrays import Floats, Mask, ratio
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 
 SaddleSolver = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
@@ -26,9 +26,9 @@ def solve_on_face(problem: Problem, solution: Solution, threshold: float) -> Sol
     if problem.design.p > MAX_DIMENSION and not problem.penalty.separable:
         return None  # its faces involve every column
     beta, kinks = solution.beta[0], problem.penalty.kinks
-    held = np.abs(kinks(beta, problem.typical)) <= threshold
+    held = np.abs(kinks(beta, problem.coef_scale)) <= threshold
     if not len(held):  # a smooth P may still bend so sharply at 0 that Newton must start there
-        beta = beta * (np.abs(beta) > threshold * problem.typical)
+        beta = beta * (np.abs(beta) > threshold * problem.coef_scale)
     tight = _slacks(problem, beta) <= threshold
     lam = float(solution.lam[0])
     budget = problem.form == "t" and lam > 0
@@ -40,8 +40,8 @@ def solve_on_face(problem: Problem, solution: Solution, threshold: float) -> Sol
             budget = False
             continue
         new = found.beta[0]
-        before = np.concatenate([kinks(beta, problem.typical), _slacks(problem, beta)])
-        after = np.concatenate([kinks(new, problem.typical), _slacks(problem, new)])
+        before = np.concatenate([kinks(beta, problem.coef_scale), _slacks(problem, beta)])
+        after = np.concatenate([kinks(new, problem.coef_scale), _slacks(problem, new)])
         crossed = (after * np.sign(before) < 1e-14) & ~np.concatenate([held, tight])
         if found.lam[0] == 0:  # the penalty plays no part, so its kinks may be crossed
             crossed[: len(held)] &= np.abs(after[: len(held)]) < 1e-14
@@ -58,7 +58,7 @@ def _slacks(problem: Problem, beta: Floats) -> Floats:
     """Each linear constraint's slack, relative to its terms; 0 for an equality."""
     if (rows := problem.rows) is None:
         return np.zeros(0)
-    slacks = ratio(-rows.excess(beta[None])[0], abs(rows.matrix) @ problem.typical, 1.0)
+    slacks = ratio(-rows.excess(beta[None])[0], abs(rows.matrix) @ problem.coef_scale, 1.0)
     return np.where(rows.equality, 0.0, slacks)
 
 
@@ -74,10 +74,10 @@ def _newton(
     if face.dimension > MAX_DIMENSION:
         return None
     beta = face.expand(face.project(beta))
-    sides = penalty.kinks(beta, problem.typical)
+    sides = penalty.kinks(beta, problem.coef_scale)
     lam = float(start.lam[0]) if budget or problem.form == "lam" else 0.0
     duals = np.zeros(0) if rows is None else start.duals[0] * tight
-    walls = np.zeros((0, design.p)) if rows is None else rows.matrix[tight].toarray()
+    active_rows = np.zeros((0, design.p)) if rows is None else rows.matrix[tight].toarray()
     gram = face.compress(design.gram(face.columns))
     # Where P is linear on the face, its gradient must stay that of the signs that we started with.
     slope, solver, previous = penalty.gradient(beta[None])[0], None, np.inf
@@ -86,36 +86,52 @@ def _newton(
         hessian = penalty.hessian(beta, face.columns) if lam > 0 else None
         if hessian is not None:
             slope = penalty.gradient(beta[None])[0]
-        pull = design.evaluate(beta[None])[1][0] - lam * slope - duals[tight] @ walls
-        normals, misses = walls, np.zeros(0) if rows is None else -rows.excess(beta[None])[0][tight]
+        negative_gradient = (
+            design.evaluate(beta[None])[1][0] - lam * slope - duals[tight] @ active_rows
+        )
+        normals, shortfalls = (
+            active_rows,
+            np.zeros(0) if rows is None else -rows.excess(beta[None])[0][tight],
+        )
         if budget:
             spent = slope @ beta if hessian is None else penalty.value(beta[None])[0]
-            normals, misses = np.vstack([walls, slope]), np.append(misses, problem.level - spent)
+            normals, shortfalls = (
+                np.vstack([active_rows, slope]),
+                np.append(shortfalls, problem.level - spent),
+            )
         if solver is None or hessian is not None:
             curvature = gram if hessian is None else gram + lam * face.compress(hessian)
             if not np.isfinite(curvature).all():
                 return None
             solver = _saddle_solver(curvature, face.project(normals))
-        step, changes = solver(face.project(pull), misses)
+        step, changes = solver(face.project(negative_gradient), shortfalls)
         step = face.expand(step)
-        size = np.abs(step / problem.typical).max()
+        size = np.abs(step / problem.coef_scale).max()
         if not size < np.inf:
             return None
         beta = beta + step
-        duals[tight] += changes[: len(walls)]
+        duals[tight] += changes[: len(active_rows)]
         lam += changes[-1] if budget else 0.0
         if size < 1e-13 or lam < 0 or (size > previous / 2 and (hessian is None or size < 1e-9)):
             break
-        if hessian is not None and (penalty.kinks(beta, problem.typical) * sides < 0)[~held].any():
+        if (
+            hessian is not None
+            and (penalty.kinks(beta, problem.coef_scale) * sides < 0)[~held].any()
+        ):
             break  # off the face, where the caller takes over
         previous = size
-    if budget and 0 < lam * np.abs(slope * design.inverse_norms).max() < 1e-13 * problem.reach:
+    if (
+        budget
+        and 0 < lam * np.abs(slope * design.inverse_norms).max() < 1e-13 * problem.response_norm
+    ):
         lam = 0.0  # the budget is met, but only just
-    return replace(start, beta=beta, lam=lam, duals=None if rows is None else duals)
+    return replace(
+        start, subgradients=None, beta=beta, lam=lam, duals=None if rows is None else duals
+    )
 
 
 def _saddle_solver(curvature: Floats, normals: Floats) -> SaddleSolver:
-    """Solves [H N'; N 0]·[step; changes] = [pull; misses], by the least such where singular."""
+    """Solves with [H N'; N 0] for a step and the multipliers' changes; the least if singular."""
     scales = np.sqrt(ratio(1.0, curvature.diagonal()))
     scales[scales == 0] = scales.max(initial=0.0) or 1.0
     curvature, normals = curvature * scales * scales[:, None], normals * scales
@@ -123,8 +139,8 @@ def _saddle_solver(curvature: Floats, normals: Floats) -> SaddleSolver:
     normals = normals * row_scales[:, None]
     inner = _by_cholesky(curvature, normals) or _by_pseudoinverse(curvature, normals)
 
-    def solve(pull: Floats, misses: Floats) -> tuple[Floats, Floats]:
-        step, changes = inner(pull * scales, misses * row_scales)
+    def solve(negative_gradient: Floats, shortfalls: Floats) -> tuple[Floats, Floats]:
+        step, changes = inner(negative_gradient * scales, shortfalls * row_scales)
         return step * scales, changes * row_scales
 
     return solve
@@ -138,13 +154,16 @@ def _by_cholesky(curvature: Floats, normals: Floats) -> SaddleSolver | None:
     if factor[0].diagonal().min() < 1e-5:
         return None
     if not len(normals):
-        return lambda pull, misses: (cho_solve(factor, pull, check_finite=False), misses)
+        return lambda negative_gradient, shortfalls: (
+            cho_solve(factor, negative_gradient, check_finite=False),
+            shortfalls,
+        )
     along = cho_solve(factor, normals.T, check_finite=False)
     inverse = np.linalg.pinv(normals @ along, 1e-13, hermitian=True)
 
-    def solve(pull: Floats, misses: Floats) -> tuple[Floats, Floats]:
-        step = cho_solve(factor, pull, check_finite=False)
-        changes = inverse @ (normals @ step - misses)
+    def solve(negative_gradient: Floats, shortfalls: Floats) -> tuple[Floats, Floats]:
+        step = cho_solve(factor, negative_gradient, check_finite=False)
+        changes = inverse @ (normals @ step - shortfalls)
         return step - along @ changes, changes
 
     return solve
@@ -154,9 +173,9 @@ def _by_pseudoinverse(curvature: Floats, normals: Floats) -> SaddleSolver:
     system = np.block([[curvature, normals.T], [normals, np.zeros((len(normals),) * 2)]])
     inverse = np.linalg.pinv(system, 1e-14, hermitian=True)
 
-    def solve(pull: Floats, misses: Floats) -> tuple[Floats, Floats]:
-        both = inverse @ np.concatenate([pull, misses])
-        return both[: len(pull)], both[len(pull) :]
+    def solve(negative_gradient: Floats, shortfalls: Floats) -> tuple[Floats, Floats]:
+        both = inverse @ np.concatenate([negative_gradient, shortfalls])
+        return both[: len(negative_gradient)], both[len(negative_gradient) :]
 
     return solve
 
@@ -164,10 +183,10 @@ def _by_pseudoinverse(curvature: Floats, normals: Floats) -> SaddleSolver:
 def _tidy(problem: Problem, solution: Solution) -> Solution:
     """Make rounding noise exactly 0, and give sign constraints their least multipliers."""
     beta = solution.beta[0]
-    beta[np.abs(beta) < 1e-20 * problem.typical] = 0.0
+    beta[np.abs(beta) < 1e-20 * problem.coef_scale] = 0.0
     if (rows := problem.rows) is None:
         return solution
-    beta[np.abs(beta) < 1e-14 * np.abs(beta / problem.typical).max() * problem.typical] = 0.0
+    beta[np.abs(beta) < 1e-14 * np.abs(beta / problem.coef_scale).max() * problem.coef_scale] = 0.0
     if problem.penalty.elastic is not None:
         solution.duals[0, rows.sign_rows[0]] = 0.0
         correlations = problem.design.evaluate(solution.beta)[1] - solution.duals @ rows.matrix

@@ -7,11 +7,14 @@ from contextlib import suppress
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.errors import SolverError
-from convexreg.fitting.pipeline import Settings, least_budget, solve
+from convexreg.design import Design
+from convexreg.errors import NoOptimumError, SolverError
+from convexreg.fitting.ends import least_budget
+from convexreg.fitting.pipeline import Settings, solve
+from convexreg.losses import Loss
+from convexreg.model import Problem, Term
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
-from convexreg.problem import Problem
 
 # These are properties of the problem, so the fastest solver finds them for all the others.
 FASTEST = Settings()
@@ -21,7 +24,8 @@ def budget_range(problem: Problem) -> tuple[float, float]:
     """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
     free = problem.unpenalized()
     most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
-    return min(least_budget(problem), most), most
+    problem.known["t0"] = most
+    return min(least_budget(problem.convex_surrogate()), most), most
 
 
 def resolve_shares(problem: Problem, shares: Floats) -> Floats:
@@ -35,21 +39,44 @@ def resolve_shares(problem: Problem, shares: Floats) -> Floats:
 def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Floats:
     """Log-spaced λ, from the null fit or nearly, down to a nearly unpenalized one."""
     design, top = problem.design, problem.lam_max
-    if top is None and not problem.penalty.convex:  # it starts as the lasso does
-        lasso = Elastic.lasso(np.ones(design.p))
-        return lam_grid(Problem(design, lasso, None, problem.constraints), count, min_ratio)
+    if top is None and (surrogate := problem.convex_surrogate()) is not problem:
+        return lam_grid(surrogate, count, min_ratio)  # it starts as the lasso does
+    if top is None:
+        top = _least_lam_of_the_null_fit(problem)
     span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
     if top is None or top == np.inf:
         top, weakest = _multipliers_near_the_ends(problem)
-        if min_ratio is None and weakest > 0:
+        if min_ratio is None and min(top, weakest) > 0:
             span = float(np.clip(weakest / top, 1e-12, span))
-    elif min_ratio is None and top > 0 and problem.penalty.elastic is not None:
+    elif min_ratio is None and top > 0 and problem.plain and problem.penalty.elastic is not None:
         # One lightly penalized column sets λ_max, and must not keep the grid from the rest.
         weights = problem.penalty.elastic[0]
         if weights is not None and weights.min() < weights.max():
             usual = np.abs(problem.null_fit[1]).max() / np.median(weights[weights > 0])
             span *= min(usual / top, 1.0)
     return (top or 1.0) * span ** (np.arange(count) / max(count - 1, 1))
+
+
+def pilot(design: Design, loss: Loss) -> Floats:
+    """The unpenalized fit; where that is not unique, ridge with 1% added to the curvature."""
+    if loss.squared:
+        return design.pilot()
+    problem = Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
+    lam = 0.0 if design.full_rank else 0.01 * problem.loss_scale / problem.response_norm**2
+    return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
+
+
+def _least_lam_of_the_null_fit(problem: Problem) -> float | None:
+    """The multiplier at t = 0, for a recognized penalty that has no smaller value."""
+    atoms = problem.penalty.atoms
+    if problem.constraints or not problem.recognized or atoms.constant or atoms.zero_set is None:
+        return None
+    try:
+        top = float(solve(problem.at("t"), np.zeros(1), FASTEST).assessment.lam[0])
+    except (SolverError, ValueError):  # such as where another budget rules that fit out
+        return None
+    # A hair more, or rounding could leave the first fit just short of null.
+    return top * (1 + 1e-10)
 
 
 def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
@@ -59,10 +86,13 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
         squares = ridge_spectrum(problem.design, elastic[1])[0].values ** 2
         if len(squares):
             return 100 * squares[0], squares[-1] / 200
-    usual = problem.loss_size / problem.typical_penalty
+    usual = problem.loss_scale / problem.penalty_scale
     try:
         least, most = budget_range(problem)
-    except SolverError:  # collinear columns can put the weak end out of reach, but not the rest
+    except (
+        SolverError,
+        NoOptimumError,
+    ):  # collinear columns can put the weak end out of reach, but not the rest
         least, most = least_budget(problem), np.inf
     if not (least > -np.inf and most > least):
         return 100 * usual, 0.0
@@ -71,7 +101,7 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
         return float(solve(problem.at("t"), np.array([budget]), FASTEST).assessment.lam[0])
 
     # Collinear columns also make t₀ huge, so a small share of it need not be a small budget.
-    top = multiplier(least + 1e-4 * min(most - least, problem.typical_penalty))
+    top = multiplier(least + 1e-4 * min(most - least, problem.penalty_scale))
     with suppress(SolverError):
         if most < np.inf:
             return top, multiplier(least + 0.99 * (most - least))

@@ -1,36 +1,41 @@
-"""From a solver's approximate answer to the exact one on the support that it found.
+"""From a solver's approximate answer to the exact one near it.
 
-Refinement may drop coefficients and make constraints tight, but it never adds a coefficient
-that the solver left out: it polishes an answer, and does not stand in for the solver.
+Refinement polishes an answer, and does not stand in for the solver: one that is far from the
+optimum stays as it is, and is rejected.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import singledispatch
 
 import numpy as np
 
-from convexreg.arrays import Floats
-from convexreg.certificate import ROUNDING, assess, multipliers
+from convexreg.certificate import Assessment, assess
+from convexreg.certificate.assessment import resolution
+from convexreg.certificate.closed_form import multipliers
+from convexreg.errors import SolverError
+from convexreg.fitting.ends import NEWTON
 from convexreg.fitting.face import solve_on_face
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
+from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 # Relative sizes below which a coefficient or a slack is taken for 0, the likeliest first.
 THRESHOLDS = (1e-7, 1e-5, 1e-9, 1e-3, 1e-12, 0.0)
+# An answer is near if its objective is within this share of the null loss of the optimum: as it
+# came from the solver, or once it has been solved exactly on its face.
+NEAR, NEAR_ON_FACE = 1e-3, 1e-6
 
 
-@singledispatch
 def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
-    """The best version of one point. A kind of problem with another dual registers its own."""
-    if problem.form == "t":
-        solution = replace(solution, lam=multipliers(problem, solution))
-        if np.isinf(solution.lam[0]):
-            return solution
-    elif problem.adds_penalty:
-        solution = replace(solution, lam=problem.level)
+    """The best version of one point."""
+    if solution.conic_only:
+        return solution
     if not problem.closed_form:
-        return _snap_zeros(problem, solution, tol)
+        return _polished(problem, solution, NEAR) or _snap_zeros(problem, solution, tol)
+    lam = multipliers(problem, solution) if problem.form == "t" else problem.level
+    solution = replace(solution, lam=lam)
+    if np.isinf(solution.lam[0]):
+        return solution
     if problem.rows is not None and solution.duals is None:
         solution.duals = np.zeros((1, len(problem.rows.bound)))
 
@@ -40,24 +45,57 @@ def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
             continue
         if (error := _error(problem, candidate)) < least:
             best, least = candidate, error
-        if least <= 0.1 * ROUNDING:
+        if least <= 0.1:
             return best
     # An answer with exact zeros is worth a little accuracy.
-    return best if least <= max(10 * ROUNDING, _error(problem, solution)) else solution
+    if least > max(10, given := _error(problem, solution)):
+        best, least = solution, given
+    if least > 1 and (polished := _polished(problem, best, NEAR_ON_FACE)) is not None:
+        return polished if _error(problem, polished) < least else best
+    return best
+
+
+def _polished(problem: Problem, solution: Solution, near: float) -> Solution | None:
+    """By Newton's method, if the answer is near what that proves optimal."""
+    if NEWTON.unsuited(problem) is not None:
+        return None
+    try:
+        polished = NEWTON.polish(problem, solution)
+    except SolverError:
+        return None
+    before, after = _assess(problem, solution), _assess(problem, polished)
+    scale = max(abs(after.primal[0]), problem.null_value, problem.objective_scale)
+    if not abs(before.primal[0] - after.primal[0]) <= near * scale:
+        return None
+    return polished if after.error[0] <= max(before.error[0], EXACT_KKT) else None
 
 
 def _snap_zeros(problem: Problem, solution: Solution, tol: float) -> Solution:
-    """Round to 0 whatever can be, at no cost that the certificate can see."""
-    allowed = min(max(2 * _error(problem, solution), 1e-8), tol)
-    sizes: Floats = np.abs(solution.beta) / problem.typical
-    for threshold in (1e-6, 1e-8, 1e-10):
+    """Round to 0 whatever can be, in an answer that is accepted with or without that."""
+    if (
+        not (error := _assess(problem, solution).error[0]) <= tol
+        or solution.subgradients is not None
+    ):
+        return solution
+    intercept = 0.0 if solution.intercept is None else solution.intercept[0]
+    sizes = np.abs(solution.beta) * problem.design.lengths
+    sizes /= resolution(problem, solution.beta[0], intercept)[0]
+    for threshold in (3e-6, 1e-8, 1e-10):
         if not (tiny := (sizes < threshold) & (sizes > 0)).any():
             break
         candidate = replace(solution, beta=np.where(tiny, 0.0, solution.beta))
-        if _error(problem, candidate) <= allowed:
+        if _assess(problem, candidate).error[0] <= min(max(2 * error, EXACT_KKT), tol):
             return candidate
     return solution
 
 
+def _assess(problem: Problem, solution: Solution) -> Assessment:
+    return assess(problem, np.array([problem.level]), solution)
+
+
 def _error(problem: Problem, solution: Solution) -> float:
-    return float(assess(problem, np.array([problem.level]), solution).error[0])
+    """In units of what counts as exact."""
+    found = _assess(problem, solution)
+    return float(
+        np.max([found.gap / EXACT_GAP, found.kkt / EXACT_KKT, found.violation / EXACT_KKT])
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,34 +11,41 @@ from scipy.optimize import brentq
 
 from convexreg.arrays import Floats
 from convexreg.errors import SolverError
+from convexreg.fitting.ends import NEWTON, PathSolver, is_slack, with_ends
 from convexreg.fitting.refinement import refine
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 from convexreg.solvers import Solver
-from convexreg.solvers.cvxpy_solver import REFEREE
+from convexreg.solvers.conic import AUXILIARY_SOLVER
 
 
-def search(problem: Problem, levels: Floats, solver: Solver, options: dict[str, Any]) -> Solution:
+def search(
+    problem: Problem, levels: Floats, solver: Solver, options: dict[str, Any], easiest: PathSolver
+) -> Solution:
     """Solutions at these levels, the strongest shrinkage first."""
     penalized = problem.at("lam")
+    unpenalized = cache(lambda: _unpenalized(penalized, solver, easiest))
     if problem.form == "t":
-        return _search_budgets(penalized, levels, solver, options)
+        return _search_budgets(
+            penalized, levels, solver.follower(penalized, **options), unpenalized
+        )
     positive = levels if solver.reaches_zero else levels[levels > 0]
     parts = (
         [solver.path(problem.at("lam", levels[0]), positive, **options)] if len(positive) else []
     )
     if len(positive) < len(levels):
-        parts.append(_unpenalized(penalized, solver))
+        parts.append(unpenalized())
     return parts[0] if len(parts) == 1 else Solution.join(parts)
 
 
 def _search_budgets(
-    problem: Problem, budgets: Floats, solver: Solver, options: dict[str, Any]
+    problem: Problem,
+    budgets: Floats,
+    solve_at: Callable[[float], Solution],
+    unpenalized: Callable[[], Solution],
 ) -> Solution:
     """The penalty at the fit falls as λ rises: bracket the budget, then use Brent's method."""
-    solve_at, points = solver.follower(problem, **options), []
-    unpenalized = cache(lambda: _unpenalized(problem, solver))
-    top = problem.lam_max or np.inf
-    usual = lam = top if top < np.inf else problem.loss_size / problem.typical_penalty
+    top, points = problem.lam_max or np.inf, []
+    usual = lam = top if top < np.inf else problem.loss_scale / problem.penalty_scale
 
     def spent(solution: Solution) -> float:
         return float(problem.penalty.value(solution.beta)[0])
@@ -51,7 +59,7 @@ def _search_budgets(
                 raise SolverError("no λ meets the budget")
         while excess(low) < 0:
             # Finding t₀ can be slow, so it is left until the budget looks slack.
-            if low < 1e-3 * usual and spent(unpenalized()) <= budget * (1 + 1e-9):
+            if low < 1e-3 * usual and is_slack(problem, unpenalized(), budget):
                 return unpenalized()
             if low < 1e-16 * usual:
                 raise SolverError("no λ spends the budget")
@@ -67,12 +75,15 @@ def _search_budgets(
     return Solution.join(points)
 
 
-def _unpenalized(problem: Problem, solver: Solver) -> Solution:
+def _unpenalized(problem: Problem, solver: Solver, easiest: PathSolver) -> Solution:
     """Least squares; where that is not unique, the solution of least penalty."""
     design = problem.design
     if solver.reaches_zero:
         return solver.path(problem, np.zeros(1))
-    if not problem.constraints and design.full_rank:
+    if problem.plain and not problem.constraints and design.full_rank:
         unit = design.spectrum.solution
-        return Solution(unit * (np.abs(unit) > 1e-14 * problem.reach) * design.inverse_norms, 0.0)
-    return refine(problem, REFEREE.path(problem, np.zeros(1)), 1e-6)
+        return Solution(
+            unit * (np.abs(unit) > 1e-14 * problem.response_norm) * design.inverse_norms, 0.0
+        )
+    other = AUXILIARY_SOLVER if NEWTON.unsuited(problem) else NEWTON
+    return refine(problem, with_ends(problem, np.zeros(1), other.path, easiest), 1e-6)

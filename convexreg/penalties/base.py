@@ -10,7 +10,11 @@ import numpy as np
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.design import Design, Subspace
+from convexreg.design.allowance import Allowance
 from convexreg.penalties.blocks import Blocks, linear
+
+# A kink this near 0, relative to coefficients of the typical size, is at it.
+ON_FACE = 1e-13
 
 
 class Penalty(ABC):
@@ -39,6 +43,10 @@ class Penalty(ABC):
     sparse = False
     #: Whether P is sparse and a sum over columns or groups, so that working sets apply.
     separable = False
+    #: P as a sum of atoms, if it is one. The Newton solver and its certificate then apply.
+    atoms: Any = None
+    #: Why it has no `atoms`.
+    unrecognized: str | None = "it gives only its expression and its value"
 
     @abstractmethod
     def expression(self, beta: cp.Expression) -> cp.Expression:
@@ -52,9 +60,9 @@ class Penalty(ABC):
         """Of the fitted slopes: the trace of the hat matrix, with the face held fixed."""
         if not self.closed_form:
             return None
-        typical, traces = design.y_norm * design.inverse_norms + 1e-300, []
+        scale, traces = design.y_norm * design.inverse_norms + 1e-300, []
         for beta, lam in zip(betas, lams, strict=True):
-            face = self.face(np.abs(self.kinks(beta, typical)) < 1e-13, design.p)
+            face = self.face(np.abs(self.kinks(beta, scale)) < ON_FACE, design.p)
             gram, hessian = (
                 face.compress(design.gram(face.columns)),
                 self.hessian(beta, face.columns),
@@ -101,19 +109,33 @@ class Penalty(ABC):
         """The least λ at which β = 0 is optimal, given the correlations there."""
         return float(self.dual_norm(correlations[None])[0]) if self.sparse else np.inf
 
-    def stationarity(
-        self, betas: Floats, correlations: Floats, lams: Floats, scales: Floats
-    ) -> Floats | None:
-        """The largest entry of scales·(g − λ∂P(β)), at the nearest subgradient.
+    def kkt(
+        self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance
+    ) -> Floats:
+        """The worst entry of g − λ∂P(β), beyond rounding and relative to its own terms.
 
-        A norm needs none: its conditions are that g is within the dual ball and g'β = λP(β).
+        Here g must lie in the dual ball and equal λ∇P along the face, or else prove by the
+        conjugate that β is optimal to within the least of its terms.
         """
-        return None
+        shrink = ratio(lams, self.required_level(correlations, lams))
+        outside = allowance.worst((1 - shrink[:, None]) * correlations, np.abs(correlations))
+        misses = correlations - lams[:, None] * self.gradient(betas)
+        for miss, beta, gross in zip(misses, betas, allowance.gross, strict=True):
+            kinks = self.kinks(beta, gross / allowance.lengths)
+            face = self.face(np.abs(kinks) < ON_FACE, len(beta))
+            miss[:] = face.expand(face.project(miss)) * (len(kinks) > 0 or beta != 0)
+        terms = np.abs(betas * correlations)
+        gap = lams * self.value(betas) + self.conjugate(correlations, shrink, lams)
+        gap = np.abs(gap - shrink * np.vecdot(betas, correlations))
+        by_conjugate = ratio(gap, terms.min(axis=1, where=terms > 0, initial=np.inf), np.inf)
+        return np.maximum(
+            outside, np.fmin(allowance.worst(misses, np.abs(correlations)), by_conjugate)
+        )
 
     # Refinement. P is twice differentiable on a face: a subspace where some of its kinks are 0.
 
-    def kinks(self, beta: Floats, typical: Floats) -> Floats:
-        """The quantities that P can hold at exactly 0, relative to coefficients of typical size."""
+    def kinks(self, beta: Floats, scale: Floats) -> Floats:
+        """The quantities that P can hold at exactly 0, relative to coefficients of this scale."""
         return np.zeros(0)
 
     def face(self, held: Mask, p: int) -> Subspace:

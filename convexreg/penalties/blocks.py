@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from convexreg.arrays import Floats, Indices
-from convexreg.jit import cfunc
-
-#: profile(order, size, level, a, b) is φ(size), or its first or second derivative, for size ≥ 0.
-#: `level` is λ times the block's weight; a and b are the penalty's own constants.
-Profile = Callable[[int, float, float, float, float], float]
 
 
 class Blocks(NamedTuple):
@@ -37,15 +30,3 @@ class Blocks(NamedTuple):
 
 def linear(order: int, size: float, level: float, a: float, b: float) -> float:
     return level * size if order == 0 else level if order == 1 else 0.0
-
-
-def pointer(profile: Profile) -> Any:
-    """The profile as a C function, so that one compiled kernel serves every penalty."""
-    return _compiled(profile).ctypes
-
-
-@cache
-def _compiled(profile: Profile) -> Any:
-    # A profile from a notebook has no file for Numba to cache it by.
-    ours = profile.__module__.startswith("convexreg.")
-    return cfunc("f8(intp, f8, f8, f8, f8)", cache=ours, error_model="numpy")(profile)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
@@ -18,6 +20,7 @@ class Concave(Profiled):
     """
 
     convex = False
+    atoms: Any = None
     sparse = separable = True
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
@@ -26,6 +29,10 @@ class Concave(Profiled):
     def thresholds(self, betas: Floats, lams: Floats) -> Floats:
         """The weights of the tangent, λ included."""
         return self.terms(1, betas, lams)
+
+    def shrinkage(self, lams: Floats) -> Floats:
+        """The slope at 0, where it is finite: the size of this penalty's part in a condition."""
+        return np.outer(lams, self.weights * (not self.sticks_at_zero))
 
     def entry_levels(self, correlations: Floats) -> Floats:
         return ratio(np.abs(correlations) * (not self.sticks_at_zero), self.weights, np.inf)

@@ -1,55 +1,129 @@
-"""A penalty that the user writes in CVXPY."""
+"""A penalty that the user writes in CVXPY, and its recognition as one of the library's own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from convexreg import expressions
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
+from convexreg.atoms import AtomSum, Kinks, Norms
+from convexreg.design import Design
+from convexreg.errors import Unrecognized
 from convexreg.penalties.base import Penalty
+from convexreg.penalties.elastic import Elastic
+from convexreg.penalties.fused import Fused
+from convexreg.penalties.group import Group
 
 
 class CustomPenalty(Penalty):
     """P(β) = function(weights·β), for any function that CVXPY can prove convex."""
 
-    def __init__(self, function: Callable[[cp.Expression], cp.Expression], weights: Floats) -> None:
-        self.function, self.weights = function, weights
-        self._beta = cp.Variable(len(weights), name="beta")
+    def __init__(
+        self, function: Callable[[Any], Any], design: Design, weights: Floats, name: str = "penalty"
+    ) -> None:
+        self.function, self.weights, self.locate = function, weights, design.locator
+        self._beta = expressions.named_variable(design.p, self.locate, name="beta")
         self._expression = self.expression(self._beta)
-        require_convex(self._expression, self._beta, "penalty")
+        expressions.require_convex(self._expression, self._beta, name)
         if self._expression.size != 1:
             raise ValueError(
-                f"The penalty must be a scalar, but has shape {self._expression.shape}. "
+                f"The {name} must be a scalar, but has shape {self._expression.shape}. "
                 "Wrap it in cp.sum."
             )
+        scales = (design.y_norm or 1.0) * design.inverse_norms
+        try:
+            self.atoms = expressions.recognize(self._expression, self._beta, scales)
+        except Unrecognized as reason:
+            self.unrecognized = str(reason)
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
-        return self.function(beta if (self.weights == 1).all() else cp.multiply(self.weights, beta))
+        return self.function(expressions.named(beta, self.weights, self.locate))
 
     def value(self, betas: Floats) -> Floats:
-        return np.array([evaluate(self._expression, self._beta, beta).item() for beta in betas])
+        if self.atoms is not None:
+            return self.atoms.value(betas)
+        values = (expressions.evaluate(self._expression, self._beta, beta) for beta in betas)
+        return np.array([value.item() for value in values])
 
 
-def evaluate(expression: cp.Expression, variable: cp.Variable, value: Floats) -> Floats:
-    """The expression at a value of its one variable; infinite outside its domain."""
-    variable.value = value
-    with np.errstate(all="ignore"):
-        result = np.asarray(expression.value, dtype=float)
-    return np.where(np.isnan(result), np.inf, result)
-
-
-def require_convex(expression: cp.Expression, variable: cp.Variable, name: str) -> None:
-    if not isinstance(expression, cp.Expression):
+def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penalty") -> Penalty:
+    """From a `Penalty` or a CVXPY function, either of which is to see weights·β."""
+    if isinstance(given, Penalty):
+        if not given.convex:
+            raise ValueError(f"The {name} must be convex.")
+        return given if (weights == 1).all() else _Scaled(given, weights)
+    if not callable(given):
         raise TypeError(
-            f"The {name} must return a CVXPY expression, not {type(expression).__name__}. "
-            "Write it with cvxpy's functions, not NumPy's."
+            f"The {name} must be a function, such as lambda b: cp.norm1(b), or a Penalty."
         )
-    if not expression.is_convex():
-        raise ValueError(
-            f"The {name} is not convex by CVXPY's rules (DCP): its curvature is "
-            f"{expression.curvature.lower()}. Rewrite it with convex atoms."
-        )
-    if any(other is not variable for other in expression.variables()):
-        raise ValueError(f"The {name} may depend on its arguments alone, not on other variables.")
+    custom = CustomPenalty(given, design, weights, name)
+    return (custom.atoms and _as_named(custom.atoms, design.p)) or custom
+
+
+class _Scaled(Penalty):
+    """P(weights·β). A weight of 0 hides an excluded column, whose β means nothing."""
+
+    def __init__(self, inner: Penalty, weights: Floats) -> None:
+        self.inner, self.weights, self.unrecognized = inner, weights, inner.unrecognized
+        if inner.atoms is not None:
+            self.atoms = inner.atoms.after(sparse.diags_array(weights, format="csr"))
+
+    def expression(self, beta: cp.Expression) -> cp.Expression:
+        return self.inner.expression(cp.multiply(self.weights, beta))
+
+    def value(self, betas: Floats) -> Floats:
+        return self.inner.value(betas * self.weights)
+
+
+def _as_named(function: AtomSum, p: int) -> Penalty | None:
+    """The elastic, group or fused penalty that the atoms add up to, if they do."""
+    l1, l2, jumps, groups = np.zeros(p), np.zeros(p), np.zeros(p - 1), None
+    for atom in function.atoms:
+        if atom.offset.any() or not sparse.issparse(atom.matrix):
+            return None
+        if isinstance(atom, Norms):
+            groups = atom
+        elif not isinstance(atom, Kinks) or not _add_kinks(atom, l1, l2, jumps):
+            return None
+    if function.constant or (groups is not None) + l2.any() + jumps.any() > 1:
+        return None
+    if groups is not None:
+        return _as_groups(groups, l1)
+    if jumps.any():
+        return Fused(l1, float(jumps[0])) if np.ptp(jumps) == 0 else None
+    return Elastic(l1, l2)
+
+
+def _add_kinks(kinks: Kinks, l1: Floats, l2: Floats, jumps: Floats) -> bool:
+    """Add them to the weights of |βⱼ|, ½βⱼ² and |βⱼ₊₁ − βⱼ|; False if they are not all such."""
+    matrix = kinks.matrix
+    counts, first, last = np.diff(matrix.indptr), matrix.indptr[:-1], matrix.indptr[1:] - 1
+    columns, sizes = matrix.indices[first], np.abs(matrix.data[first])
+    hard, single = kinks.softness == 0, counts == 1
+    squares = single & ~hard & (kinks.upper == np.inf)
+    steps = (counts == 2) & (matrix.indices[last] == columns + 1) & hard
+    steps &= matrix.data[first] == -matrix.data[last]
+    if not np.all((kinks.lower == -kinks.upper) & (single & hard | squares | steps)):
+        return False
+    np.add.at(l2, columns[squares], sizes[squares] ** 2 / kinks.softness[squares])
+    for weights, rows in ((l1, single & hard), (jumps, steps)):
+        np.add.at(weights, columns[rows], sizes[rows] * kinks.upper[rows])
+    return True
+
+
+def _as_groups(norms: Norms, l1: Floats) -> Group | None:
+    columns, sizes = norms.matrix.indices, np.abs(norms.matrix.data)
+    if (np.diff(norms.matrix.indptr) != 1).any() or np.bincount(columns).max() > 1:
+        return None
+    if (norms.pooled(sizes) != sizes).any():
+        return None
+    # Each column outside the groups is a group of its own, with no weight.
+    count, labels = len(norms.sizes), np.full(len(l1), -1)
+    labels[columns] = norms.spread(np.arange(count))
+    labels[labels < 0] = count + np.arange(alone := len(l1) - len(columns))
+    return Group(labels, np.append(norms.weights * sizes[norms.starts], np.zeros(alone)), l1)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.arrays import Floats, Indices, Mask, ratio, selection
+from convexreg.atoms import AtomSum, Kinks
 from convexreg.design import Design, Spectrum, Subspace
+from convexreg.design.allowance import Allowance
 from convexreg.jit import njit
 from convexreg.penalties.base import Penalty
 from convexreg.penalties.blocks import Blocks
@@ -55,6 +59,14 @@ class Elastic(Penalty):
     def value(self, betas: Floats) -> Floats:
         return _values(betas, self.l1, self.l2)
 
+    @cached_property
+    def atoms(self) -> AtomSum:  # type: ignore[override]
+        curved = np.flatnonzero(self.l2)
+        squares = Kinks.of(
+            selection(curved, len(self.l2)), 0.0, -np.inf, np.inf, 1 / self.l2[curved]
+        )
+        return AtomSum(tuple(filter(len, (absolute_values(self.l1), squares))))
+
     def degrees_of_freedom(self, design: Design, betas: Floats, lams: Floats) -> Floats:
         """The number of non-zeros for a lasso; otherwise the trace of the hat matrix on them."""
         if self.kinked and not self.curved:
@@ -95,13 +107,13 @@ class Elastic(Penalty):
     def lam_max(self, correlations: Floats) -> float:
         return float(_largest_ratios(correlations[None], self.l1)[0]) if self.sparse else np.inf
 
-    def stationarity(
-        self, betas: Floats, correlations: Floats, lams: Floats, scales: Floats
+    def kkt(
+        self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance
     ) -> Floats:
-        return _stationarity(betas, correlations, lams, scales, self.l1, self.l2)
+        return _kkt(betas, correlations, lams, allowance, self.l1, self.l2)
 
-    def kinks(self, beta: Floats, typical: Floats) -> Floats:
-        return (beta / typical)[self.l1 > 0]
+    def kinks(self, beta: Floats, scale: Floats) -> Floats:
+        return (beta / scale)[self.l1 > 0]
 
     def face(self, held: Mask, p: int) -> Subspace:
         moving = np.ones(p, dtype=bool)
@@ -113,6 +125,12 @@ class Elastic(Penalty):
 
     def hessian(self, beta: Floats, columns: Indices) -> Floats | None:
         return np.diag(self.l2[columns]) if self.curved else None
+
+
+def absolute_values(weights: Floats) -> Kinks:
+    """Σ weightsⱼ·|βⱼ|."""
+    used = np.flatnonzero(weights)
+    return Kinks.of(selection(used, len(weights)), 0.0, -weights[used], weights[used])
 
 
 def _weighted(
@@ -195,18 +213,24 @@ def _largest_ratios(correlations: Floats, weights: Floats) -> Floats:
     return ratios
 
 
-@njit(cache=True, fastmath=FINITE)
-def _stationarity(
-    betas: Floats, correlations: Floats, lams: Floats, scales: Floats, l1: Floats, l2: Floats
+@njit(cache=True, fastmath=FINITE, error_model="numpy")
+def _kkt(
+    betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance, l1: Floats, l2: Floats
 ) -> Floats:
-    residuals = np.empty(len(betas))
+    residuals, lengths = np.empty(len(betas)), allowance.lengths
     for point in range(len(betas)):
-        lam, largest = lams[point], 0.0
+        lam, noise, floor, largest = (
+            lams[point],
+            allowance.noise[point],
+            allowance.floor[point],
+            0.0,
+        )
         for j in range(len(l1)):
             beta, correlation = betas[point, j], correlations[point, j]
             kink = lam * l1[j]
             moving = abs(correlation - lam * l2[j] * beta - (kink if beta > 0 else -kink))
-            residual = (abs(correlation) - kink if beta == 0 else moving) * scales[j]
+            excess = (abs(correlation) - kink if beta == 0 else moving) - noise * lengths[j]
+            residual = excess / (max(abs(correlation), kink) + floor * lengths[j])
             largest = residual if residual > largest else largest
         residuals[point] = largest
     return residuals

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.arrays import Floats, Indices, Mask, ratio, selection
+from convexreg.atoms import AtomSum, Norms
 from convexreg.design import Subspace
+from convexreg.design.allowance import Allowance
 from convexreg.jit import njit
 from convexreg.penalties.base import Penalty
 from convexreg.penalties.blocks import Blocks
+from convexreg.penalties.elastic import absolute_values
 
 
 class Group(Penalty):
@@ -42,6 +47,20 @@ class Group(Penalty):
         values = self._norms(betas) @ self.weights
         return values + np.abs(betas) @ self.l1 if self.l1.any() else values
 
+    @cached_property
+    def atoms(self) -> AtomSum:  # type: ignore[override]
+        order, used = self._blocks.columns, self.weights > 0
+        rows = selection(order[used[self.labels[order]]], len(order))
+        norms = Norms(
+            rows, np.zeros(rows.shape[0]), np.diff(self._blocks.starts)[used], self.weights[used]
+        )
+        return AtomSum(tuple(filter(len, (norms, absolute_values(self.l1)))))
+
+    def kkt(
+        self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance
+    ) -> Floats:
+        return _kkt(betas, correlations, lams, allowance, self._blocks)
+
     def blocks(self) -> Blocks:
         return self._blocks
 
@@ -56,9 +75,9 @@ class Group(Penalty):
         levels = _entry_levels(correlations, self._blocks)
         return levels.max(axis=1, where=levels < np.inf, initial=0.0)
 
-    def kinks(self, beta: Floats, typical: Floats) -> Floats:
-        norms = self._norms((beta / typical)[None])[0]
-        return np.concatenate([norms[self.weights > 0], (beta / typical)[self.l1 > 0]])
+    def kinks(self, beta: Floats, scale: Floats) -> Floats:
+        norms = self._norms((beta / scale)[None])[0]
+        return np.concatenate([norms[self.weights > 0], (beta / scale)[self.l1 > 0]])
 
     def face(self, held: Mask, p: int) -> Subspace:
         zero_groups, count = self.weights > 0, np.count_nonzero(self.weights)
@@ -92,6 +111,29 @@ def _group_norms(betas: Floats, blocks: Blocks) -> Floats:
                 total += betas[point, blocks.columns[k]] ** 2
             norms[point, group] = np.sqrt(total)
     return norms
+
+
+@njit(cache=True, error_model="numpy")
+def _kkt(
+    betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance, blocks: Blocks
+) -> Floats:
+    worst, norms = np.zeros(len(betas)), _group_norms(betas, blocks)
+    for point in range(len(betas)):
+        lam, noise, floor = lams[point], allowance.noise[point], allowance.floor[point]
+        for group in range(len(blocks.weights)):
+            level, norm = lam * blocks.weights[group], norms[point, group]
+            squares, floors = 0.0, 0.0
+            for k in range(blocks.starts[group], blocks.starts[group + 1]):
+                j, kink = blocks.columns[k], lam * blocks.l1[k]
+                beta, g, length = betas[point, j], correlations[point, j], allowance.lengths[j]
+                miss = abs(g) - kink
+                if beta != 0:
+                    miss = abs(g - level * beta / norm - np.copysign(kink, beta))
+                squares += max(miss - noise * length, 0.0) ** 2
+                floors = max(floors, kink + floor * length)
+            excess = np.sqrt(squares) - (level if norm == 0 else 0.0)
+            worst[point] = max(worst[point], excess / (level + floors))
+    return worst
 
 
 @njit(cache=True, error_model="numpy")

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio, selection
+from convexreg.atoms import Atom, AtomSum, Kinks, Profiles
+from convexreg.atoms.profile import evaluate, pointer
 from convexreg.design import Subspace
-from convexreg.jit import njit
+from convexreg.design.allowance import Allowance
 from convexreg.penalties.base import Penalty
-from convexreg.penalties.blocks import Blocks, pointer
+from convexreg.penalties.blocks import Blocks
 
 
 class Profiled(Penalty):
     """Σ φ(|βⱼ|; weightsⱼ), for the φ in `profile`. Its value and derivatives follow from that."""
 
     closed_form = True
+    #: The largest slope of φ, at a weight of 1.
+    steepest = np.inf
 
     def __init__(self, weights: Floats, a: float, b: float = 0.0) -> None:
         self.weights, self.a, self.b = weights, a, b
@@ -29,7 +33,7 @@ class Profiled(Penalty):
     def terms(self, order: int, betas: Floats, lams: Floats | None = None) -> Floats:
         """φ or its derivative at each |βⱼ|, for λ = 1 or for each point's λ."""
         lams = np.ones(len(betas)) if lams is None else lams
-        return _terms(pointer(self.profile), order, betas, lams, self.weights, self.a, self.b)
+        return evaluate(pointer(self.profile), order, betas, lams, self.weights, self.a, self.b)
 
     def value(self, betas: Floats) -> Floats:
         return self.terms(0, betas).sum(axis=1)
@@ -40,22 +44,42 @@ class Profiled(Penalty):
     def hessian(self, beta: Floats, columns: Indices) -> Floats:
         return np.diag(self.terms(2, beta[None])[0, columns])
 
-    def stationarity(
-        self, betas: Floats, correlations: Floats, lams: Floats, scales: Floats
+    def kkt(
+        self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance
     ) -> Floats:
         # Where φ bends sharply, a large residual is only a tiny error in β.
-        residuals = np.abs(correlations - lams[:, None] * self.gradient(betas)) * scales
-        return (residuals / (1 + self.terms(2, betas, lams) * scales**2)).max(axis=1)
+        misses = correlations - lams[:, None] * self.gradient(betas)
+        misses /= 1 + self.terms(2, betas, lams) / allowance.lengths**2
+        return allowance.worst(misses, np.abs(correlations))
+
+    @cached_property
+    def atoms(self) -> AtomSum:  # type: ignore[override]
+        used = np.flatnonzero(self.weights)
+        rows = selection(used, len(self.weights)), np.zeros(len(used))
+        return AtomSum((self._atom(*rows, self.weights[used]),) if len(used) else ())
+
+    def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
+        levels = np.outer(lams, self.weights)
+        slopes = np.minimum(ratio(np.abs(correlations) * shrink[:, None], levels), self.steepest)
+        return np.vecdot(levels, self._unit_conjugate(slopes))
+
+    def dual_norm(self, correlations: Floats) -> Floats:
+        return ratio(np.abs(correlations), self.weights).max(axis=1) / self.steepest
 
     def blocks(self) -> Blocks:
         none = np.zeros(len(self.weights))
         return Blocks.singletons(self.weights, none, none, self.a, self.b)
 
     def restrict(self, columns: Indices) -> Self:
-        part = copy.copy(self)
-        part.null_space = None
-        Profiled.__init__(part, self.weights[columns], self.a, self.b)
-        return part
+        return type(self)(self.weights[columns], self.a, self.b)
+
+    def _unit_conjugate(self, slopes: Floats) -> Floats:
+        """φ*, at a weight of 1."""
+        raise NotImplementedError
+
+    def _atom(self, rows: Matrix, offset: Floats, weights: Floats) -> Atom:
+        shape = self.profile, (self.a, self.b), self._unit_conjugate, self.steepest
+        return Profiles(rows, offset, weights, *shape)
 
     def _penalized(self, function: Callable[[Any], Any], beta: cp.Expression) -> cp.Expression:
         used = np.flatnonzero(self.weights)
@@ -75,34 +99,17 @@ class Power(Profiled):
     def expression(self, beta: cp.Expression) -> cp.Expression:
         return self._penalized(lambda used: cp.power(cp.abs(used), self.a), beta)
 
-    def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
-        slopes = np.abs(correlations) * shrink[:, None]
+    def _unit_conjugate(self, slopes: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            sizes = ratio(slopes, self.a * np.outer(lams, self.weights)) ** (1 / (self.a - 1))
-            return (1 - 1 / self.a) * np.vecdot(slopes, sizes)
+            return (1 - 1 / self.a) * slopes * (slopes / self.a) ** (1 / (self.a - 1))
 
-    def kinks(self, beta: Floats, typical: Floats) -> Floats:
+    def kinks(self, beta: Floats, scale: Floats) -> Floats:
         """Below a = 2 the curvature at 0 is infinite, which is a kink to Newton's method."""
-        return (beta / typical)[(self.weights > 0) & (self.a < 2)]
+        return (beta / scale)[(self.weights > 0) & (self.a < 2)]
 
     def face(self, held: Mask, p: int) -> Subspace:
         kinked = np.flatnonzero((self.weights > 0) & (self.a < 2))
         return Subspace(p, np.delete(np.arange(p), kinked[held]))
-
-
-class _Rounded(Profiled):
-    """|βⱼ|, rounded off within about a of 0. Its slope stays within ±1."""
-
-    def dual_norm(self, correlations: Floats) -> Floats:
-        return ratio(np.abs(correlations), self.weights).max(axis=1)
-
-    def conjugate(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
-        levels = np.outer(lams, self.weights)
-        squares = np.minimum(ratio(correlations * shrink[:, None], levels) ** 2, 1.0)
-        return self.a * np.vecdot(levels, self._unit_conjugate(squares))
-
-    def _unit_conjugate(self, squares: Floats) -> Floats:
-        raise NotImplementedError
 
 
 def hyperbola(order: int, size: float, level: float, c: float, _: float) -> float:
@@ -112,10 +119,11 @@ def hyperbola(order: int, size: float, level: float, c: float, _: float) -> floa
     return level * size / root if order == 1 else level * c**2 / root**3
 
 
-class Hyperbolic(_Rounded):
+class Hyperbolic(Profiled):
     """P(β) = Σ weightsⱼ·(√(βⱼ² + a²) − a), for coefficients of about the size b."""
 
     profile = staticmethod(hyperbola)
+    steepest = 1.0
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
         return self._penalized(self._textbook if self.b > self.a / 100 else self._near_zero, beta)
@@ -130,8 +138,8 @@ class Hyperbolic(_Rounded):
         cone = cp.SOC(scaled + other, cp.vstack([2 * beta / self.b, scaled - other]), axis=0)
         return self.b**2 / self.a * (scaled + cp.transforms.indicator([cone]))
 
-    def _unit_conjugate(self, squares: Floats) -> Floats:
-        return squares / (1 + np.sqrt(1 - squares))
+    def _unit_conjugate(self, slopes: Floats) -> Floats:
+        return self.a * slopes**2 / (1 + np.sqrt(np.maximum(1 - slopes**2, 0.0)))
 
 
 def huber(order: int, size: float, level: float, c: float, _: float) -> float:
@@ -140,26 +148,17 @@ def huber(order: int, size: float, level: float, c: float, _: float) -> float:
     return level / c * (size**2 / 2 if order == 0 else size if order == 1 else 1.0)
 
 
-class Huber(_Rounded):
+class Huber(Profiled):
     """P(β) = Σ weightsⱼ·(βⱼ²/2a up to |βⱼ| = a, and |βⱼ| − a/2 beyond)."""
 
     profile = staticmethod(huber)
+    steepest = 1.0
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
         return self._penalized(lambda used: cp.huber(used, self.a) / (2 * self.a), beta)
 
-    def _unit_conjugate(self, squares: Floats) -> Floats:
-        return squares / 2
+    def _unit_conjugate(self, slopes: Floats) -> Floats:
+        return self.a * slopes**2 / 2
 
-
-@njit(cache=True)
-def _terms(
-    profile: Any, order: int, betas: Floats, lams: Floats, weights: Floats, a: float, b: float
-) -> Floats:
-    terms = np.zeros(betas.shape)
-    for point in range(len(betas)):
-        for j in range(len(weights)):
-            level, size = lams[point] * weights[j], abs(betas[point, j])
-            if level > 0 and (size > 0 or order > 0):
-                terms[point, j] = profile(order, size, level, a, b)
-    return terms
+    def _atom(self, rows: Matrix, offset: Floats, weights: Floats) -> Atom:
+        return Kinks(rows, offset, -weights, weights, self.a / weights)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats, ratio
-from convexreg.estimators.parameters import check_number
+from convexreg.parameters import check_number
 
 
 def nested_gic(y: Any, variance: float, weight: float = 2.0) -> Floats:

@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 
-from convexreg.estimators.parameters import check_count
+from convexreg.parameters import check_count
 from convexreg.simulation.metrics import METRICS, judge
 from convexreg.simulation.results import Replication, Simulation
 from convexreg.simulation.scenarios import Population, Scenario

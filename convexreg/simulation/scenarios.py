@@ -15,7 +15,7 @@ from convexreg.design import Columns
 from convexreg.design.columns import as_table
 from convexreg.design.inputs import read_new_rows
 from convexreg.design.standardized import require_room
-from convexreg.estimators.parameters import check_choice, check_count, check_number
+from convexreg.parameters import check_choice, check_count, check_number
 from convexreg.storage import Stored
 
 #: The ten signal-to-noise ratios of Hastie, Tibshirani and Tibshirani.

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
+
+NOT_PLAIN = "it needs the squared loss and no further terms"
 
 
 class Solver:
@@ -25,6 +27,8 @@ class Solver:
     finds_stationary_points: ClassVar[bool] = False
     #: Whether it takes λ = 0 even where it `needs_search`.
     reaches_zero: ClassVar[bool] = False
+    #: Whether it leaves that choice to the library, and that of the least multiplier at t = 0.
+    leaves_ties: ClassVar[bool] = False
 
     def unsuited(self, problem: Problem) -> str | None:
         """Why this solver cannot do the problem, or None if it can."""

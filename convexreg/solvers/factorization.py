@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats
+from convexreg.model import Problem, Solution
 from convexreg.penalties.elastic import ridge_spectrum
-from convexreg.problem import Problem, Solution
-from convexreg.solvers.base import Solver
+from convexreg.solvers.base import NOT_PLAIN, Solver
 
 
 class Factorization(Solver):
@@ -17,14 +17,14 @@ class Factorization(Solver):
     exact = True
 
     def unsuited(self, problem: Problem) -> str | None:
-        if not problem.loss.squared:
-            return "it needs the squared loss"
+        if not problem.plain:
+            return NOT_PLAIN
         if problem.penalty.elastic is None or problem.penalty.elastic[0] is not None:
             return "it needs a ridge penalty, or none"
         return "it takes no constraints" if problem.constraints else None
 
     def slow(self, problem: Problem, points: int) -> bool:
-        return not problem.penalty.convex
+        return not problem.terms[0].penalty.convex
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)

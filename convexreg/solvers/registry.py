@@ -5,18 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from convexreg.errors import UnsuitedSolverError
-from convexreg.problem import Problem
+from convexreg.model import Problem
 from convexreg.solvers.base import Solver
-from convexreg.solvers.cvxpy_solver import CvxpySolver, installed
+from convexreg.solvers.conic import CvxpySolver, installed
+from convexreg.solvers.descent import Descent
+from convexreg.solvers.factorization import Factorization
+from convexreg.solvers.homotopy import Homotopy
+from convexreg.solvers.newton import Newton
+from convexreg.solvers.signal import Signal
 
-_solvers: dict[str, Solver] = {}
-_auto_ranks: dict[str, float] = {}
+# The solvers that ship, with their ranks for "auto".
+_SHIPPED = {
+    Factorization(): 10.0,
+    Homotopy(): 20.0,
+    Signal(): 25.0,
+    Descent(): 30.0,
+    Newton(): 60.0,
+    CvxpySolver("CLARABEL"): 80.0,
+    CvxpySolver("ECOS"): 90.0,
+}
+_solvers: dict[str, Solver] = {solver.name: solver for solver in _SHIPPED}
+_auto_ranks: dict[str, float] = {solver.name: rank for solver, rank in _SHIPPED.items()}
 
 
 def register_solver(solver: Solver, auto: float | None = None) -> None:
     """Make `solver=solver.name` work, in this process.
 
-    With `auto`, "auto" considers it too. Lower ranks go first: the native solvers have 10 to 50,
+    With `auto`, "auto" considers it too. Lower ranks go first: the native solvers have 10 to 60,
     and the CVXPY solvers 80 and more.
     """
     if not isinstance(solver, Solver):
@@ -49,19 +64,34 @@ def get_solver(solver: str | Solver) -> Solver:
     )
 
 
-def candidates(solver: str | Solver, problem: Problem, points: int = 1) -> Iterator[Solver]:
-    """The one named solver, or for "auto" each that can do the problem, fastest first."""
+def automatic_solvers(problem: Problem, points: int = 1) -> list[Solver]:
+    """Those that "auto" considers, in the order in which it tries them."""
 
     def rank(name: str) -> float:
-        return max(_auto_ranks[name], 60 * _solvers[name].slow(problem, points))
+        usual = _auto_ranks[name]
+        return max(usual + 25, 45) if _solvers[name].slow(problem, points) else usual
 
+    return [_solvers[name] for name in sorted(_auto_ranks, key=rank)]
+
+
+def refusal(solver: Solver, problem: Problem) -> str | None:
+    """Why the solver cannot do the problem, or the convex steps of it; None if it can."""
+    return solver.unsuited(
+        problem if solver.finds_stationary_points else problem.convex_surrogate()
+    )
+
+
+def candidates(solver: str | Solver, problem: Problem, points: int = 1) -> Iterator[Solver]:
+    """The one named solver, or for "auto" each that can do the problem, fastest first."""
     automatic = isinstance(solver, str) and solver.lower() == "auto"
-    names = sorted(_auto_ranks, key=rank) if automatic else [solver]
-    refusals = []
-    for each in map(get_solver, names):
-        if (reason := each.unsuited(problem.as_seen(each.finds_stationary_points))) is None:
+    solvers, refusals = (
+        automatic_solvers(problem, points) if automatic else [get_solver(solver)],
+        [],
+    )
+    for each in solvers:
+        if (reason := refusal(each, problem)) is None:
             yield each
         else:
             refusals.append(f"The solver {each.name!r} cannot do this problem: {reason}.")
-    if len(refusals) == len(names):
+    if len(refusals) == len(solvers):
         raise UnsuitedSolverError(" ".join(refusals) + ("" if automatic else " Try solver='auto'."))

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import brentq
 
 from convexreg.arrays import Floats
 from convexreg.jit import njit
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 from convexreg.solvers.base import Solver
 
 
@@ -20,9 +19,9 @@ class Signal(Solver):
 
     def unsuited(self, problem: Problem) -> str | None:
         design, data, chain = problem.design, problem.design.data, problem.penalty.chain
-        if chain is None or not problem.loss.squared or problem.constraints:
+        if chain is None or not problem.plain or problem.constraints:
             return "it needs a fused lasso with the squared loss and no constraints"
-        if data is None or design.standardize or design.n != design.p or not _is_identity(data.X):
+        if data is None or design.standardize or not design.is_identity:
             return "it needs X to be the identity, not standardized"
         if np.ptp(chain[0]) > 0 or (chain[0][0] > 0 and data.weights is not None):
             return "it takes no weights beside an ℓ1 term"
@@ -50,11 +49,6 @@ class Signal(Solver):
         elif l1[0] > 0:
             beta -= _huber_centre(beta, threshold)
         return Solution(beta - np.clip(beta, -threshold, threshold) if threshold else beta, lam)
-
-
-def _is_identity(X: Any) -> bool:
-    entries = np.count_nonzero(X.data if sparse.issparse(X) else X)
-    return entries == X.shape[0] and bool((X.diagonal() == 1).all())
 
 
 def _huber_centre(values: Floats, threshold: float) -> float:

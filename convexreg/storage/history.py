@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from convexreg.storage.functions import load_functions
 
 State = dict[str, Any]
@@ -65,6 +67,19 @@ def _benchmark_with_reached(state: State) -> None:
     table.insert(table.columns.get_loc("status") + 1, "reached", reached)
 
 
+def _estimator_with_terms(state: State) -> None:
+    """The slacks of the constraints were not kept."""
+    if "certificate_" not in state:
+        return
+    listed = []
+    if "budget" in (duals := state["certificate_"].duals):
+        slack = np.nan if state.get("t") is None else state["t"] - state["t_"]
+        listed.append(("t", np.array([-1]), np.array([slack]), np.array([duals["budget"]])))
+    for index, values in enumerate(np.ravel(each, "F") for each in state["multipliers_"]):
+        listed.append((f"constraint_{index}", np.full(len(values), -1), values * np.nan, values))
+    state |= {"_term_levels": {}, "_sensitivity": listed}
+
+
 #: In order: the format that brought a change, the class (with its subclasses) that it concerns,
 #: and what edits the attributes of an older one. Version 0.1.0 wrote format 0.
 UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
@@ -72,6 +87,7 @@ UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
     (1, "SubsetPath", _subset_path_without_penalty),
     (1, "Duality", _duality_without_problem),
     (2, "Benchmark", _benchmark_with_reached),
+    (3, "Estimator", _estimator_with_terms),
 ]
 
 #: The format that is written now.

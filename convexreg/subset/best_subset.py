@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,19 +9,18 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import estimator
-from convexreg.estimators.parameters import check_count, check_levels, check_number
-from convexreg.problem import Form, Problem
+from convexreg.model import Problem
+from convexreg.parameters import check_count, check_levels, check_number
 from convexreg.subset.branch_and_bound import BranchAndBound
 from convexreg.subset.fitting import certify
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.selector import Selector
-from convexreg.subset.solvers import solve_subsets, subset_solver
+from convexreg.subset.solvers import SUBSETS, subset_solver
 from convexreg.summary import number
 
 # The automatic sizes are all of them up to this many groups, and otherwise the first few.
@@ -81,27 +79,30 @@ class BestSubset(Selector):
         if self.time_limit is not None:
             limit = check_number(self.time_limit, "time_limit", open_below=True)
         penalty = self._subset_size(design, check_number(self.ridge, "ridge"))
-        constraints, big_m = self._constraints(design), self._big_m(design)
-        rules, tol = self.selection_constraints, self.settings().tol
-        return SubsetProblem(design, penalty, constraints, rules, big_m, limit, tol)
+        return self._assemble(
+            design,
+            penalty,
+            SubsetProblem,
+            procedure=SUBSETS,
+            selection_constraints=self.selection_constraints,
+            big_m=self._big_m(design),
+            time_limit=limit,
+            tol=self.settings().tol,
+        )
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         assert isinstance(problem, SubsetProblem)
         sizes, least = super().grid(problem, problem.design.p + 1), 0.0
         if problem.selection_constraints is not None or not problem.holds_zero:
             # At this price no group pays for itself, so only those that must are chosen.
-            dear = np.array([1e3 * problem.loss_size])
+            dear = np.array([1e3 * problem.loss_scale])
             least = self.solve(problem, "lam", dear).assessment.penalty[0]
         if len(problem.penalty.optional) > ALL_SIZES_UP_TO:
             n_points = min(n_points, FIRST_SIZES + 1)
         return np.arange(least, max(least, sizes[-1]) + 1)[:n_points]
 
-    def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
-        assert isinstance(problem, SubsetProblem)
-        return solve_subsets(problem.at(form), levels, self.settings())
-
     def _ranked_path(self, problem: SubsetProblem, sizes: Floats, n_best: int) -> SubsetPath:
-        started, settings = time.perf_counter(), self.settings()
+        settings = self.settings()
         solver = subset_solver(settings.solver, problem)
         if not isinstance(solver, BranchAndBound):
             raise UnsuitedSolverError(
@@ -112,7 +113,7 @@ class BestSubset(Selector):
             message = "The search stopped at its limit, so the ranking may lack better subsets."
             warnings.warn(message, ConvergenceWarning, 3)
         listed = problem.selection(subset for subset, _ in found.ranking if len(subset) in sizes)
-        return SubsetPath(certify(problem, sizes, raw, solver, settings.tol, started), listed)
+        return SubsetPath(certify(problem, sizes, raw, solver, settings.tol), listed)
 
     def _big_m(self, design: Design) -> Floats | None:
         if self.big_m is None:

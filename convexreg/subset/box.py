@@ -80,7 +80,7 @@ def coefficient_box(problem: SubsetProblem, excess: float | None) -> Box:
         # 0, the projection lies in the ball with diameter from 0 to β̂.
         lower, upper = meet(full.beta / 2, full.explained / 4)
     elif excess is None:
-        excess = 4 * problem.loss_size
+        excess = 4 * problem.loss_scale
     if excess is not None:
         (lower, upper), ceiling = meet(full.beta, excess), full.least + excess
     if np.all((lower == least) & (upper == most) | free):

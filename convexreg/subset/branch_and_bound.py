@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 from convexreg.subset import search
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.solver_base import SubsetSolver, progress_bar, read_options, unknown_options

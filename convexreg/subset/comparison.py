@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from convexreg.arrays import Floats
 from convexreg.compare.forms import FormComparison, compare_forms
-from convexreg.estimators.parameters import check_levels
+from convexreg.parameters import check_levels
 from convexreg.solvers import Solver
 from convexreg.subset.best_subset import BestSubset
 from convexreg.subset.mixed_integer import relaxed_optima
@@ -68,7 +68,7 @@ def _compare_subset_forms(
     high, low = prices[place], np.append(prices, 0)[place + 1]
     lams = np.where(np.isnan(low), high * (1 - 1e-6), (np.minimum(high, 3 * low) + low) / 2)
     lams = np.where(reached, np.where(low == 0, high / 2, lams), high)
-    lams = np.where(np.isinf(lams), problem.loss_size, lams)
+    lams = np.where(np.isinf(lams), problem.loss_scale, lams)
     second = model.solve(problem, "lam", lams)
 
     points = np.searchsorted(every, sizes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 from dataclasses import dataclass, replace
 
@@ -11,12 +10,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask, ratio
-from convexreg.certificate import Assessment, Certificate, assess
+from convexreg.certificate import Assessment
+from convexreg.certificate.assessment import allowance_of, constraint_violation, objective
 from convexreg.design import Design
-from convexreg.errors import SolverError
-from convexreg.fitting import pipeline
+from convexreg.errors import InfeasibleError, SolverError
+from convexreg.fitting import Result, pipeline
+from convexreg.model import Constraints, Problem, Solution, Term
 from convexreg.penalties import Elastic
-from convexreg.problem import Constraints, Problem, Solution
 from convexreg.solvers import Solver
 from convexreg.subset.problem import ROUNDING, SubsetProblem
 from convexreg.subset.search.incumbents import TIE
@@ -39,22 +39,13 @@ class SubsetAssessment(Assessment):
         return np.maximum(super().error, self.unproved)
 
 
-class SubsetResult(pipeline.Result):
-    def certificate(self, point: int = 0) -> Certificate:
-        status = self.assessment.status
-        if status == "limit" and self.assessment.error[point] <= self.tol:
-            status = "optimal"
-        return replace(super().certificate(point), status=status)
-
-
 def certify(
     problem: SubsetProblem,
     levels: Floats,
     raw: Solution,
     solver: Solver,
     tol: float,
-    started: float,
-) -> pipeline.Result:
+) -> Result:
     """Refit and judge an answer. One without a bound is taken for a heuristic's."""
     selected = problem.penalty.support(raw.beta) if raw.selected is None else raw.selected > 0
     bound = np.full(len(levels), -np.inf) if raw.bound is None else raw.bound
@@ -68,7 +59,7 @@ def certify(
     if problem.selection_constraints is None and (problem.constraints or foreign):
         selected = problem.penalty.support(beta)  # nothing needs a group whose slopes are 0
     solution = replace(raw, beta=beta, bound=bound, selected=selected)
-    found = _assess(problem, levels, solution)
+    found = assess(problem, levels, solution)
     if not found.violation.max() <= tol:
         raise SolverError(broken)
     if found.status == "limit" and not found.error.max() <= tol:
@@ -80,8 +71,7 @@ def certify(
             ConvergenceWarning,
             2,
         )
-    seconds = time.perf_counter() - started
-    return SubsetResult(problem, levels, solution, found, raw, solver.name, tol, seconds)
+    return Result(problem, levels, solution, found, raw, solver.name, tol)
 
 
 def refit(problem: SubsetProblem, selected: Mask) -> Floats | None:
@@ -114,20 +104,19 @@ def _best_step(
     design = design.without(~selected[problem.penalty.groups] | ~problem.ranges.any(axis=0))
 
     def moved(step: cp.Expression) -> list[cp.Constraint]:
-        return constraints.declare(cp.multiply(problem.design.to_user, origin + step))
+        return constraints.declare(constraints.coefficients(origin + step))
 
-    convex = Problem(design, Elastic.ridge(np.ones(design.p)), None, Constraints(moved, design))
+    convex = Problem(
+        design, (Term(Elastic.ridge(np.ones(design.p))),), constraints=Constraints(moved, design)
+    )
     try:
         found = pipeline.solve(convex, np.zeros(1), pipeline.Settings(tol=problem.tol))
-    except ValueError as error:
-        if "infeasible" in str(error):
-            return None
-        raise
+    except InfeasibleError:
+        return None
     return found.coefficients()[0][0]
 
 
-@assess.register
-def _assess(problem: SubsetProblem, levels: Floats, solution: Solution) -> SubsetAssessment:
+def assess(problem: SubsetProblem, levels: Floats, solution: Solution) -> SubsetAssessment:
     """The objective from the data, against the search's bound.
 
     The KKT residual is that of the fit on the chosen groups. A bound of −inf proves nothing.
@@ -136,17 +125,21 @@ def _assess(problem: SubsetProblem, levels: Floats, solution: Solution) -> Subse
     selected = (solution.selected > 0) | penalty.support(betas)
     losses, correlations = problem.evaluate(betas)
     costs, sizes = problem.cost(betas, losses), penalty.size(selected)
-    primal = problem.combine(costs, sizes, levels)[0]
+    primal = objective(problem, levels, np.column_stack([costs, sizes]))
 
     violation, kkt = problem.selection_violation(selected), np.zeros(len(levels))
     if problem.form == "t":
         violation = np.maximum(violation, sizes - levels)
     if problem.constraints:  # the refit under them had a certificate of its own
-        violation = np.maximum(violation, problem.constraints.violation(betas))
+        violation = np.maximum(
+            violation, constraint_violation(problem, solution, allowance_of(problem, solution))
+        )
     else:
         slopes = (correlations - 2 * penalty.ridge * betas) * selected[:, penalty.groups]
         kkt = np.abs(slopes * design.inverse_norms).max(axis=1)
-        kkt /= problem.reach + np.abs(betas) @ design.norms  # the size of the terms in y − Zβ
+        kkt /= (
+            problem.response_norm + np.abs(betas) @ design.norms
+        )  # the size of the terms in y − Zβ
 
     heuristic, dual = np.isinf(solution.bound).any(), np.maximum(solution.bound, 0.0)
     rounding = problem.rounding(betas, costs) + 2 * TIE * costs + 4 * np.spacing(primal)
@@ -159,7 +152,7 @@ def _assess(problem: SubsetProblem, levels: Floats, solution: Solution) -> Subse
     if unproved.any() and not heuristic:  # the excess may take a factorization
         unproved = ratio(unproved, problem.excess(costs) + rounding)
     lams = levels if problem.form == "lam" else np.full(len(levels), np.nan)
-    figures = losses, sizes, lams, primal, dual, gap, kkt, violation
+    figures = losses, sizes[:, None], lams[:, None], primal, dual, gap, kkt, violation
     if heuristic:
         return SubsetAssessment("search", *figures, "heuristic", unproved=0 * gap)
     return SubsetAssessment("search", *figures, "limit", unproved=unproved)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats, Mask
-from convexreg.errors import SolverError
-from convexreg.problem import Problem, Solution
+from convexreg.errors import InfeasibleError, SolverError
+from convexreg.model import Problem, Solution
 from convexreg.solvers import CvxpySolver
 from convexreg.subset.box import MARGIN, Box, NoBoxError
 from convexreg.subset.fitting import refit, wrong_bound
@@ -31,10 +31,6 @@ WIDENINGS = 4
 REFIT_ERROR = 1e-9  # of a convex solver's objective, as a share of what the constraints cost
 
 
-class InfeasibleError(ValueError):
-    """No subset meets the constraints."""
-
-
 class MixedInteger(SubsetSolver, CvxpySolver):
     """The mixed-integer solver of that name in CVXPY."""
 
@@ -43,7 +39,7 @@ class MixedInteger(SubsetSolver, CvxpySolver):
         gap, progress, options = read_options(options)
         check_options(self.name, options)
         deadline = time.monotonic() + problem.time_limit
-        ScaledProgram(problem, problem.box(), problem.loss_size).require(self.name)
+        ScaledProgram(problem, problem.box(), problem.loss_scale).require(self.name)
         with progress_bar(problem, progress) as show:
             rounds = _Rounds(problem, self.name, options, gap, deadline, show, levels.max())
             return Solution.join([rounds.solve(float(level)) for level in levels])
@@ -126,7 +122,7 @@ class _Rounds:
         error = REFIT_ERROR * (self.whole.cost - self.least) * bool(problem.full_fit.noise)
         lowest = self.whole.cost - error
         beyond, bound, proved = np.inf, lowest, True
-        widenings = [None, *(4 * problem.loss_size * 100.0**i for i in range(1, WIDENINGS + 1))]
+        widenings = [None, *(4 * problem.loss_scale * 100.0**i for i in range(1, WIDENINGS + 1))]
         while True:
             if best and best.size <= most and price > max(best.cost - lowest, 0):
                 # No larger subset can pay its price, which would drown the others' differences.
@@ -139,7 +135,7 @@ class _Rounds:
                 break
             excess = value(best) - self.least + best.rounding if best else guess
             box = problem.box(excess)
-            scale = excess or problem.loss_size
+            scale = excess or problem.loss_scale
             deadline = self.deadline if best else max(self.deadline, time.monotonic() + MIN_SECONDS)
             goal = Goal(deadline, value(best), self._tolerance(best) if best else 0.0, self.show)
             program = ScaledProgram(problem, box, scale, price, most, seen)
@@ -206,7 +202,7 @@ def relaxed_optima(problem: SubsetProblem, sizes: Floats) -> Floats:
         box = problem.box()
     except NoBoxError:
         box = Box(np.full(problem.design.p, -np.inf), np.full(problem.design.p, np.inf), np.inf)
-    scale = problem.loss_size
+    scale = problem.loss_scale
     programs = (ScaledProgram(problem, box, scale, most=size, relaxed=True) for size in sizes)
     values = np.array([each.program.solve("CLARABEL") for each in programs])
     return problem.full_fit.least + scale * values

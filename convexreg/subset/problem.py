@@ -12,27 +12,27 @@ import numpy as np
 from scipy.linalg import lapack, lstsq
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import EPSILON, Floats, Mask
-from convexreg.design import Design
+from convexreg.arrays import Floats, Mask
 from convexreg.design.spectrum import MAX_GRAM_CONDITION
 from convexreg.design.standardized import require_room
-from convexreg.problem import Constraints, Declaration, Problem, Solution
-from convexreg.problem.losses import MAX_CVXPY_ENTRIES
+from convexreg.expressions import named_variable
+from convexreg.model import Declaration, Frame, Problem, Solution
+from convexreg.model.risk import MAX_CVXPY_ENTRIES
 from convexreg.subset import search
 from convexreg.subset.box import Box, FullFit, coefficient_box, coefficient_ranges
 from convexreg.subset.penalty import SubsetSize
+from convexreg.tolerances import ROUNDING
 
 T = TypeVar("T")
 
 RANK_TOLERANCE = search.DEPENDENT**0.5
-ROUNDING = 32 * EPSILON  # of a residual, as a share of the terms that it is the sum of
 # If no column explains this share of y, the subsets differ only in the last digits of their RSS.
 FAINT = 1e-6
 # A ridge term that is a smaller share of the diagonal tightens no bound, and its cones stall SCIP.
 MIN_PERSPECTIVE = 1e-3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SubsetDeclaration(Declaration):
     """A mixed-integer declaration. Its `budget` has no dual value.
 
@@ -60,42 +60,39 @@ class Formulation:
     links: list[cp.Constraint]
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SubsetProblem(Problem):
     """min f(β) + ridge·Σβⱼ², with at most t groups, or plus λ for each group."""
 
-    penalty: SubsetSize
+    procedure: Any  # type: ignore[misc]
+    selection_constraints: Callable[[cp.Variable], Any] | None = None
+    big_m: Floats | None = None
+    time_limit: float = np.inf
+    tol: float = 1e-6
 
-    def __init__(
-        self,
-        design: Design,
-        penalty: SubsetSize,
-        constraints: Constraints | None = None,
-        selection_constraints: Callable[[cp.Variable], Any] | None = None,
-        big_m: Floats | None = None,
-        time_limit: float = np.inf,
-        tol: float = 1e-6,
-    ) -> None:
-        super().__init__(design, penalty, constraints=constraints)
-        self.selection_constraints = selection_constraints
-        self.big_m, self.time_limit, self.tol = big_m, time_limit, tol
-        if selection_constraints is not None:
-            self._selection_rules(cp.Variable(len(penalty.kept)))  # a bad one is named at once
+    def __post_init__(self) -> None:
+        if not self.loss.squared or self.names:
+            raise ValueError("Subset selection takes the squared loss only, and no further terms.")
+        super().__post_init__()
+        if self.selection_constraints is not None:
+            self._selection_rules(cp.Variable(len(self.penalty.kept)))  # a bad one is named at once
 
-    def declare(self) -> SubsetDeclaration:
-        design, box, scale = self.design, self.box(), self.loss_size
-        beta = cp.Variable(design.p, name="beta")
+    @property
+    def penalty(self) -> SubsetSize:
+        return self.terms[0].penalty
+
+    def declare(self, frame: Frame | None = None) -> SubsetDeclaration:
+        design, box, scale = self.design, self.box(), self.loss_scale
+        beta = named_variable(design.p, design.locator, name="beta")
         selected = cp.Variable(len(self.penalty.kept), boolean=True, name="selected")
         level = cp.Parameter(nonneg=True, name="lam" if self.form == "lam" else "k")
         level.value = self.level
         model = self.formulate(beta, selected, box, scale)
         loss = scale * model.excess + self.full_fit.least
-        objective, budget = self.combine(loss, model.size, level)
-        coef = cp.multiply(design.to_user, beta)
-        own = self.constraints.declare(coef) if self.constraints else []
-        constraints = ([] if budget is None else [budget]) + model.links + own
-        intercept = design.centred.y_mean - design.centred.means @ coef
-        problem = cp.Problem(cp.Minimize(objective), constraints)
-        return SubsetDeclaration(problem, beta, level, budget, coef, intercept, own, selected, box)
+        frame = Frame(beta, cp.Constant(design.centred.y_mean), loss, [level], model.size)
+        plain = super().declare(frame)
+        problem = cp.Problem(plain.problem.objective, plain.problem.constraints + model.links)
+        return SubsetDeclaration(**plain.parts | {"problem": problem}, selected=selected, box=box)
 
     def formulate(
         self, beta: cp.Expression, selected: cp.Variable, box: Box, scale: float
@@ -154,7 +151,7 @@ class SubsetProblem(Problem):
         """Whether β is known to meet the user's constraints, with no help from a solver."""
         if not self.constraints:
             return True
-        declared = self.constraints.declare(cp.Constant(beta * self.design.to_user))
+        declared = self.constraints.declare(self.constraints.coefficients(cp.Constant(beta)))
         with np.errstate(all="ignore"):
             return all(not each.variables() and np.max(each.violation()) == 0 for each in declared)
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Mask
 from convexreg.errors import SolverError, UnsuitedSolverError
-from convexreg.solvers.scaling import Balancer
+from convexreg.expressions import Balancer
 from convexreg.subset.box import Box
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.solver_base import Show, unknown_options
@@ -87,7 +87,7 @@ class ScaledProgram:
                 constraints.append(cp.sum(selected) >= groups + 1)
         if problem.constraints:
             balancer = Balancer([x])
-            for each in problem.constraints.declare(cp.multiply(problem.design.to_user, beta)):
+            for each in problem.constraints.declare(problem.constraints.coefficients(beta)):
                 constraints += _rescaled(each, x, balancer, width)
         objective = model.excess + price / scale * model.size
         self.program = cp.Problem(cp.Minimize(objective), constraints)

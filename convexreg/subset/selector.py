@@ -12,8 +12,8 @@ from convexreg import fitting
 from convexreg.arrays import Floats, Indices, Mask
 from convexreg.design import Columns, Design
 from convexreg.estimators.base import Estimator, estimator
-from convexreg.estimators.parameters import check_levels
-from convexreg.problem import Form, Problem
+from convexreg.model import Form, Problem
+from convexreg.parameters import check_levels
 from convexreg.subset.path import r_squared
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.problem import SubsetProblem

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from numbers import Real
 from typing import Any
 
-from convexreg.estimators.parameters import check_choice
-from convexreg.problem import Problem
+from convexreg.model import Problem
+from convexreg.parameters import check_choice
 from convexreg.solvers import Solver
 from convexreg.subset.problem import SubsetProblem
 
@@ -23,6 +23,7 @@ class SubsetSolver(Solver):
     """It returns the exact fit on each subset. Any other solver's subsets are refitted."""
 
     exact = True
+    leaves_ties = False
 
     def unsuited(self, problem: Problem) -> str | None:
         if not isinstance(problem, SubsetProblem):
@@ -56,7 +57,7 @@ def progress_bar(problem: SubsetProblem, wanted: bool) -> Iterator[Show]:
         if not wanted or (elapsed := time.monotonic() - started) < QUIET_SECONDS:
             return
         text = f"Best subset: {elapsed:.0f} of at most {problem.time_limit:g} s, "
-        text += f"{nodes:,} nodes, gap {shortfall / problem.loss_size:.2e}"
+        text += f"{nodes:,} nodes, gap {shortfall / problem.loss_scale:.2e}"
         if bar is None:
             from tqdm import tqdm
 

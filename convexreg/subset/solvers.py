@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import time
+from collections.abc import Iterator
+from typing import Any
 
 from convexreg.arrays import Floats
-from convexreg.errors import UnsuitedSolverError
-from convexreg.fitting import pipeline
+from convexreg.errors import SolverError, UnsuitedSolverError
+from convexreg.fitting import Procedure, Result
+from convexreg.model import Problem, Solution
 from convexreg.solvers import CvxpySolver, Solver, get_solver, register_solver
 from convexreg.subset.branch_and_bound import BranchAndBound
-from convexreg.subset.fitting import certify
+from convexreg.subset.fitting import assess, certify
 from convexreg.subset.mixed_integer import MixedInteger
 from convexreg.subset.problem import SubsetProblem
 
@@ -31,9 +33,20 @@ def subset_solver(solver: str | Solver, problem: SubsetProblem) -> Solver:
     return chosen
 
 
-def solve_subsets(
-    problem: SubsetProblem, levels: Floats, settings: pipeline.Settings
-) -> pipeline.Result:
-    started, solver = time.perf_counter(), subset_solver(settings.solver, problem)
-    raw = pipeline.raw_solution(problem, levels, solver, settings.options)
-    return certify(problem, levels, raw, solver, settings.tol, started)
+class SubsetProcedure(Procedure):
+    assess = staticmethod(assess)  # type: ignore[assignment]
+
+    def solvers(self, problem: Any, solver: str | Solver, points: int) -> Iterator[Solver]:
+        yield subset_solver(solver, problem)
+
+    def finish(
+        self, problem: Any, levels: Floats, raw: Solution, solver: Solver, tol: float
+    ) -> Result:
+        return certify(problem, levels, raw, solver, tol)
+
+    @staticmethod
+    def blame_the_input(problem: Problem, levels: Floats, error: SolverError) -> None:
+        raise error  # a subset solver says for itself what went wrong
+
+
+SUBSETS = SubsetProcedure()

@@ -13,8 +13,8 @@ from convexreg import criteria, fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
-from convexreg.estimators.parameters import check_choice, check_number
-from convexreg.problem import Form, Problem, Solution
+from convexreg.model import Form, Problem, Solution
+from convexreg.parameters import check_choice, check_number
 from convexreg.subset.fitting import certify
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
@@ -62,7 +62,7 @@ class Stepwise(Selector):
         check_choice(self.criterion, "criterion", ("aic", "bic"))
         if self.constraints is not None or self.solver != "auto" or self.solver_options:
             raise ValueError("Stepwise takes no constraints and no solver. BestSubset does.")
-        problem = SubsetProblem(design, self._subset_size(design))
+        problem = self._assemble(design, self._subset_size(design), SubsetProblem, procedure=None)
         if self.direction == "backward" and _fits_anything(design):
             raise ValueError(
                 f"Backward selection cannot start: with {design.p} columns and {design.n} rows "
@@ -92,8 +92,9 @@ class Stepwise(Selector):
     def _walk(self, problem: Problem, sizes: Floats, solver: Greedy) -> fitting.Result:
         assert isinstance(problem, SubsetProblem)
         started, problem = time.perf_counter(), problem.at("t")
-        raw = solver.path(problem, sizes)
-        return certify(problem, sizes, raw, solver, self.settings().tol, started)
+        result = certify(problem, sizes, solver.path(problem, sizes), solver, self.settings().tol)
+        result.seconds = time.perf_counter() - started
+        return result
 
     def _criterion(self, problem: Problem) -> Criterion:
         """n times the library's criterion, which is the scale of R's `step`."""

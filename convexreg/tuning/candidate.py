@@ -12,7 +12,7 @@ from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.fitting import Result
-from convexreg.problem import Form, Problem
+from convexreg.model import Form, Problem
 
 # A failure is slow, and weaker penalties are harder still: after this many in a row, stop.
 MAX_SOLVER_FAILURES = 3

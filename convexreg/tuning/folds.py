@@ -11,11 +11,11 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import sparse
 
-from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask
 from convexreg.design import Centred, Data, Design, centre
 from convexreg.fitting import Result
-from convexreg.problem import CustomLoss, Problem
+from convexreg.losses import Loss, Squared
+from convexreg.model import Problem
 from convexreg.tuning import moments
 from convexreg.tuning.splits import Split
 
@@ -38,9 +38,9 @@ class Fold(ABC):
         """At each point, the held-out rows' weighted mean squared error, or mean custom loss."""
 
 
-def own_loss(problem: Problem) -> CustomLoss | None:
+def own_loss(problem: Problem) -> Loss | None:
     """The user's loss, which then scores the held-out rows. Squared error scores all others."""
-    return problem.loss if isinstance(problem.loss, CustomLoss) else None
+    return None if isinstance(problem.loss, Squared) else problem.loss
 
 
 def make_folds(splits: list[Split], whole: Design, needs_rows: bool) -> list[Fold]:
@@ -93,7 +93,7 @@ class RowFold(Fold):
             moved = coefs @ (rows - means).T
         if loss is not None:
             fitted = moved + at_means[:, None]
-            terms = np.array([loss.function(held.y, cp.Constant(row)).value for row in fitted])
+            terms = np.array([loss.value(held.y, row) for row in fitted])
         else:
             terms = (held.y - at_means[:, None] - moved) ** 2
         return (terms.sum(axis=1) if held.weights is None else terms @ held.weights) / self.weight
@@ -130,26 +130,6 @@ class MomentFold(RowFold):
             if squares is not None:
                 return squares / self.weight
         return super().errors(result)
-
-
-class KeptScale(Design):
-    """A design that is centred on its own rows, but scaled by the given `to_user`."""
-
-    def __init__(self, rows: Design, to_user: Floats, full_gram: Floats | None = None) -> None:
-        super().__init__(
-            rows.centred, rows.columns, rows.fit_intercept, rows.standardize, rows.data
-        )
-        self.to_user, self.multiplier = to_user, to_user * (rows.centred.squares > 0)
-        self.norms = np.sqrt(rows.centred.squares) * self.multiplier
-        self.full_gram = full_gram
-
-    def restrict(self, columns: Indices) -> Design:
-        part = super().restrict(columns)
-        return KeptScale(part, self.to_user[columns], part.full_gram)
-
-    def without(self, excluded: Mask) -> Design:
-        part = super().without(excluded)
-        return KeptScale(part, self.to_user * ~excluded, part.full_gram)
 
 
 def used_fits(result: Result) -> tuple[Indices, Floats, Floats]:

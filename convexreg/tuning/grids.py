@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.model_selection import ParameterGrid
 
 from convexreg.arrays import Floats, Mask, ratio
-from convexreg.estimators.parameters import check_choice, check_levels
-from convexreg.problem import SquaredLoss
+from convexreg.losses import SQUARED
+from convexreg.model.risk import SquaredRisk
+from convexreg.parameters import check_choice, check_levels
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.folds import own_loss
 
@@ -58,7 +59,7 @@ def automatic(candidate: Candidate) -> Floats:
     if over == default_level(model):
         return np.asarray(model.grid(problem), dtype=float)
     if over == "lam":  # a price for each column, which none can repay at the null loss
-        return problem.loss_size * np.geomspace(1, 1e-3, 50)
+        return problem.loss_scale * np.geomspace(1, 1e-3, 50)
     # Even steps in t would skip every useful fit where collinear columns make t₀ huge.
     least, most = _budget_ends(candidate)
     spent = model.solve(problem, "lam", model.grid(problem)).assessment.penalty
@@ -82,7 +83,8 @@ def extension(candidate: Candidate, values: Floats, best: Mask) -> Floats:
 def _smaller_lams(candidate: Candidate, values: Floats) -> Floats:
     if (last := values[-1]) == 0:
         return np.zeros(0)
-    loss = own_loss(candidate.problem) or SquaredLoss(candidate.problem.design)
+    problem = candidate.problem
+    loss = problem.risk if own_loss(problem) else SquaredRisk(problem.design, SQUARED)
     ends, _ = candidate.measure(
         np.array([last, 0.0]), lambda fit: loss.value(fit.solution.beta, fit.solution.intercept), 1
     )

@@ -10,9 +10,10 @@ import numpy as np
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator
+from convexreg.model import Problem
 from convexreg.penalties.elastic import ridge_spectrum
-from convexreg.problem import Problem
 from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.folds import own_loss
 
 # A row whose least-squares leverage is this near 1 is fitted exactly, whatever its y.
 EXACT_LEVERAGE = 1e-10
@@ -66,7 +67,7 @@ def _fixed_ridge_weights(candidate: Candidate) -> Floats | None:
     """The ridge weights, if they are all there is to the fit and no pilot drew them from y."""
     problem, design = candidate.problem, candidate.design
     plain = type(problem) is Problem and type(candidate.model).solve is Estimator.solve
-    if not plain or problem.constraints or not problem.loss.squared:
+    if not plain or problem.constraints or not problem.plain or own_loss(problem):
         return None
     l1, l2 = problem.penalty.elastic or (True, None)
     if l1 is not None or l2 is None:

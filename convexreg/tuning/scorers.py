@@ -16,16 +16,13 @@ from convexreg.design import Design
 from convexreg.fitting import Result
 from convexreg.threads import one_core
 from convexreg.tuning.candidate import Candidate
-from convexreg.tuning.folds import Fold, KeptScale, make_folds, own_loss
+from convexreg.tuning.folds import Fold, make_folds, own_loss
 from convexreg.tuning.leverage import left_out_errors
 from convexreg.tuning.splits import leave_one_out
 
 #: Columns with an entry for each value, "score" among them; and why any entries are missing.
 Scores = tuple[dict[str, Floats], Exception | None]
 Scorer = Callable[[Candidate, Floats], Scores]
-
-# A loss below this share of the null loss has too few digits when it comes from a Gram matrix.
-NEARLY_EXACT_FIT = 1e-5
 
 
 @dataclass
@@ -87,7 +84,9 @@ class Information:
 
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
         design = candidate.design
-        (lam, t, rss, nonzeros, df), failure = candidate.measure(values, _describe, 5)
+        (lam, t, rss, nonzeros, df), failure = candidate.measure(
+            values, partial(_describe, design), 5
+        )
         known = np.isnan(rss).all() or not np.isnan(df).all()
         fits = Fits(
             rss=np.maximum(rss, _rounding_rss(design)),
@@ -136,7 +135,7 @@ def _score_fold(
 ) -> tuple[Floats, Exception | None]:
     design = fold.design()
     if scale is not None:
-        design = KeptScale(design, scale)
+        design = design.scaled_by(scale)
     elif over == "lam":
         values = values * (design.centred.total_weight / total)
     return Candidate(model, over, design).measure(values, fold.errors, 1)
@@ -166,17 +165,12 @@ def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> di
     return {"score": mean, "std_error": np.sqrt(variance / (count - 1 or np.nan))}
 
 
-def _describe(result: Result) -> Floats:
+def _describe(design: Design, result: Result) -> Floats:
     """λ, t, RSS, the number of non-zeros and the degrees of freedom of the slopes."""
-    design, betas, found = result.problem.design, result.solution.beta, result.assessment
-    rss, df = 2 * design.evaluate(betas)[0], result.degrees_of_freedom()
-    if (close := rss < 2 * NEARLY_EXACT_FIT * design.null_loss).any():
-        residuals = design.response - design.fitted(betas[close])
-        rss[close] = np.vecdot(residuals, residuals)
-    if result.solution.intercept is not None:
-        rss += (
-            design.centred.total_weight * (result.solution.intercept - design.centred.y_mean) ** 2
-        )
+    betas, found, df = result.solution.beta, result.assessment, result.degrees_of_freedom()
+    # A multiple of the squared loss is solved with that multiple of the weights.
+    weight = design.centred.total_weight / result.problem.design.centred.total_weight
+    rss = weight * result.residual_squares()
     nonzeros = np.count_nonzero(betas, axis=1)
     return np.array([found.lam, found.penalty, rss, nonzeros, rss * np.nan if df is None else df])
 

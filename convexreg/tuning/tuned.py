@@ -22,7 +22,7 @@ from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import require_movable_rows
-from convexreg.estimators.parameters import check_choice, check_number
+from convexreg.parameters import check_choice, check_number
 from convexreg.plots.tuning import tuning_curves
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number

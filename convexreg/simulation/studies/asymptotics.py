@@ -17,7 +17,7 @@ import pandas as pd
 from convexreg.arrays import Floats
 from convexreg.estimators.convex import Lasso
 from convexreg.estimators.ols import OLS
-from convexreg.estimators.parameters import check_count, check_number
+from convexreg.parameters import check_count, check_number
 from convexreg.plots import studies as plots
 from convexreg.simulation.results import Simulation
 from convexreg.simulation.scenarios import Population, Scenario

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Floats
-from convexreg.estimators.parameters import check_count, check_levels
+from convexreg.parameters import check_count, check_levels
 from convexreg.plots import studies as plots
 from convexreg.simulation.means import james_stein, nested_gic
 from convexreg.simulation.studies.study import Study

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.problem import Problem, Solution
-from convexreg.solvers.base import Solver
-from convexreg.solvers.descent.walk import Walk
+from convexreg.model import Problem, Solution
+from convexreg.solvers.base import NOT_PLAIN, Solver
+from convexreg.solvers.descent.walk import Continuation
 
 MAX_DENSE_COLUMNS = 2000
 
@@ -20,8 +20,8 @@ class Descent(Solver):
     exact = finds_stationary_points = True
 
     def unsuited(self, problem: Problem) -> str | None:
-        if not problem.loss.squared:
-            return "it needs the squared loss"
+        if not problem.plain:
+            return NOT_PLAIN
         if problem.penalty.blocks() is None:
             return "it needs a penalty that is a sum over columns or groups"
         if not problem.penalty.separable and problem.design.p > MAX_DENSE_COLUMNS:
@@ -33,9 +33,9 @@ class Descent(Solver):
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
-        return Walk(problem).through(levels)
+        return Continuation(problem).through(levels)
 
     def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
         self.refuse_options(options)
-        walk = Walk(problem)
+        walk = Continuation(problem)
         return lambda lam: walk.through(np.array([lam]))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexreg.arrays import Floats, Indices
+from convexreg.atoms.profile import shrink
 from convexreg.jit import njit
 from convexreg.penalties.blocks import Blocks
 
@@ -91,9 +92,7 @@ def _sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[floa
             if norm <= at_zero and (at_zero < np.inf or beta[first] == 0):
                 factor = 0.0
             else:
-                factor = (
-                    _shrink(profile, norm * factor, stiffness, level, blocks.a, blocks.b) / norm
-                )
+                factor = shrink(profile, norm * factor, stiffness, level, blocks.a, blocks.b) / norm
         for j in range(first, end):
             change = targets[j] * factor - beta[j]
             if change != 0:
@@ -103,22 +102,6 @@ def _sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[floa
                 largest = max(largest, change * change * curvature)
             active += beta[j] != 0
     return np.sqrt(largest), active
-
-
-@njit(cache=True, error_model="numpy")
-def _shrink(profile: Any, size: float, curvature: float, level: float, a: float, b: float) -> float:
-    """The x ≥ 0 that minimizes ½·curvature·(x − size)² + φ(x), by a bracketed Newton's method."""
-    low, high, x = 0.0, size, size
-    for _ in range(100):
-        slope = curvature * (x - size) + profile(1, x, level, a, b)
-        if abs(slope) <= 1e-15 * curvature * size or x < 1e-18 * size:
-            break
-        low, high = (low, x) if slope > 0 else (x, high)
-        x -= slope / (curvature + profile(2, x, level, a, b))
-        if not low < x < high:
-            x = (low + high) / 2 if low > 0 else high / 8
-    gain = curvature * x * (size - x / 2) - profile(0, x, level, a, b)
-    return x if gain > 0 else 0.0
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})

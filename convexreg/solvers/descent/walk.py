@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from convexreg.arrays import Floats, Indices
+from convexreg.atoms.profile import pointer
 from convexreg.errors import SolverError
-from convexreg.penalties.blocks import pointer
-from convexreg.problem import Problem, Solution
+from convexreg.model import Problem, Solution
 from convexreg.solvers.descent import kernels
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.threads import one_blas_thread
@@ -22,7 +22,7 @@ SPARE_COLUMNS = 150
 LARGEST_FALL = 0.75
 
 
-class Walk:
+class Continuation:
     """Solves at one λ after another, each from the answer before."""
 
     def __init__(self, problem: Problem) -> None:
@@ -47,7 +47,7 @@ class Walk:
     def _restart(self, lam: float) -> None:
         """From the first weighted lasso of the sequence, since no column can enter later."""
         problem: Any = self.problem
-        first = problem.tangent(problem.start, lam)
+        first = problem.at("lam", lam).tangent(problem.start)
         self.beta, self.working = Homotopy().path(first, np.array([lam])).beta[0], None
 
     def _with_stepping_stones(self, lams: Floats) -> tuple[Floats, Indices]:
@@ -100,7 +100,7 @@ class Walk:
         return np.flatnonzero(chosen) if chosen.any() else blocks.columns[: blocks.starts[1]]
 
     def _check(self, working: _WorkingSet, betas: Floats, lams: Floats) -> tuple[int, Floats]:
-        """How many points no outside column objects to, and how near each is to entering."""
+        """How many points meet the KKT conditions on all columns, and how near each is to entry."""
         part = working.design
         correlations = self.design.correlate(part.response - part.fitted(betas[:, working.undo]))
         levels = self.penalty.entry_levels(correlations)
@@ -122,7 +122,8 @@ class _WorkingSet:
         part = problem if self.whole else problem.restrict(columns)
         blocks = part.penalty.blocks()
         assert blocks is not None
-        self.design, self.y_norm = part.design, problem.reach
+        self.design, self.y_norm = part.design, problem.response_norm
+        self.longest = self.design.lengths.max()
         self.columns, self.undo = columns[blocks.columns], np.argsort(blocks.columns)
         gram = self.design.gram()
         if (np.diff(blocks.columns) < 0).any():
@@ -145,11 +146,13 @@ class _WorkingSet:
         return betas[1:]
 
     def _converge(self, lam: float) -> None:
+        # Beside a dominant column, λ and not y is the size of what is left to resolve.
+        scale = min(max(1e4 * lam / self.longest, 1e-3 * self.y_norm), self.y_norm)
         limit = self.sweeps + MAX_SWEEPS
         for renewals in range(300):
             left = min(limit - self.sweeps, 1000)
             converged, sweeps = kernels.descend(
-                *self.model, lam, self.y_norm, self.factor, self.support, left, max(renewals - 1, 0)
+                *self.model, lam, scale, self.factor, self.support, left, max(renewals - 1, 0)
             )
             self.sweeps += sweeps
             if converged or self.sweeps >= limit:

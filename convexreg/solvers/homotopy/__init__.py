@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.problem import Problem, Solution
-from convexreg.solvers.base import Solver
+from convexreg.model import Problem, Solution
+from convexreg.solvers.base import NOT_PLAIN, Solver
 from convexreg.solvers.homotopy.walk import Walk
 
 
@@ -18,8 +18,8 @@ class Homotopy(Solver):
 
     def unsuited(self, problem: Problem) -> str | None:
         elastic = problem.penalty.elastic
-        if not problem.loss.squared:
-            return "it needs the squared loss"
+        if not problem.plain:
+            return NOT_PLAIN
         if elastic is None or not problem.penalty.sparse:
             return "it needs a lasso penalty"
         if problem.signs is None:

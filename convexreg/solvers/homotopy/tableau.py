@@ -20,7 +20,7 @@ from convexreg.jit import njit
 BATCH = 64
 AT_KNOT: Any = np.intp(-1)  # typed, or Numba compiles a second copy for the literal
 # Why `follow` returned.
-FINISHED, BATCH_FULL, PAUSED, POLLUTED = 0, 1, 2, 3
+FINISHED, BATCH_FULL, PAUSED, NEEDS_REFACTORING = 0, 1, 2, 3
 # The entries of Tableau.counts.
 PENDING, PIVOTS, RECORDED, REACHED = 0, 1, 2, 3
 
@@ -29,7 +29,7 @@ PENDING, PIVOTS, RECORDED, REACHED = 0, 1, 2, 3
 NOISE, DEPENDENT_NOISE = 1e-13, 1e-10
 DEPENDENT = 1e-9
 # A column this close to the others' span leaves rounding errors behind when it goes.
-POLLUTING = 1e-6
+NEARLY_DEPENDENT = 1e-6
 
 
 class Tableau(NamedTuple):
@@ -177,17 +177,18 @@ def follow(
             return FINISHED, lam
 
         lam, leaving = knot, tableau.signs[column] != 0
-        polluted = (
-            leaving and -tableau.diagonal[column] * tableau.norms[column] ** 2 * POLLUTING > 1
+        inaccurate = (
+            leaving
+            and -tableau.diagonal[column] * tableau.norms[column] ** 2 * NEARLY_DEPENDENT > 1
         )
         # A knot is recorded without its column, which is exactly 0 there.
         if leaving:
             _pivot(tableau, column, 0.0)
-        pause = polluted or counts[PIVOTS] >= max_pivots
+        pause = inaccurate or counts[PIVOTS] >= max_pivots
         if pause or (counts[PIVOTS] + 1 - leaving) % record_every == 0:
             _record(tableau, record, lam, AT_KNOT, y_norm)
         if pause:
-            return POLLUTED if polluted else PAUSED, lam
+            return NEEDS_REFACTORING if inaccurate else PAUSED, lam
         if not leaving:
             _pivot(tableau, column, 1.0 if tableau.value[column] > 0 else -1.0)
     return BATCH_FULL, lam

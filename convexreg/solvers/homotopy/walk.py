@@ -14,7 +14,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.design import Design
 from convexreg.errors import SolverError
 from convexreg.jit import njit
-from convexreg.problem import Problem
+from convexreg.model import Problem
 from convexreg.solvers.homotopy import tableau as tb
 
 NEVER = 2**62
@@ -25,7 +25,7 @@ class Walk:
 
     def __init__(self, problem: Problem, targets: Floats, knots: bool) -> None:
         assert problem.penalty.elastic is not None
-        self.design, self.y_norm = problem.design, problem.loss.reach
+        self.design, self.y_norm = problem.design, problem.design.y_norm
         self.targets, self.by_budget, self.knots = targets, problem.form == "t", knots
         weights, l2 = problem.penalty.elastic
         self.ridge = None if l2 is None else targets[0] * l2
@@ -143,13 +143,13 @@ class Walk:
             if stop != tb.BATCH_FULL:
                 break
             tb.apply_pending(tableau)
-        if stop == tb.POLLUTED:
+        if stop == tb.NEEDS_REFACTORING:
             self.tableau = None
         self.pivots += int(tableau.counts[tb.PIVOTS])
         return record.head(tableau.counts[tb.RECORDED])
 
     def _check(self, correlations: Floats, lams: Floats, inside: Indices) -> tuple[int, Floats]:
-        """How many points no outside column objects to, and how near each column is to entering."""
+        """How many points meet the KKT conditions on all columns, and how near each is to entry."""
         if self.forbidden.any():
             barred = (np.sign(correlations) == self.forbidden) | (self.forbidden == 2)
             correlations = np.where(barred, 0.0, correlations)

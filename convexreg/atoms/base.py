@@ -1,0 +1,153 @@
+"""What the library asks of an atom."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.tolerances import CANCELLING, ROUNDING, TINY
+
+if TYPE_CHECKING:
+    from convexreg.atoms.kinks import Kinks
+
+
+class Response(NamedTuple):
+    """The multiplier u⁺ = argmax u'v − (λh)*(u) − ‖u − u₀‖²/2σ, and its derivatives."""
+
+    #: u⁺/λ, which is a subgradient of h at the proximal point v + (u₀ − u⁺)/σ.
+    slopes: Floats
+    #: du⁺/dλ.
+    rates: Floats
+    #: du⁺/dv is this diagonal, except that it is 0 along each group's unit vector in `normals`.
+    weights: Floats
+    normals: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Atom(ABC):
+    """h(v) at v = matrix @ x − offset. The matrix may leave out trailing entries of x.
+
+    Vectors may have a leading axis over the points of a path; λ is then a column.
+    """
+
+    matrix: Matrix
+    offset: Floats
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    @abstractmethod
+    def value(self, v: Floats) -> Floats:
+        """h(v)."""
+
+    @abstractmethod
+    def conjugate(self, slopes: Floats) -> Floats:
+        """h* at a point of its domain."""
+
+    @abstractmethod
+    def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
+        """One step of the method of multipliers, for λ > 0. σ is equal within a group."""
+
+    @abstractmethod
+    def optimal_set(self, v: Floats, slopes: Floats) -> Kinks:
+        """The linear constraints under which this subgradient at v stays one."""
+
+    def zero_set(self) -> Kinks | None:
+        """The linear constraints that say h = 0, if h is never below that."""
+        return None
+
+    def into_domain(self, slopes: Floats) -> Floats:
+        """The nearest point at which the conjugate is finite."""
+        return slopes
+
+    def kinked(self, v: Floats, noise: Floats) -> Any:
+        """Which rows are within `noise` of a kink at v = 0."""
+        return np.zeros(len(self), dtype=bool)
+
+    def pooled(self, sizes: Floats) -> Floats:
+        """For each row, the largest size in its group."""
+        return sizes
+
+    def centred(self, v: Floats) -> Floats:
+        """The smallest argument with the same subgradients, which keeps the most digits."""
+        return v
+
+    def curved_rows(self, matrix: Matrix, response: Response) -> tuple[Matrix, Floats]:
+        """B and w with A'(du⁺/dv)A = B' diag(w) B, where A is `matrix`."""
+        used = np.flatnonzero(response.weights)
+        return matrix[used], response.weights[used]
+
+    def face(self, x: Floats, noise: Floats) -> tuple[Matrix, Floats, Floats]:
+        """The rows along which h curves at x, by how much (∞ at a kink), and a subgradient."""
+        v = self.argument(x)
+        v, stiff = np.where(self.kinked(v, noise), 0.0, v), np.full(len(self), 1e40)
+        response = self.respond(0 * v, self._tied(v, noise), stiff, 1.0)
+        rows, weights = self.curved_rows(self.matrix, response)
+        return rows, np.where(weights > 1e39, np.inf, weights), response.slopes
+
+    def _tied(self, v: Floats, noise: Floats) -> Floats:
+        return v
+
+    def argument(self, x: Floats) -> Floats:
+        return times(self.matrix, x) - self.offset
+
+    def terms(self, sizes: Floats) -> Floats:
+        """The size of the terms in each row of the argument, at an x of these sizes."""
+        return times(self.magnitudes, sizes) + np.abs(self.offset)
+
+    def mismatch(self, v: Floats, u: Floats, lam: Any, terms: Floats) -> Floats:
+        """How far u is from λ∂h(v): relative to u, or else to what cancels in v."""
+        duals = self.pooled(np.abs(u)) + TINY * lam
+        sigma = duals / (CANCELLING * self.pooled(terms) + TINY)
+        moved = lam * self.respond(u, self.centred(v), sigma, lam).slopes - u
+        worst = (np.abs(moved) / duals).max(axis=-1, initial=0.0)
+        return np.maximum(worst - ROUNDING / CANCELLING, 0.0)
+
+    @cached_property
+    def simple_rows(self) -> tuple[Indices, Indices, Floats]:
+        """Where v = 0 says x[first] = value, or x[first] = x[second]; −1 for any other row."""
+        rows = sparse.csr_array(self.matrix, copy=True)
+        rows.eliminate_zeros()
+        counts, starts = np.diff(rows.indptr), rows.indptr[:-1]
+        columns, entries = np.append(rows.indices, [0, 0]), np.append(rows.data, [1.0, 1.0])
+        pairs = (counts == 2) & (entries[starts] == -entries[starts + 1]) & (self.offset == 0)
+        first = np.where((counts == 1) | pairs, columns[starts], -1)
+        return first, np.where(pairs, columns[starts + 1], -1), self.offset / entries[starts] + 0.0
+
+    @cached_property
+    def magnitudes(self) -> Matrix:
+        return abs(self.matrix)
+
+
+def times(matrix: Matrix, x: Floats) -> Floats:
+    """The matrix times the leading entries of each x."""
+    return (matrix @ x[..., : matrix.shape[1]].T).T
+
+
+@dataclass(frozen=True)
+class AtomSum:
+    """A sum of atoms and a constant."""
+
+    atoms: tuple[Atom, ...] = ()
+    constant: float = 0.0
+
+    def value(self, x: Floats) -> Floats:
+        values = (atom.value(atom.argument(x)) for atom in self.atoms)
+        return sum(values, np.full(x.shape[:-1], self.constant))
+
+    def after(self, matrix: Matrix) -> AtomSum:
+        """The same function of matrix @ x."""
+        atoms = tuple(replace(atom, matrix=atom.matrix @ matrix) for atom in self.atoms)
+        return AtomSum(atoms, self.constant)
+
+    @cached_property
+    def zero_set(self) -> AtomSum | None:
+        """The linear constraints that hold the sum at its constant, if that is its least value."""
+        sets = tuple(found for atom in self.atoms if (found := atom.zero_set()) is not None)
+        return AtomSum(sets) if len(sets) == len(self.atoms) else None

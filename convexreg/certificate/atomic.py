@@ -1,0 +1,108 @@
+"""A recognized model: the solver's dual vectors, checked atom by atom against the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats, ratio
+from convexreg.atoms import Atom
+from convexreg.design.allowance import Allowance
+from convexreg.model import Part, Problem, Solution
+from convexreg.model.risk import SquaredRisk
+from convexreg.tolerances import CANCELLING, ROUNDING, SAME_BUDGET, TINY
+
+
+def prove(
+    problem: Problem, levels: Floats, solution: Solution, prices: Floats, allowance: Allowance
+) -> tuple[Floats, Floats]:
+    """A lower bound on the optimum and the KKT residual. The levels are all 0, or none is."""
+    design, risk, count = problem.design, problem.risk, len(levels)
+    parts = problem.parts(levels if levels.any() else 0.0)
+    every_price: list[Any] = list(prices.T)
+    if problem.constraints:
+        every_price += problem.constraints.prices(solution.duals)
+    x, squared = solution.beta, isinstance(risk, SquaredRisk)
+    if risk.has_intercept:
+        x = risk.points(x, solution.intercept)
+        allowance = allowance._replace(
+            lengths=np.append(design.lengths, design.centred.total_weight**0.5)
+        )
+    tally = _Lagrangian(x, allowance.sizes(x), solution.subgradients)
+    if squared:  # from the data itself, and not from its factor
+        tally.value, correlations = design.evaluate(x)
+        tally.gradient, tally.net = -correlations, np.abs(correlations)
+    for part, price in list(zip(parts, every_price, strict=True))[squared:]:
+        solved = part if np.ndim(part.level) else part.as_solved()
+        tally.add(solved, np.broadcast_to(price if solved is part else 1.0, count))
+
+    residuals = np.maximum(np.abs(tally.gradient) - ROUNDING * tally.gross, 0.0)
+    kkt = allowance.worst(residuals, tally.net + CANCELLING * tally.gross)
+    charge = _hidden_gain(problem, tally.gradient, allowance, (prices[:, 1:] > 0).any(axis=1))
+    return tally.value - charge, np.maximum(kkt, tally.mismatch)
+
+
+class _Lagrangian:
+    """Its value and gradient in x, and the terms of that gradient, summed part by part."""
+
+    def __init__(self, x: Floats, sizes: Floats, duals: Floats) -> None:
+        self.x, self.sizes, self.duals = x, sizes, duals
+        self.value, self.mismatch = np.zeros((2, len(x)))
+        #: The gradient's terms: atom by atom, and row by row.
+        self.gradient, self.net, self.gross = np.zeros((3, *x.shape))
+
+    def add(self, part: Part, prices: Floats) -> None:
+        spent, terms = np.full(len(prices), part.function.constant), np.abs(part.level)
+        for atom in part.function.atoms:
+            v, sizes = atom.argument(self.x), atom.terms(self.sizes)
+            slopes = self._add_atom(atom, v, sizes, prices)
+            if part.form == "t":
+                at_v = atom.respond(0 * v, atom.centred(v), np.full(len(atom), 1e50), 1.0).slopes
+                terms = terms + np.vecdot(np.maximum(np.abs(slopes), np.abs(at_v)), sizes)
+                spent += atom.value(v)
+        self.value += prices * (part.function.constant - part.level * (part.form == "t"))
+        if part.form == "t":
+            room = part.level - spent
+            excess = np.where(prices > 0, np.abs(room), -room - SAME_BUDGET * np.abs(part.level))
+            error = ratio(excess - ROUNDING * terms, CANCELLING * terms)
+            self.mismatch = np.maximum(self.mismatch, error)
+
+    def _add_atom(self, atom: Atom, v: Floats, sizes: Floats, prices: Floats) -> Floats:
+        given, self.duals = np.hsplit(self.duals, [len(atom)])
+        lams, width = np.maximum(prices, TINY)[:, None], atom.matrix.shape[1]
+        slopes = atom.into_domain(given / lams)
+        u = lams * slopes
+        push = u @ atom.matrix
+        self.gradient[:, :width] += push
+        self.net[:, :width] += np.abs(push)
+        self.gross[:, :width] += np.abs(u) @ atom.magnitudes
+        self.value += np.vecdot(u, v) - lams[:, 0] * atom.conjugate(slopes)
+        self.mismatch = np.maximum(self.mismatch, atom.mismatch(v, u, lams, sizes) * (prices > 0))
+        return slopes
+
+
+def _hidden_gain(problem: Problem, gradient: Floats, allowance: Allowance, shrunk: Any) -> Floats:
+    """How far the Lagrangian may still fall, given its gradient.
+
+    For the squared loss this is exact along every direction that moves the fitted values. For
+    another, and along the other directions, the optimum is taken to be within the size of y.
+    """
+    design, unit = problem.design, gradient / allowance.lengths
+    slopes, radius = unit[:, : design.p], problem.response_norm
+    squared, distant = isinstance(problem.risk, SquaredRisk), allowance.gross[:, None]
+    if design.is_identity or not design.can_factor:
+        along, values, outside = slopes, np.ones(design.p), slopes * (not design.is_identity)
+    else:
+        along, values = slopes @ design.spectrum.vectors.T, design.spectrum.values
+        outside = slopes - along @ design.spectrum.vectors
+    if squared:
+        gain = np.square(along / values).sum(axis=1) / 2
+    else:  # a penalty keeps β from running off along a nearly dependent direction
+        moves = np.where(
+            shrunk[:, None], np.minimum(radius / values, 1e3 * distant), radius / values
+        )
+        gain = np.linalg.norm(along * moves, axis=1) + radius * np.abs(unit[:, design.p :]).sum(
+            axis=1
+        )
+    return gain + np.linalg.norm(outside, axis=1) * radius

@@ -1,0 +1,63 @@
+"""From the names of columns to their positions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg.design.columns import Columns
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Takes a coded column, a column of X (all its dummies), or a list of those and positions.
+
+    Any other key is returned as it is.
+    """
+
+    columns: Columns
+
+    def __call__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self.find(key)
+        if isinstance(key, set | frozenset) or not np.iterable(key) or _is_numeric(key):
+            return key
+        if not any(isinstance(entry, str) for entry in key):
+            return key
+        return np.hstack([self.find(each) if isinstance(each, str) else each for each in key])
+
+    def find(self, name: str) -> Any:
+        if name not in self.places:
+            raise KeyError(f"There is no column {name!r}. {self._advice(name)}")
+        if len(found := self.places[name]) > 1:
+            raise KeyError(f"{name!r} names more than one column. Rename one, or use positions.")
+        return found[0]
+
+    @cached_property
+    def places(self) -> dict[str, list[Any]]:
+        """What each name may mean: a position, or an array of them."""
+        columns, places = self.columns, dict[str, list[Any]]()
+        for position, name in enumerate(columns.names):
+            places.setdefault(name, []).append(position)
+        sources = columns.sources
+        for source, label in enumerate(columns.labels or []):
+            if label in columns.levels:
+                places.setdefault(str(label), []).append(np.flatnonzero(sources == source))
+        return places
+
+    def _advice(self, name: str) -> str:
+        for label, levels in self.columns.levels.items():
+            if name in (f"{label}[{level}]" for level in levels):
+                return "It is the reference level, which has no coefficient."
+        if self.columns.labels is None:
+            return "X has no column names, so they are x0, x1, and so on."
+        close = get_close_matches(name, self.places)
+        return f"The nearest are {close}." if close else f"The first are {[*self.places][:10]}."
+
+
+def _is_numeric(key: Any) -> bool:
+    return getattr(getattr(key, "dtype", None), "kind", "O") in "biuf"

@@ -1,0 +1,57 @@
+"""What binds at a fit, and at what price."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from convexreg.fitting import Result
+from convexreg.model import Part
+
+#: A name; the column of each entry, or −1; and the entries' slacks and multipliers.
+Entries = tuple[Any, np.ndarray, np.ndarray, np.ndarray]
+
+
+def entries(result: Result) -> list[Entries]:
+    """Of the first point: each budget, and then each of the user's constraints."""
+    problem, solution, found, listed = result.problem, result.solution, result.assessment, []
+    levels = problem.levels(result.levels[0])
+    for part, (form, level) in enumerate(problem.roles(levels)):
+        if form == "t":
+            name = ("lam", "t", *problem.names)[part]
+            value = found.values[0, part - 1] if part else found.loss[0]
+            # A multiplier is the term's λ, unless the problem means something else by that.
+            own = solution.lam is not None and part == problem.varied_part
+            price = solution.lam[0] if own else found.lams[0, part - 1]
+            listed.append((name, np.array([-1]), np.array([level - value]), np.array([price])))
+    if constraints := problem.constraints:
+        duals = (
+            np.full(sum(constraints.sizes), np.nan) if solution.duals is None else solution.duals[0]
+        )
+        parts = constraints.readings, constraints.slacks(solution.beta[0]), constraints.split(duals)
+        for name, reading, slacks, prices in zip(constraints.names, *parts, strict=False):
+            listed.append((name, _columns(reading, len(slacks)), slacks, np.ravel(prices, "F")))
+    return listed
+
+
+def table(listed: list[Entries], names: list[str]) -> pd.DataFrame:
+    labels = [
+        str(name) if len(columns) == 1 else f"{name}[{names[column] if column >= 0 else entry}]"
+        for name, columns, _, _ in listed
+        for entry, column in enumerate(columns.tolist())
+    ]
+    slacks, prices = (np.concatenate([[], *(each[k] for each in listed)]) + 0.0 for k in (2, 3))
+    columns = {"slack": slacks, "multiplier": prices, "binding": np.abs(prices) > 0}
+    return pd.DataFrame(columns, pd.Index(labels, name="constraint"))
+
+
+def _columns(reading: Part | str, size: int) -> np.ndarray:
+    """The one column that each entry is about, if they are all about different ones."""
+    if isinstance(reading, Part) and reading.form == "lam":
+        first, second, _ = reading.function.atoms[0].simple_rows
+        columns = np.where(second < 0, first, -1)[:size]
+        if len(set(columns[columns >= 0])) == np.count_nonzero(columns >= 0):
+            return columns
+    return np.full(size, -1)

@@ -1,0 +1,36 @@
+"""The only code that looks inside CVXPY's expressions: their arguments, classes and data.
+
+`tests/expressions/test_assumptions.py` states what it takes for granted about them.
+"""
+
+from convexreg.expressions.balance import Balancer
+from convexreg.expressions.checks import (
+    evaluate,
+    has_asymptote,
+    is_comparison,
+    is_equality,
+    least_value,
+    require_convex,
+    require_convex_constraint,
+    sizes_of_sides,
+    without_infinities,
+)
+from convexreg.expressions.names import named, named_variable
+from convexreg.expressions.recognition import recognize, recognize_rows
+
+__all__ = [
+    "Balancer",
+    "evaluate",
+    "has_asymptote",
+    "is_comparison",
+    "is_equality",
+    "least_value",
+    "named",
+    "named_variable",
+    "recognize",
+    "recognize_rows",
+    "require_convex",
+    "require_convex_constraint",
+    "sizes_of_sides",
+    "without_infinities",
+]

@@ -1,0 +1,68 @@
+"""Certified points of one problem."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.certificate import Assessment, Certificate
+from convexreg.fitting.freedom import degrees_of_freedom
+from convexreg.model import Problem, Solution
+
+# A loss below this share of the null loss has too few digits when it comes from a Gram matrix.
+NEARLY_EXACT_FIT = 1e-5
+
+
+@dataclass
+class Result:
+    """In the order of `levels`."""
+
+    problem: Problem
+    levels: Floats
+    solution: Solution
+    assessment: Assessment
+    #: The answer as the solver gave it.
+    raw: Solution
+    solver: str
+    tol: float
+    seconds: float = 0.0
+
+    def coefficients(self) -> tuple[Floats, Floats]:
+        """The slopes and intercepts in the user's units."""
+        return self.problem.design.user_units(self.solution.beta, self.solution.intercept)
+
+    def residual_squares(self) -> Floats:
+        """The weighted RSS at each point, whatever the loss is."""
+        design, betas, intercepts = self.problem.design, self.solution.beta, self.solution.intercept
+        squares = 2 * design.evaluate(betas)[0]
+        if (close := squares < 2 * NEARLY_EXACT_FIT * design.null_loss).any():
+            residuals = design.response - design.fitted(betas[close])
+            squares[close] = np.vecdot(residuals, residuals)
+        if intercepts is not None:
+            squares += design.centred.total_weight * (intercepts - design.centred.y_mean) ** 2
+        return squares
+
+    def degrees_of_freedom(self) -> Floats | None:
+        """Of the slopes at each point, or None where no formula is known."""
+        return degrees_of_freedom(self.problem, self.solution, self.assessment)
+
+    def certificate(self, point: int = 0) -> Certificate:
+        found, problem, raw, duals = self.assessment, self.problem, self.raw, {}
+        if raw.lam is not None and problem.budgeted:
+            duals["budget"] = float(raw.lam[point])
+        for part, (name, term) in enumerate(zip(problem.names, problem.terms[1:], strict=True), 2):
+            if term.form == "t" and raw.prices is not None:
+                duals[f"{name}__t"] = float(raw.prices[point, part])
+        if problem.constraints and raw.duals is not None:
+            parts = problem.constraints.split(raw.duals[point])
+            duals |= zip(problem.constraints.names, parts, strict=True)
+        figures = (found.primal, found.dual, found.gap, found.kkt, found.violation)
+        primal, dual, gap, kkt, violation = (float(figure[point]) for figure in figures)
+        status = found.status
+        if status == "limit" and found.error[point] <= self.tol:
+            status = "optimal"
+        return Certificate(
+            status, found.basis, self.solver, primal, dual, gap, kkt, violation, duals, self.seconds
+        )

@@ -1,0 +1,206 @@
+"""The user's constraints on the coefficients, which are written in the user's units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg import expressions
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats, ratio, stack
+from convexreg.atoms import AtomSum, Kinks
+from convexreg.design import Design
+from convexreg.errors import Unrecognized
+from convexreg.model.rows import LinearRows
+from convexreg.model.terms import Part
+
+
+class Constraints:
+    """A function from the coefficients to CVXPY constraints, checked and read as atoms.
+
+    Their multipliers travel as one flat vector: each constraint's in turn, column-major.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[cp.Expression], Any] | None,
+        design: Design,
+        implied: Callable[[cp.Expression], cp.Constraint] | None = None,
+    ) -> None:
+        """`implied` is a last constraint that belongs to the estimator, and is not reported."""
+        if function is not None and not callable(function):
+            raise TypeError("constraints must be a function, such as lambda b: [b >= 0].")
+        self.function, self.design, self.implied = function, design, implied
+        self._beta = cp.Variable(design.p, name="beta")
+        given, self.keyed = self._call(self.coefficients(self._beta))
+        self._given = list(given.values())
+        #: Of the user's own constraints: the keys of a dict, or "constraint_0" and so on.
+        self.names = list(given)[: len(given) - (implied is not None)]
+        for name, constraint in given.items():
+            expressions.require_convex_constraint(constraint, self._label(name))
+        self._declared = self._finite(given)
+        #: How many multipliers each constraint has.
+        self.sizes = [sum(dual.size for dual in c.dual_variables) for c in self._declared]
+        #: Each constraint as atoms, or why it is not.
+        self.readings = [self._read(constraint) for constraint in self._declared]
+        self.linear = self._tabulate()
+
+    def __len__(self) -> int:
+        return len(self._declared)
+
+    def on(self, design: Design) -> Constraints:
+        """The same constraints, for another version of the same columns."""
+        return self if design is self.design else Constraints(self.function, design, self.implied)
+
+    def coefficients(self, beta: cp.Expression) -> cp.Expression:
+        """The slopes in the user's units, which can be taken by name."""
+        return expressions.named(beta, self.design.to_user, self.design.locator)
+
+    def declare(self, coef: cp.Expression) -> list[cp.Constraint]:
+        return self._finite(self._call(coef)[0])
+
+    def pack(self, values: list[Any]) -> Any:
+        """A value for each of the user's constraints: by name if they came in a dict."""
+        values = values[: len(self.names)]
+        return dict(zip(self.names, values, strict=True)) if self.keyed else values
+
+    def split(self, multipliers: Floats) -> list[Any]:
+        """The flat multipliers as one scalar or array for each of the user's constraints."""
+        parts = []
+        for constraint, part in zip(self._declared, self._cut(multipliers), strict=True):
+            duals = constraint.dual_variables
+            parts.append(part.reshape(duals[0].shape, order="F")[()] if len(duals) == 1 else part)
+        return parts[: len(self.names)]
+
+    @cached_property
+    def parts(self) -> list[Part] | None:
+        """As atoms, if all are recognized. Linear ones make a single part."""
+        if self.linear is not None:
+            return [Part(AtomSum((self.linear.atom,)))]
+        parts = [reading for reading in self.readings if isinstance(reading, Part)]
+        return parts if len(parts) == len(self) else None
+
+    def multipliers(self, duals: list[Floats], prices: Floats) -> Floats:
+        """The flat multipliers, from the dual vector and the price of each of the `parts`."""
+        if self.linear is not None:
+            return duals[0]
+        assert self.parts is not None
+        return np.hstack(
+            [
+                price if part.form == "t" else dual.reshape(-1, size).sum(axis=0)
+                for part, dual, price, size in zip(
+                    self.parts, duals, prices, self.sizes, strict=True
+                )
+            ]
+        )
+
+    def prices(self, multipliers: Floats) -> list[Any]:
+        """The price of each of the `parts` at each point: 1, or the multiplier of its budget."""
+        assert self.parts is not None
+        pairs = zip(self.parts, self._cut(multipliers), strict=False)
+        return [np.maximum(cut[..., 0], 0.0) if part.form == "t" else 1.0 for part, cut in pairs]
+
+    def slacks(self, beta: Floats) -> list[Floats]:
+        """For each multiplier, the room left in its constraint; NaN where β alone does not say."""
+        slacks = []
+        for constraint, size in zip(self._given, self.sizes, strict=True):
+            slack = np.full(size, np.nan)
+            if self._is_evaluable(constraint):
+                slack = -np.ravel(expressions.evaluate(constraint.expr, self._beta, beta), "F")
+            slacks.append(slack)
+        return slacks[: len(self.names)]
+
+    def violation(self, betas: Floats, norms: Floats) -> Floats:
+        """The worst violation at each point, relative to the constraint's own terms.
+
+        Each |βⱼ| counts as if it moved the fitted values by up to `norms` more. Only a constraint
+        through 0, which has no scale of its own, gets all of that where β is far smaller.
+        """
+        lengths = self.design.lengths
+        fitted = np.linalg.norm(betas * lengths, axis=1)
+        small, large = (
+            np.abs(betas) + np.outer(norm, 1 / lengths)
+            for norm in (np.minimum(norms, fitted), np.minimum(norms, fitted + 1e-4 * norms))
+        )
+        if (rows := self.linear) is None:
+            return np.array([self._violation(*at) for at in zip(betas, small, large, strict=True)])
+        excess = rows.excess(betas)
+        excess = np.where(rows.equality, np.abs(excess), excess)
+        terms = np.where(rows.bound == 0, rows.atom.terms(large), rows.atom.terms(small))
+        return ratio(excess, terms).max(axis=1, initial=0.0)
+
+    def _violation(self, beta: Floats, small: Floats, large: Floats) -> float:
+        worst, unknown = 0.0, not all(map(self._is_evaluable, self._declared))
+        for constraint in filter(self._is_evaluable, self._declared):
+            at_zero = expressions.evaluate(constraint.expr, self._beta, 0 * beta)
+            excess = expressions.evaluate(constraint.expr, self._beta, beta)
+            excess = np.abs(excess) if expressions.is_equality(constraint) else excess
+            own, any_scale = (
+                expressions.sizes_of_sides(constraint, self._beta, np.copysign(sizes, beta))
+                for sizes in (small, large)
+            )
+            unknown |= not np.all(excess < np.inf)  # outside its domain, if only just
+            errors = ratio(
+                np.where(excess < np.inf, excess, 0.0), np.where(at_zero, own, any_scale)
+            )
+            worst = max(worst, errors.max())
+        if not unknown:
+            return worst
+        # Where β is no more than a solver's noise, it has no size of its own.
+        return max(worst, self._distance(beta, large if (small < 1e-4 * large).all() else small))
+
+    def _distance(self, beta: Floats, sizes: Floats) -> float:
+        """How far each coefficient must move, at most and over its size, to be feasible."""
+        move = cp.Variable(len(beta))
+        balancer = expressions.Balancer([move])
+        declared = self.declare(self.coefficients(beta + cp.multiply(sizes, move)))
+        rules = [balancer.constraint(each)[0] for each in balancer.with_scaled_variables(declared)]
+        return expressions.least_value(cp.norm_inf(move), rules)
+
+    def _is_evaluable(self, constraint: cp.Constraint) -> bool:
+        alone = all(variable is self._beta for variable in constraint.variables())
+        return alone and expressions.is_comparison(constraint)
+
+    def _call(self, coef: cp.Expression) -> tuple[dict[Any, Any], bool]:
+        given = [] if self.function is None else self.function(coef)
+        if not (keyed := isinstance(given, Mapping)):
+            listed = given if isinstance(given, list | tuple) else [given]
+            given = {f"constraint_{index}": each for index, each in enumerate(listed)}
+        return dict(given) | ({} if self.implied is None else {None: self.implied(coef)}), keyed
+
+    def _finite(self, given: dict[Any, cp.Constraint]) -> list[cp.Constraint]:
+        return [expressions.without_infinities(c, self._label(name)) for name, c in given.items()]
+
+    def _label(self, name: Any) -> str:
+        return repr(name) if self.keyed else str(name).removeprefix("constraint_")
+
+    def _cut(self, multipliers: Floats) -> list[Floats]:
+        return np.split(multipliers, np.cumsum(self.sizes)[:-1], axis=-1)
+
+    def _read(self, constraint: cp.Constraint) -> Part | str:
+        scales = (self.design.y_norm or 1.0) * self.design.inverse_norms
+        try:
+            if (rows := expressions.recognize_rows(constraint, self._beta, scales)) is not None:
+                return Part(AtomSum((rows,)))
+            if constraint.size > 1:
+                raise Unrecognized("it bounds each of several non-linear expressions")
+            found = expressions.recognize(constraint.expr, self._beta, scales)
+            return Part(AtomSum(found.atoms), "t", -found.constant)
+        except Unrecognized as reason:
+            return str(reason)
+
+    def _tabulate(self) -> LinearRows | None:
+        blocks: list[Any] = []
+        for reading, size in zip(self.readings, self.sizes, strict=True):
+            if not isinstance(reading, Part) or reading.form == "t":
+                return None
+            if not isinstance(rows := reading.function.atoms[0], Kinks) or len(rows) > size:
+                return None
+            blocks.append((rows.matrix, rows.offset, rows.lower < 0))
+        if not blocks:
+            return None
+        matrices, bounds, equality = zip(*blocks, strict=True)
+        return LinearRows(stack(matrices), np.concatenate(bounds), np.concatenate(equality))

@@ -1,0 +1,109 @@
+"""The Dantzig selector, whose two forms swap the objective and the constraint."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats
+from convexreg.atoms import AtomSum, Maxima
+from convexreg.design import Design
+from convexreg.losses import Loss, Squared
+from convexreg.model.problem import Problem
+from convexreg.model.risk import Centre, Risk, require_cvxpy_room
+from convexreg.model.terms import Form
+
+# As atoms, its rows are those of Z'Z, twice.
+MAX_ATOM_COLUMNS = 500
+
+
+class Correlations(Squared):
+    """The residuals of least squares, judged by their correlations and not by their squares."""
+
+    squared = False
+
+
+CORRELATIONS = Correlations()
+
+
+class LargestCorrelation(Risk):
+    """f(β) = ‖Z'r‖∞."""
+
+    flat = True
+
+    def __init__(self, design: Design, loss: Loss) -> None:
+        self.design, self.loss, self.response_norm = design, loss, design.y_norm
+        self.null_intercept = design.centred.y_mean
+        # The floor keeps rounding noise from setting the scale, where y is orthogonal to X.
+        self.null_value = max(np.abs(design.xty).max(), 1e-6 * design.y_norm * design.norms.max())
+        if design.p > MAX_ATOM_COLUMNS:
+            self.unrecognized = f"beyond {MAX_ATOM_COLUMNS} columns, X'X is not formed"
+
+    def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
+        require_cvxpy_room(self.design.p, self.design.p)
+        return cp.norm_inf(self.design.xty - self.design.gram() @ beta)
+
+    def reduced(
+        self, beta: cp.Expression, intercept: cp.Expression, centre: Centre
+    ) -> tuple[cp.Expression, float]:
+        """Naming the residual keeps CVXPY from forming Z'Z, which is large and ill-conditioned."""
+        require_cvxpy_room(min(self.design.n, self.design.p), self.design.p)
+        (matrix, response, _), size = self.design.reduced, self.change(centre.norm) or 1.0
+        residual = cp.Variable(len(response))
+        rule = residual == (response - matrix @ beta) / centre.norm
+        largest = cp.norm_inf(matrix.T * (centre.norm / size) @ residual)
+        return size * (largest + cp.transforms.indicator([rule], 1e-6)), 0.0
+
+    def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        return np.abs(self.design.evaluate(betas)[1]).max(axis=1)
+
+    def change(self, norm: float, beta: Floats | None = None, intercept: float = 0.0) -> float:
+        return float(self.null_value * norm / (self.response_norm or np.inf))
+
+    @cached_property
+    def atoms(self) -> AtomSum | None:
+        if self.unrecognized:
+            return None
+        gram, xty = self.design.gram(), self.design.xty
+        rows = np.vstack([gram, -gram]), np.concatenate([xty, -xty])
+        return AtomSum((Maxima(*rows, np.array([2 * len(xty)]), np.ones(1), symmetric=True),))
+
+
+class DantzigProblem(Problem):
+    """min P(β) subject to f(β) ≤ λ, or min f(β) subject to P(β) ≤ t."""
+
+    def roles(self, levels: list[Any]) -> list[tuple[Form, Any]]:
+        roles = super().roles(levels)
+        return [("t", levels[0]), ("lam", 1.0), *roles[2:]] if self._swapped else roles
+
+    @property
+    def varied_part(self) -> int:
+        return 0 if self._swapped and self.varied == 0 else super().varied_part
+
+    def term_lams(self, prices: Floats, losses: Floats) -> Floats:
+        own = np.where(losses > 1e-9 * self.loss_scale, losses, 0.0)
+        return np.column_stack([own, prices[:, 2:]])
+
+    @property
+    def objective_scale(self) -> float:
+        return self.part_scales[self._swapped]
+
+    @property
+    def null_value(self) -> float:
+        return self.objective_scale
+
+    def unpenalized(self) -> Problem:
+        if self.constraints or self.names:
+            return self.relaxed()
+        return Problem.of(self.design, self.penalty)  # the minimizers are those of least squares
+
+    @property
+    def _swapped(self) -> bool:
+        return self.terms[0].form == "lam"
+
+    def _bind_loss(self) -> Risk:
+        self.__dict__["loss"] = CORRELATIONS
+        return LargestCorrelation(self.design, CORRELATIONS)

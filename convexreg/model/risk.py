@@ -1,0 +1,281 @@
+"""A loss on one design: f, the empirical risk, as a function of the coefficients."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize_scalar
+
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats
+from convexreg.atoms import AtomSum, Kinks, Smooth, Squares
+from convexreg.design import Design
+from convexreg.design.standardized import require_room
+from convexreg.errors import Unrecognized
+from convexreg.losses import Loss
+from convexreg.tolerances import ROUNDING
+
+# CVXPY needs a few hundred bytes for each entry of a constant matrix.
+MAX_CVXPY_ENTRIES = 30_000_000
+NEEDS_ROWS = (
+    "A custom loss needs every row in memory: only the squared loss reduces to a small factor. "
+    "Pass NumPy arrays or a pandas DataFrame."
+)
+# A row is an outlier once it is this many typical residuals away.
+FAR = 1e3
+
+
+class Centre(NamedTuple):
+    """Where a solver is to look: near this fit, within about `norm` in the fitted values."""
+
+    beta: Floats
+    intercept: float
+    norm: float
+
+
+class Risk(ABC):
+    """Its intercept is the fitted value at the columns' means."""
+
+    design: Design
+    loss: Loss
+    #: Whether it has linear stretches, so that different fitted values can be equally good.
+    flat = False
+    #: Whether the intercept is a variable of the problem, since centring does not remove it.
+    has_intercept = False
+    #: The value with all slopes 0, and the intercept there.
+    null_value: float
+    null_intercept: float
+    #: The norm of a change in the fitted values that matters. Outliers do not move it.
+    response_norm: float
+    #: Why it has no `atoms`, if it has none.
+    unrecognized: str | None = None
+    #: c, if it is written otherwise but is c times the squared loss.
+    multiple_of_squared: Any = None
+
+    @abstractmethod
+    def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
+        """f for CVXPY, as a textbook writes it."""
+
+    @abstractmethod
+    def reduced(
+        self, beta: cp.Expression, intercept: cp.Expression, centre: Centre
+    ) -> tuple[cp.Expression, float]:
+        """An easier expression and a constant: f near the centre, and nowhere above f."""
+
+    @abstractmethod
+    def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        """f(β)."""
+
+    @abstractmethod
+    def change(self, norm: float, beta: Floats | None = None, intercept: float = 0.0) -> float:
+        """The size of f's change when the fitted values move by this norm, at a fit or at none."""
+
+    @property
+    @abstractmethod
+    def atoms(self) -> AtomSum | None:
+        """f as atoms of β and then the intercept, if it is recognized."""
+
+    def residual_norm(self, beta: Floats, intercept: float) -> float:
+        """The norm of residuals of the typical size."""
+        return float(2 * self.design.evaluate(beta[None])[0][0]) ** 0.5
+
+    def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        """The arguments of the `atoms`."""
+        return betas
+
+
+class SquaredRisk(Risk):
+    """f(β) = ½ Σ wᵢ (yᵢ − β₀ − xᵢ'β)²."""
+
+    def __init__(self, design: Design, loss: Loss) -> None:
+        self.design, self.loss = design, loss
+        self.null_value, self.null_intercept = design.null_loss, design.centred.y_mean
+        self.response_norm = design.y_norm
+
+    def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
+        design = self.design
+        require_cvxpy_room(len(design.response), design.p)
+        return 0.5 * cp.sum_squares(design.matrix() @ beta - design.response)
+
+    def reduced(
+        self, beta: cp.Expression, intercept: cp.Expression, centre: Centre
+    ) -> tuple[cp.Expression, float]:
+        require_cvxpy_room(min(self.design.n, self.design.p), self.design.p)
+        matrix, response, constant = self.design.reduced
+        return 0.5 * cp.sum_squares(matrix @ beta - response), constant
+
+    def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        return self.design.evaluate(betas)[0]
+
+    def change(self, norm: float, beta: Floats | None = None, intercept: float = 0.0) -> float:
+        return 0.5 * norm**2
+
+    @cached_property
+    def atoms(self) -> AtomSum:
+        design, centred = self.design, self.design.centred
+        if not design.is_identity:
+            matrix, response, constant = design.reduced
+            return AtomSum((Squares(matrix, response, np.ones(len(response))),), constant)
+        # Centring would fill the identity, so the intercept stays a variable.
+        matrix = sparse.diags_array(centred.root_weights * design.multiplier, format="csr")
+        if design.fit_intercept:
+            matrix = sparse.hstack([matrix, centred.root_weights[:, None]], format="csr")
+        return AtomSum((Squares(matrix, design.response, np.ones(design.n)),))
+
+    def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        design = self.design
+        if not (design.is_identity and design.fit_intercept):
+            return betas
+        return np.column_stack([betas, -betas @ (design.multiplier * design.centred.means)])
+
+
+class RowRisk(Risk):
+    """f(β) = Σ wᵢ·loss(yᵢ, ηᵢ), with η = Zβ + intercept."""
+
+    def __init__(self, design: Design, loss: Loss) -> None:
+        if design.data is None:
+            raise ValueError(NEEDS_ROWS)
+        require_cvxpy_room(design.n, design.p)
+        self.design, self.loss, self.has_intercept = design, loss, design.fit_intercept
+        self.y, self.weights = design.data.y.copy(), design.centred.root_weights**2
+        self._root_total = design.centred.total_weight**0.5
+        start = self._median(self.y) * self.has_intercept
+        step = self._spread(self.y - start) or 1.0
+        #: The loss as atoms of η, if it is recognized.
+        self.of_predictor: AtomSum | None = None
+        try:
+            self.of_predictor = loss.atoms(self.y, self.weights, min(step, 1.0))
+        except Unrecognized as reason:
+            self.unrecognized = str(reason)
+        # A loss on a link scale, such as Poisson's, has nothing to do with the units of y.
+        self._linked = not self._follows_y(start, step)
+        if self._linked and np.isfinite(self._rows(0.0)).all():
+            start, step = 0.0, 1.0
+        if self.has_intercept:
+            start += step * self._best_shift(start, step)
+        self.null_intercept, self.null_value = start, float(self.weights @ self._rows(start))
+        self.response_norm = step * self._root_total
+        if not np.isfinite(self.null_value):
+            raise ValueError("The loss is not finite for any constant fit.")
+
+    @cached_property
+    def flat(self) -> bool:  # type: ignore[override]
+        if self.of_predictor is None:
+            return bool(self.loss.checked(self.y)[0].is_pwl())
+        return not any(isinstance(atom, Smooth) for atom in self.of_predictor.atoms)
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """η = matrix @ points."""
+        rows = self.design.matrix() / self.design.centred.root_weights[:, None]
+        return np.column_stack([rows, np.ones(len(rows))]) if self.has_intercept else rows
+
+    @cached_property
+    def atoms(self) -> AtomSum | None:
+        return None if self.of_predictor is None else self.of_predictor.after(self.matrix)
+
+    @cached_property
+    def multiple_of_squared(self) -> float | None:  # type: ignore[override]
+        found = self.of_predictor
+        if found is None or found.constant or len(found.atoms) != 1:
+            return None
+        if not isinstance(rows := found.atoms[0], Kinks) or len(rows) != len(self.y):
+            return None
+        if not (np.isinf([rows.lower, rows.upper]).all() and (rows.simple_rows[1] < 0).all()):
+            return None
+        factors, residual = 1 / (rows.softness * self.weights), rows.argument(self.y)
+        even = np.ptp(factors) <= ROUNDING * factors[0]
+        return (
+            float(factors[0])
+            if even and (np.abs(residual) <= ROUNDING * np.abs(self.y)).all()
+            else None
+        )
+
+    def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        if not self.has_intercept:
+            return betas
+        given = self.null_intercept if intercepts is None else intercepts
+        return np.column_stack([betas, np.broadcast_to(given, len(betas))])
+
+    def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
+        return self.weights @ self.loss.expression(self.y, self._predictor(beta, intercept))
+
+    def reduced(
+        self, beta: cp.Expression, intercept: cp.Expression, centre: Centre
+    ) -> tuple[cp.Expression, float]:
+        """Outliers on a straight stretch of the loss enter by their tangents, and not by size."""
+        fitted = self._fitted(centre.beta, centre.intercept)
+        distances = np.abs(self.y - fitted)
+        far = distances > FAR * centre.norm / self._root_total
+        if self._linked or not far.any():
+            return self.expression(beta, intercept), 0.0
+        steps = np.where(far, distances / 10, 1.0)
+        below, at, above = (self._rows(fitted + side * steps) for side in (-1, 0, 1))
+        with np.errstate(invalid="ignore"):
+            far &= np.abs(below - 2 * at + above) <= 1e-10 * np.abs(above - below)
+            slopes = np.where(far, self.weights * (above - below) / (2 * steps), 0.0)
+        eta = self._predictor(beta, intercept)
+        near = (self.weights * ~far) @ self.loss.expression(np.where(far, fitted, self.y), eta)
+        return near + slopes @ (eta - fitted), float(self.weights[far] @ at[far])
+
+    def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
+        fitted = self.points(betas, intercepts) @ self.matrix.T
+        if self.of_predictor is not None:
+            return self.of_predictor.value(fitted)
+        return np.array([self.weights @ self._rows(row) for row in fitted])
+
+    def change(self, norm: float, beta: Floats | None = None, intercept: float = 0.0) -> float:
+        """From second differences, in which neither an outlier nor an added constant shows."""
+        fitted = self.null_intercept if beta is None else self._fitted(beta, intercept)
+        for step in norm / self._root_total / 4.0 ** np.arange(20):
+            below, at, above = (self._rows(fitted + side * step) for side in (-1, 0, 1))
+            if np.isfinite([below, at, above]).all():  # within the domain
+                noise = 1e-14 * (np.abs(below) + np.abs(above))
+                return float(self.weights @ np.maximum(below - 2 * at + above - noise, 0.0)) / 2
+        return 0.0
+
+    def residual_norm(self, beta: Floats, intercept: float) -> float:
+        if self._linked:
+            return self.response_norm
+        return self._spread(self.y - self._fitted(beta, intercept)) * self._root_total
+
+    def _predictor(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
+        return self.matrix[:, : self.design.p] @ beta + intercept
+
+    def _fitted(self, beta: Floats, intercept: float) -> Floats:
+        return self.matrix @ self.points(beta[None], np.array([intercept]))[0]
+
+    def _rows(self, fitted: Floats | float) -> Floats:
+        return self.loss.value(self.y, fitted + np.zeros(len(self.y)))
+
+    def _median(self, values: Floats) -> float:
+        return float(np.quantile(values, 0.5, weights=self.weights, method="inverted_cdf"))
+
+    def _spread(self, residuals: Floats) -> float:
+        """The median size of the residuals that are more than rounding."""
+        sizes = np.abs(residuals)
+        sizes = np.sort(sizes[sizes > 1e-13 * np.abs(self.y)])
+        return float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else 0.0
+
+    def _follows_y(self, start: float, step: float) -> bool:
+        """Whether the loss depends on y and η through the residual alone."""
+        before = self._rows(start)
+        after = self.loss.value(self.y + step, np.full(len(self.y), start + step))
+        with np.errstate(invalid="ignore"):
+            return bool(np.median(np.abs(after - before)) <= 1e-3 * np.abs(before).mean())
+
+    def _best_shift(self, start: float, step: float) -> float:
+        before = np.nan_to_num(self._rows(start), posinf=0.0)
+        with np.errstate(all="ignore"):
+            found = minimize_scalar(
+                lambda x: self.weights @ (self._rows(start + step * x) - before)
+            )
+        return float(found.x) if np.isfinite(found.x) else 0.0
+
+
+def require_cvxpy_room(rows: int, columns: int) -> None:
+    require_room(rows, columns, "The CVXPY problem", MAX_CVXPY_ENTRIES)

@@ -1,0 +1,140 @@
+"""Any recognized model, by the method of multipliers with semismooth Newton steps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.model import Part, Problem, Solution
+from convexreg.model.risk import SquaredRisk
+from convexreg.model.terms import NO_BUDGET
+from convexreg.solvers.base import Solver
+from convexreg.solvers.newton.faces import optimal_set, snapped
+from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers, Scales
+from convexreg.threads import one_blas_thread
+from convexreg.tolerances import SAME_BUDGET
+
+#: The largest dense Newton system.
+MAX_DENSE_ORDER = 4000
+
+
+class Newton(Solver):
+    name = "newton"
+    exact = leaves_ties = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        design = problem.design
+        if not problem.recognized:
+            return "it needs a loss, penalties and constraints that are all recognized"
+        if problem.loss.squared and design.is_identity:
+            return None
+        if min(design.n, design.p) > MAX_DENSE_ORDER or not design.can_factor:
+            return "X is too large for it to factor"
+        return None
+
+    def slow(self, problem: Problem, points: int) -> bool:
+        """A trend's kinks move one row at a time, where an interior point moves them all."""
+        return problem.design.is_identity
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        self.refuse_options(options)
+        run, point, solutions = _Run(problem), None, []
+        for level in levels.tolist():
+            point = run.solve(level, point)
+            solutions.append(run.solution(point))
+        return Solution.join(solutions)
+
+    def polish(self, problem: Problem, start: Solution) -> Solution:
+        """The exact optimum near another solver's answer, with its dual vectors."""
+        if start.lam is not None and start.lam[0] == 0 and problem.t:
+            spent = problem.penalty.value(start.beta)[0]
+            problem = problem.relaxed() if spent <= problem.t * (1 + SAME_BUDGET) else problem
+        run = _Run(problem)
+        found = run.solution(
+            run.solve(problem.level, run.iterate(start), near=problem.design.is_identity)
+        )
+        if start.lam is not None and problem.t == 0:  # where any larger one would be valid too
+            found.lam = start.lam
+        return replace(found, iterations=start.iterations, compile_seconds=start.compile_seconds)
+
+    def least_penalty(self, problem: Problem, start: Solution) -> Solution:
+        """Among the optima of the relaxed problem, near one of them, the one of least penalty."""
+        relaxed = problem.relaxed()
+        run = _Run(relaxed)
+        first = run.solve(relaxed.level, run.iterate(start))
+        parts = [Part(problem.penalty.atoms), *optimal_set(run.parts, first, run.scales)]
+        scales = run.scales._replace(curvature=2 * problem.penalty_scale / problem.response_norm**2)
+        with one_blas_thread():
+            least = Multipliers(parts, scales).minimize(Iterate.at(first.x, parts), COLD)
+        x = snapped(least.x, parts, scales)
+        return run.solution(run.solve(relaxed.level, first._replace(x=x)))
+
+
+class _Run:
+    """Between a problem and the method's arrays, along one path."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, design, norm = problem, problem.design, problem.response_norm
+        self.origin = problem.risk.points(np.zeros((1, design.p)), None)[0]
+        lengths = np.append(design.lengths, design.centred.total_weight**0.5)[: len(self.origin)]
+        weakest = 1.0 if design.is_identity else design.spectrum.values.min(initial=1.0)
+        curvature = 2 * problem.objective_scale / norm**2
+        self.scales = Scales(lengths, norm, curvature, min(1e-10, 1e-3 * weakest**2))
+        self.parts = self._parts(problem.level)
+        self.method = Multipliers(self.parts, self.scales)
+        #: The squared loss's dual vector is the residual, which the certificate finds for itself.
+        self.implicit = int(isinstance(problem.risk, SquaredRisk))
+
+    def solve(self, level: float, start: Iterate | None, near: bool = False) -> Iterate:
+        self.parts = self._parts(level)
+        self.method = self.method.at(self.parts)
+        with one_blas_thread():
+            found = self.method.minimize(start, STIFF, 40) if start and near else None
+            if found is None or found.error > 100:
+                first = start or Iterate.at(self.origin, self.parts)
+                again = self.method.minimize(first, WARM if start else COLD)
+                found = again if found is None or again.error < found.error else found
+        return found._replace(x=snapped(found.x, self.parts, self.scales))
+
+    def solution(self, point: Iterate) -> Solution:
+        problem, p, count = self.problem, self.problem.design.p, 1 + len(self.problem.terms)
+        duals = [np.concatenate([*part, []]) for part in point.duals]
+        constraints = problem.constraints
+        return Solution(
+            point.x[:p],
+            lam=point.prices[problem.varied_part],
+            intercept=point.x[p] if problem.risk.has_intercept else None,
+            duals=constraints.multipliers(duals[count:], point.prices[count:])
+            if constraints
+            else None,
+            prices=point.prices[:count],
+            subgradients=np.concatenate(duals[self.implicit :]),
+            iterations=point.steps,
+        )
+
+    def iterate(self, solution: Solution) -> Iterate:
+        """With as much of a dual point as the solution has."""
+        problem = self.problem
+        point = Iterate.at(problem.risk.points(solution.beta, solution.intercept)[0], self.parts)
+        if solution.prices is not None:
+            point.prices[: solution.prices.shape[1]] = np.maximum(solution.prices[0], 0.0)
+        if solution.lam is not None and 0 < solution.lam[0] < np.inf:
+            point.prices[problem.varied_part] = solution.lam[0]
+        if problem.rows is not None and solution.duals is not None:
+            point.duals[-1][0][:] = solution.duals[0]
+        if (
+            solution.subgradients is not None
+            and not np.isnan(rest := solution.subgradients[0]).any()
+        ):
+            for dual in (dual for part in point.duals[self.implicit :] for dual in part):
+                dual[:], rest = np.split(rest, [len(dual)])
+        return point
+
+    def _parts(self, level: float) -> list[Part]:
+        parts = (part.as_solved() for part in self.problem.parts(level))
+        return [
+            Part(part.function, "lam", 0.0) if part.level == NO_BUDGET else part for part in parts
+        ]
