@@ -36,7 +36,7 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     """Certified solutions at these levels of `problem.form`, or an error that says why not."""
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
     if not problem.loss.squared:
-        require_optimum(problem.at(problem.form, levels.min()).convex_surrogate())
+        procedure.require_optimum(problem.at(problem.form, levels.min()).convex_surrogate())
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
         try:
             raw = procedure.raw_solution(problem, levels, solver, settings.options)
@@ -61,6 +61,7 @@ class Procedure:
 
     assess = staticmethod(assess)
     refine = staticmethod(refine)
+    require_optimum = staticmethod(require_optimum)
     blame_the_input = staticmethod(diagnosis.blame_the_input)
 
     def solvers(self, problem: Problem, solver: str | Solver, points: int) -> Iterator[Solver]:

@@ -47,6 +47,10 @@ def _subset_path_without_penalty(state: State) -> None:
     state["_kept"] = vars(state.pop("_penalty"))["kept"]
 
 
+def _subset_path_with_rss(state: State) -> None:
+    state["_rss"] = 2 * state["losses"]
+
+
 def _duality_without_problem(state: State) -> None:
     problem = vars(state.pop("_problem"))
     design = vars(problem["design"])
@@ -88,6 +92,7 @@ UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
     (1, "Duality", _duality_without_problem),
     (2, "Benchmark", _benchmark_with_reached),
     (3, "Estimator", _estimator_with_terms),
+    (4, "SubsetPath", _subset_path_with_rss),
 ]
 
 #: The format that is written now.

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from convexreg.arrays import Floats
 from convexreg.design import Design
-from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import estimator
 from convexreg.model import Problem
 from convexreg.parameters import check_count, check_levels, check_number
-from convexreg.subset.branch_and_bound import BranchAndBound
-from convexreg.subset.fitting import certify
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.rules import SelectionRules
 from convexreg.subset.selector import Selector
-from convexreg.subset.solvers import SUBSETS, subset_solver
+from convexreg.subset.solvers import SUBSETS
 from convexreg.summary import number
 
 # The automatic sizes are all of them up to this many groups, and otherwise the first few.
@@ -35,7 +32,7 @@ class BestSubset(Selector):
         lam: The price of a group.
         ridge: The weight of the ridge term, which makes p > n far easier to prove.
         selection_constraints: A function from the binary vector, one entry for each group, to a
-            list of CVXPY constraints.
+            list or a dict of CVXPY constraints. It may take groups by name, as in `z["dose"]`.
         big_m: A bound on |coef|, for all columns or for each, for a mixed-integer solver where
             none can be derived. A result that rests on it is "heuristic".
         time_limit: Seconds for a fit or a whole path, or None. At the limit the best model
@@ -69,22 +66,21 @@ class BestSubset(Selector):
         problem = self.problem(self.prepare(X, y, sample_weight))
         if lams is not None:
             return SubsetPath(self.solve(problem, "lam", check_levels(lams, "lams")))
-        sizes = self._sizes(problem, ks)
-        if n_best > 1:
-            return self._ranked_path(problem.at("t"), sizes, int(n_best))
-        return SubsetPath(self.solve(problem, "t", sizes))
+        ranked = replace(problem, n_best=int(n_best)) if n_best > 1 else problem
+        return SubsetPath(self.solve(ranked, "t", self._sizes(problem, ks)))
 
     def problem(self, design: Design) -> SubsetProblem:
         limit = np.inf
         if self.time_limit is not None:
             limit = check_number(self.time_limit, "time_limit", open_below=True)
         penalty = self._subset_size(design, check_number(self.ridge, "ridge"))
+        rules = self.selection_constraints
         return self._assemble(
             design,
             penalty,
             SubsetProblem,
             procedure=SUBSETS,
-            selection_constraints=self.selection_constraints,
+            rules=None if rules is None else SelectionRules(rules, design.columns, penalty),
             big_m=self._big_m(design),
             time_limit=limit,
             tol=self.settings().tol,
@@ -93,27 +89,13 @@ class BestSubset(Selector):
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         assert isinstance(problem, SubsetProblem)
         sizes, least = super().grid(problem, problem.design.p + 1), 0.0
-        if problem.selection_constraints is not None or not problem.holds_zero:
+        if problem.rules or not problem.holds_zero:
             # At this price no group pays for itself, so only those that must are chosen.
             dear = np.array([1e3 * problem.loss_scale])
             least = self.solve(problem, "lam", dear).assessment.penalty[0]
         if len(problem.penalty.optional) > ALL_SIZES_UP_TO:
             n_points = min(n_points, FIRST_SIZES + 1)
         return np.arange(least, max(least, sizes[-1]) + 1)[:n_points]
-
-    def _ranked_path(self, problem: SubsetProblem, sizes: Floats, n_best: int) -> SubsetPath:
-        settings = self.settings()
-        solver = subset_solver(settings.solver, problem)
-        if not isinstance(solver, BranchAndBound):
-            raise UnsuitedSolverError(
-                "n_best needs the solver 'branch_and_bound', which takes no constraints."
-            )
-        raw, found = solver.ranked(problem, sizes, n_best, **settings.options)
-        if not found.finished:
-            message = "The search stopped at its limit, so the ranking may lack better subsets."
-            warnings.warn(message, ConvergenceWarning, 3)
-        listed = problem.selection(subset for subset, _ in found.ranking if len(subset) in sizes)
-        return SubsetPath(certify(problem, sizes, raw, solver, settings.tol), listed)
 
     def _big_m(self, design: Design) -> Floats | None:
         if self.big_m is None:

@@ -21,8 +21,8 @@ IDENTIFIED = 1e-12  # the most of an axis, squared, that rounding puts outside t
 class Box:
     """lower ≤ β ≤ upper, for the standardized coefficients of a chosen group.
 
-    It holds every optimum whose objective is at most `ceiling`. That is inf if it always does,
-    and −inf for a user's bound that nothing proves.
+    It holds every optimum whose loss and ridge term are at most `ceiling`. That is inf if it
+    always does, and −inf for a user's bound that nothing proves.
     """
 
     lower: Floats
@@ -67,15 +67,36 @@ def coefficient_box(problem: SubsetProblem, excess: float | None) -> Box:
 
     `excess` is how far the objective may be above the full fit's; None for any optimum.
     """
-    full, free = problem.full_fit, problem.free
+    free, (lower, upper), ceiling = problem.free, problem.ranges, np.inf
+    if problem.loss.squared:
+        lower, upper, ceiling = _level_set(problem, excess)
+    if problem.big_m is not None:
+        given = problem.big_m / problem.design.to_user
+        if np.any((given < np.maximum(-lower, upper)) & ~free):
+            ceiling = -np.inf
+        lower, upper = np.maximum(lower, -given), np.minimum(upper, given)
+    if np.isinf(upper - lower)[~free].any():
+        reason, remedy = "The loss is not the squared one", "Bound"
+        if problem.loss.squared:
+            reason = f"The columns have rank {problem.design.spectrum.rank} of {len(free)}"
+            remedy = "Add a ridge term, bound"
+        raise NoBoxError(
+            f"{reason}, so no bound on the coefficients can be derived for the mixed-integer "
+            f"problem. {remedy} them by linear constraints, or give big_m."
+        )
+    return Box(np.where(free, -np.inf, lower), np.where(free, np.inf, upper), ceiling)
+
+
+def _level_set(problem: SubsetProblem, excess: float | None) -> tuple[Floats, Floats, float]:
+    """The ranges, narrowed by the squared loss; and the `ceiling` up to which they hold."""
+    full, ceiling = problem.full_fit, np.inf
     lower, upper = least, most = problem.ranges
 
     def meet(centre: Floats, excess: float) -> tuple[Floats, Floats]:
         widths = np.where(full.identified, full.half_widths(excess), np.inf)
         return np.maximum(lower, centre - widths), np.minimum(upper, centre + widths)
 
-    ceiling = np.inf
-    if problem.holds_zero:
+    if problem.holds_zero and problem.plain:
         # On any support, the optimum is the projection of β̂ on a convex set. As that set holds
         # 0, the projection lies in the ball with diameter from 0 to β̂.
         lower, upper = meet(full.beta / 2, full.explained / 4)
@@ -83,20 +104,8 @@ def coefficient_box(problem: SubsetProblem, excess: float | None) -> Box:
         excess = 4 * problem.loss_scale
     if excess is not None:
         (lower, upper), ceiling = meet(full.beta, excess), full.least + excess
-    if np.all((lower == least) & (upper == most) | free):
-        ceiling = np.inf
-    if problem.big_m is not None:
-        given = problem.big_m / problem.design.to_user
-        if np.any((given < np.maximum(-lower, upper)) & ~free):
-            ceiling = -np.inf
-        lower, upper = np.maximum(lower, -given), np.minimum(upper, given)
-    if np.isinf(upper - lower)[~free].any():
-        raise NoBoxError(
-            f"The columns have rank {problem.design.spectrum.rank} of {len(free)}, so no bound on "
-            "the coefficients can be derived for the mixed-integer problem. Add a ridge term, "
-            "bound them by linear constraints, or give big_m."
-        )
-    return Box(np.where(free, -np.inf, lower), np.where(free, np.inf, upper), ceiling)
+    untouched = np.all((lower == least) & (upper == most) | problem.free)
+    return lower, upper, np.inf if untouched else ceiling
 
 
 def coefficient_ranges(problem: SubsetProblem) -> Floats:

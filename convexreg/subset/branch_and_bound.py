@@ -1,76 +1,89 @@
-"""The dedicated branch and bound, as a solver."""
+"""The library's own branch and bound, as a solver."""
 
 from __future__ import annotations
 
 import time
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Mask
 from convexreg.model import Problem, Solution
 from convexreg.subset import search
 from convexreg.subset.problem import SubsetProblem
-from convexreg.subset.solver_base import SubsetSolver, progress_bar, read_options, unknown_options
+from convexreg.subset.relaxations import RefitSearch
+from convexreg.subset.solver_base import (
+    SubsetSolver,
+    no_subset,
+    progress_bar,
+    read_options,
+    unknown_options,
+)
+
+
+@dataclass
+class RankedSolution(Solution):
+    """`listed` has a row for each of the `n_best` subsets of every size that was asked for."""
+
+    listed: Mask | None = None
 
 
 class BranchAndBound(SubsetSolver):
-    """Exact best subset, on all cores."""
+    """Exact best subset: on all cores where `is_native`, and otherwise by convex fits."""
 
     name = "branch_and_bound"
 
-    def unsuited(self, problem: Problem) -> str | None:
-        if isinstance(problem, SubsetProblem) and (
-            problem.constraints or problem.selection_constraints is not None
-        ):
-            return "it takes no constraints; 'scip' does"
-        return super().unsuited(problem)
-
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         assert isinstance(problem, SubsetProblem)
-        return self.ranked(problem, levels, 1, **options)[0]
-
-    def ranked(
-        self,
-        problem: SubsetProblem,
-        levels: Floats,
-        n_best: int,
-        **options: Any,
-    ) -> tuple[Solution, search.Selection]:
-        """The solutions, and a search that lists the `n_best` subsets of each size as well."""
         gap, progress, others = read_options(options)
         if others:
             raise unknown_options(self.name, others, "It takes 'gap' and 'progress'.")
         caps, prices = levels, np.zeros(len(levels))
         if problem.form == "lam":
             caps, prices = np.full(len(levels), problem.design.p), 2 * levels
-        null_loss, deadline = problem.design.null_loss, time.monotonic() + problem.time_limit
+        deadline, n_best = time.monotonic() + problem.time_limit, problem.n_best
 
         def report(state: search.Selection) -> None:
-            show(state.nodes, np.max(state.objectives - state.bounds) / 2)
+            show(state.nodes, state.shortfall / 2)
 
         def run(
-            data: search.SearchData, constant: float, slack: float = gap * null_loss
+            data: search.SearchData | None, constant: float, slack: float = gap * problem.null_value
         ) -> tuple[Solution, search.Selection]:
             seconds = deadline - time.monotonic()
-            found = search.search(
-                data,
-                caps,
-                prices,
-                slack=2 * slack,
-                n_best=n_best,
-                time_limit=seconds,
-                report=report,
+            if data is None:
+                found = RefitSearch(problem, caps, prices, 2 * slack, n_best).run(seconds, report)
+            else:
+                settings: dict[str, Any] = {"n_best": n_best, "time_limit": seconds}
+                found = search.search(
+                    data, caps, prices, slack=2 * slack, report=report, **settings
+                )
+            if len(lacking := levels[np.isinf(found.objectives)]):
+                raise no_subset(problem, lacking[-1], self.name, found.finished)
+            solution = problem.solutions(problem.selection(found.subsets))
+            solution = replace(
+                solution, bound=(found.bounds + constant) / 2, iterations=found.nodes
             )
-            selected, bound = problem.selection(found.subsets), (found.bounds + constant) / 2
-            beta = problem.least_squares(selected)
-            answer = Solution(beta, bound=bound, selected=selected, iterations=found.nodes), found
             if 0 < gap <= problem.tol and found.finished:  # then the caller wants "optimal" too
-                costs = problem.cost(beta, problem.evaluate(beta)[0])
-                if slack > (allowed := problem.tol * problem.excess(costs).min()):
+                allowed = problem.tol * problem.left_to_remove(solution).min()
+                if slack > allowed:
                     closer = run(data, constant, allowed / 2)
-                    return closer if closer[1].finished else answer
-            return answer
+                    return closer if closer[1].finished else (solution, found)
+            return solution, found
 
         with progress_bar(problem, progress) as show:
-            return problem.searched(run)
+            solution, found = problem.searched(run) if is_native(problem) else run(None, 0.0)
+        if n_best == 1:
+            return solution
+        if not found.finished:
+            message = "The search stopped at its limit, so the ranking may lack better subsets."
+            warnings.warn(message, ConvergenceWarning, 2)
+        listed = problem.selection(subset for subset, _ in found.ranking if len(subset) in levels)
+        return RankedSolution(**vars(solution), listed=listed)
+
+
+def is_native(problem: SubsetProblem) -> bool:
+    """Whether the compiled search can do it."""
+    return problem.unrestricted and problem.rules is None

@@ -8,26 +8,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask, ratio
 from convexreg.certificate import Assessment
-from convexreg.certificate.assessment import allowance_of, constraint_violation, objective
-from convexreg.design import Design
-from convexreg.errors import InfeasibleError, SolverError
-from convexreg.fitting import Result, pipeline
-from convexreg.model import Constraints, Problem, Solution, Term
-from convexreg.penalties import Elastic
+from convexreg.certificate.assessment import allowance_of, constraint_violation, prices_of
+from convexreg.errors import SolverError
+from convexreg.fitting import Result
+from convexreg.model import Solution
 from convexreg.solvers import Solver
-from convexreg.subset.problem import ROUNDING, SubsetProblem
+from convexreg.subset.problem import BROKEN, SubsetProblem
 from convexreg.subset.search.incumbents import TIE
 from convexreg.subset.solver_base import SubsetSolver
-
-DOMINANT = 1e3  # a column's part in the fit, as a multiple of the residual
 
 
 @dataclass(kw_only=True)
 class SubsetAssessment(Assessment):
-    """`unproved` is primal − dual, beyond rounding, as a share of `SubsetProblem.excess`.
+    """`unproved` is primal − dual, beyond rounding, as a share of the loss `left_to_remove`.
 
     Unlike the gap, it stays large when y or the price is.
     """
@@ -39,29 +34,38 @@ class SubsetAssessment(Assessment):
         return np.maximum(super().error, self.unproved)
 
 
+class SubsetResult(Result):
+    problem: SubsetProblem
+
+    def degrees_of_freedom(self) -> Floats | None:
+        """Those of the fit on each subset, as if the subset had been given."""
+        problem = self.problem
+        if problem.unrestricted or not problem.loss.squared:
+            return super().degrees_of_freedom()
+        counts = [problem.solve_on(row).degrees_of_freedom() for row in self.solution.selected > 0]
+        return None if any(count is None for count in counts) else np.hstack(counts)  # type: ignore[arg-type]
+
+
 def certify(
-    problem: SubsetProblem,
-    levels: Floats,
-    raw: Solution,
-    solver: Solver,
-    tol: float,
+    problem: SubsetProblem, levels: Floats, raw: Solution, solver: Solver, tol: float
 ) -> Result:
     """Refit and judge an answer. One without a bound is taken for a heuristic's."""
-    selected = problem.penalty.support(raw.beta) if raw.selected is None else raw.selected > 0
+    selected: Mask = problem.penalty.support(raw.beta) if raw.selected is None else raw.selected > 0
     bound = np.full(len(levels), -np.inf) if raw.bound is None else raw.bound
-    broken = f"The solver {solver.name!r} chose a subset that is too large or breaks a constraint."
-    beta = raw.beta
-    if foreign := not isinstance(solver, SubsetSolver):
-        fits = [refit(problem, row) for row in selected]
-        if any(fit is None for fit in fits):
-            raise SolverError(broken)
-        beta = np.array(fits)
-    if problem.selection_constraints is None and (problem.constraints or foreign):
-        selected = problem.penalty.support(beta)  # nothing needs a group whose slopes are 0
-    solution = replace(raw, beta=beta, bound=bound, selected=selected)
+    solution = raw
+    if not isinstance(solver, SubsetSolver):
+        solution = replace(problem.solutions(selected), iterations=raw.iterations)
+    fits = [] if problem.unrestricted else [problem.refit(row) for row in selected]
+    if problem.rules is None and (fits or solution is not raw):
+        selected = problem.penalty.support(
+            solution.beta
+        )  # nothing needs a group whose slopes are 0
+    solution = replace(solution, bound=bound, selected=selected)
     found = assess(problem, levels, solution)
+    if fits:
+        found.kkt = np.array([fit.kkt for fit in fits if fit])
     if not found.violation.max() <= tol:
-        raise SolverError(broken)
+        raise SolverError(BROKEN)
     if found.status == "limit" and not found.error.max() <= tol:
         worst = np.argmax(found.error)
         warnings.warn(
@@ -71,91 +75,55 @@ def certify(
             ConvergenceWarning,
             2,
         )
-    return Result(problem, levels, solution, found, raw, solver.name, tol)
-
-
-def refit(problem: SubsetProblem, selected: Mask) -> Floats | None:
-    """The best β on these groups, or None if no β on them meets the constraints."""
-    if problem.allows(unconstrained := problem.least_squares(selected[None])[0]):
-        return unconstrained
-    # The cost is a constant plus ½‖M(β − unconstrained)‖². The constant is left at the noise.
-    full, origin = problem.full_fit, np.zeros(problem.design.p)
-    matrix = np.vstack([full.stacked[:, :-1], origin])
-    noise = (2 * full.noise) ** 0.5 or np.linalg.norm(full.stacked @ np.append(unconstrained, -1))
-    response = np.append(matrix[:-1] @ unconstrained, noise)
-    # A convex solver's accuracy is relative to y. So it solves again without y's dominant part.
-    while (step := _best_step(problem, selected, matrix, response, origin)) is not None:
-        residual = np.linalg.norm(response - matrix @ (origin + step))
-        parts = np.abs(step) * problem.design.norms
-        dominant = (parts > DOMINANT * residual) & (parts > parts.max() / DOMINANT)
-        if not dominant.any() or residual <= ROUNDING * problem.design.y_norm:
-            return origin + step
-        origin = origin + step * dominant
-    return None
-
-
-def _best_step(
-    problem: SubsetProblem, selected: Mask, matrix: Floats, response: Floats, origin: Floats
-) -> Floats | None:
-    """From `origin` to the constrained least squares on these groups; None if there is none."""
-    constraints = problem.constraints
-    assert constraints is not None
-    design = Design.of(matrix, response - matrix @ origin, None, False, False)
-    design = design.without(~selected[problem.penalty.groups] | ~problem.ranges.any(axis=0))
-
-    def moved(step: cp.Expression) -> list[cp.Constraint]:
-        return constraints.declare(constraints.coefficients(origin + step))
-
-    convex = Problem(
-        design, (Term(Elastic.ridge(np.ones(design.p))),), constraints=Constraints(moved, design)
-    )
-    try:
-        found = pipeline.solve(convex, np.zeros(1), pipeline.Settings(tol=problem.tol))
-    except InfeasibleError:
-        return None
-    return found.coefficients()[0][0]
+    return SubsetResult(problem, levels, solution, found, raw, solver.name, tol)
 
 
 def assess(problem: SubsetProblem, levels: Floats, solution: Solution) -> SubsetAssessment:
     """The objective from the data, against the search's bound.
 
-    The KKT residual is that of the fit on the chosen groups. A bound of −inf proves nothing.
+    The KKT residual is that of least squares on the chosen groups: any other fit on them has a
+    certificate of its own. A bound of −inf proves nothing.
     """
     design, penalty, betas = problem.design, problem.penalty, solution.beta
     selected = (solution.selected > 0) | penalty.support(betas)
-    losses, correlations = problem.evaluate(betas)
-    costs, sizes = problem.cost(betas, losses), penalty.size(selected)
-    primal = objective(problem, levels, np.column_stack([costs, sizes]))
+    sizes, kkt = penalty.size(selected), np.zeros(len(levels))
+    if problem.unrestricted:
+        losses, correlations = problem.evaluate(betas)
+        slopes = (correlations - 2 * penalty.ridge * betas) * selected[:, penalty.groups]
+        terms = problem.response_norm + np.abs(betas) @ design.norms  # those of y − Zβ
+        kkt = np.abs(slopes * design.inverse_norms).max(axis=1) / terms
+    else:
+        losses = problem.losses(solution)
+    costs = problem.cost(betas, losses)
+    primal = costs + levels * sizes if problem.form == "lam" else costs
 
-    violation, kkt = problem.selection_violation(selected), np.zeros(len(levels))
+    violation = problem.selection_violation(selected)
     if problem.form == "t":
         violation = np.maximum(violation, sizes - levels)
-    if problem.constraints:  # the refit under them had a certificate of its own
+    if problem.constraints:
         violation = np.maximum(
             violation, constraint_violation(problem, solution, allowance_of(problem, solution))
         )
-    else:
-        slopes = (correlations - 2 * penalty.ridge * betas) * selected[:, penalty.groups]
-        kkt = np.abs(slopes * design.inverse_norms).max(axis=1)
-        kkt /= (
-            problem.response_norm + np.abs(betas) @ design.norms
-        )  # the size of the terms in y − Zβ
 
-    heuristic, dual = np.isinf(solution.bound).any(), np.maximum(solution.bound, 0.0)
-    rounding = problem.rounding(betas, costs) + 2 * TIE * costs + 4 * np.spacing(primal)
+    heuristic = np.isinf(solution.bound).any()
+    dual = np.maximum(solution.bound, 0.0) if problem.plain else solution.bound
+    rounding = problem.rounding(betas, costs) + 2 * TIE * abs(costs) + 4 * np.spacing(abs(primal))
     if np.any((dual > primal + rounding) & (violation <= problem.tol)):
         worst = np.argmax(dual - primal - rounding)
         raise wrong_bound(dual[worst], primal[worst])
     dual = np.minimum(dual, primal)
-    gap = ratio(primal - dual, np.maximum(primal, design.null_loss)) * (design.null_loss > 0)
-    unproved = np.maximum(primal - dual - rounding, 0.0)
-    if unproved.any() and not heuristic:  # the excess may take a factorization
-        unproved = ratio(unproved, problem.excess(costs) + rounding)
-    lams = levels if problem.form == "lam" else np.full(len(levels), np.nan)
-    figures = losses, sizes[:, None], lams[:, None], primal, dual, gap, kkt, violation
-    if heuristic:
-        return SubsetAssessment("search", *figures, "heuristic", unproved=0 * gap)
-    return SubsetAssessment("search", *figures, "limit", unproved=unproved)
+    gap = ratio(primal - dual, np.maximum(abs(primal), problem.null_value), 0.0)
+    gap = np.minimum(gap, 1.0) * (problem.null_value > 0)
+    unproved = np.zeros(len(levels)) if heuristic else np.maximum(primal - dual - rounding, 0.0)
+    if unproved.any():  # the measure may take a factorization
+        unproved = ratio(unproved, problem.left_to_remove(solution) + rounding)
+
+    values = np.column_stack([sizes, *(term.penalty.value(betas) for term in problem.terms[1:])])
+    lams = prices_of(problem, levels, solution)[:, 1:]
+    lams[:, 0] = levels if problem.form == "lam" else np.nan
+    figures = losses, values, lams, primal, dual, gap, kkt, violation
+    status = "heuristic" if heuristic else "limit"
+    return SubsetAssessment("search", *figures, status, unproved=unproved)  # type: ignore[arg-type]
 
 
 def wrong_bound(bound: float, reached: float) -> SolverError:

@@ -9,21 +9,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from convexreg.arrays import Floats, Mask
-from convexreg.errors import InfeasibleError, SolverError
 from convexreg.model import Problem, Solution
 from convexreg.solvers import CvxpySolver
+from convexreg.solvers.base import NOT_PLAIN
 from convexreg.subset.box import MARGIN, Box, NoBoxError
-from convexreg.subset.fitting import refit, wrong_bound
+from convexreg.subset.fitting import wrong_bound
+from convexreg.subset.greedy import Greedy
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.program import Goal, ScaledProgram, check_options
-from convexreg.subset.solver_base import Show, SubsetSolver, progress_bar, read_options
-from convexreg.subset.stepwise import Greedy
+from convexreg.subset.solver_base import Show, SubsetSolver, no_subset, progress_bar, read_options
 
 MIN_SECONDS = 1.0  # late points of a path still need some model
 # Each time that a box holds no feasible point, the next reaches ten times as far.
@@ -34,12 +34,22 @@ REFIT_ERROR = 1e-9  # of a convex solver's objective, as a share of what the con
 class MixedInteger(SubsetSolver, CvxpySolver):
     """The mixed-integer solver of that name in CVXPY."""
 
+    def unsuited(self, problem: Problem) -> str | None:
+        if reason := SubsetSolver.unsuited(self, problem):
+            return reason
+        assert isinstance(problem, SubsetProblem)
+        if not problem.plain:
+            return NOT_PLAIN
+        try:
+            return ScaledProgram(problem, problem.box(), problem.loss_scale).refusal(self.name)
+        except NoBoxError as error:
+            return str(error)[0].lower() + str(error)[1:-1]
+
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         assert isinstance(problem, SubsetProblem)
         gap, progress, options = read_options(options)
         check_options(self.name, options)
         deadline = time.monotonic() + problem.time_limit
-        ScaledProgram(problem, problem.box(), problem.loss_scale).require(self.name)
         with progress_bar(problem, progress) as show:
             rounds = _Rounds(problem, self.name, options, gap, deadline, show, levels.max())
             return Solution.join([rounds.solve(float(level)) for level in levels])
@@ -49,8 +59,7 @@ class MixedInteger(SubsetSolver, CvxpySolver):
 class _Fit:
     """The exact fit on a subset."""
 
-    selected: Mask
-    beta: Floats
+    solution: Solution
     size: float
     cost: float  # the loss and the ridge term
     rounding: float
@@ -72,25 +81,20 @@ class _Rounds:
         self.problem, self.solver, self.options = problem, solver, options
         self.gap, self.deadline, self.show = gap, deadline, show
         self.least = problem.full_fit.least
-        self.fits: dict[bytes, _Fit | None] = {}
         #: The fit on all groups under the constraints, which no subset beats.
         self.whole = self._refit(np.ones(len(problem.penalty.kept), bool))
         #: The greedy subsets, which set the scale of the first round.
         largest = min(problem.design.max_rank, last if problem.form == "t" else np.inf)
-        self.greedy = Greedy("forward", None).path(problem, np.arange(largest + 1.0))
+        self.greedy = Greedy("forward", None).by_least_squares(problem, np.arange(largest + 1.0))
 
     def solve(self, level: float) -> Solution:
         problem = self.problem
         price, most = (level, np.inf) if problem.form == "lam" else (0.0, level)
         best, bound = self._minimize(price, min(most, len(problem.penalty.optional)))
         if best is None:
-            size = f" with at most k = {level:g} groups" if problem.form == "t" else ""
             within = " within big_m" if problem.box().ceiling == -np.inf else ""
-            raise InfeasibleError(
-                f"The constraints are infeasible: no subset{size} satisfies them all{within}. "
-                "Relax them" + (", or raise k." if size else ".")
-            )
-        return Solution(best.beta, bound=bound, selected=best.selected)
+            raise no_subset(problem, level, self.solver, True, within)
+        return replace(best.solution, bound=bound)
 
     def _minimize(
         self, price: float, most: float, best: _Fit | None = None
@@ -117,7 +121,7 @@ class _Rounds:
 
         # Nothing beats the whole fit, so the groups that it uses may settle the matter.
         if not price:
-            offer(problem.penalty.support(self.whole.beta[None])[0])
+            offer(problem.penalty.support(self.whole.solution.beta)[0])
         guess = self._guess(price, most, offer)
         error = REFIT_ERROR * (self.whole.cost - self.least) * bool(problem.full_fit.noise)
         lowest = self.whole.cost - error
@@ -157,10 +161,7 @@ class _Rounds:
             if (found.stopped or late) if best else (found.stopped and late):
                 break
         if best is None:
-            raise SolverError(
-                f"The solver {self.solver!r} stopped without a feasible subset. Raise time_limit, "
-                "or the limit in solver_options."
-            )
+            raise no_subset(problem, most, self.solver, False)
         # The bound is on the subsets that were not refitted, so it may well exceed the best.
         return best, min(bound, beyond, value(best)) if proved else -np.inf
 
@@ -187,17 +188,17 @@ class _Rounds:
         return problem.tol * measure / 2 + fit.rounding
 
     def _refit(self, selected: Mask) -> _Fit | None:
-        if (key := selected.tobytes()) not in self.fits:
-            problem, self.fits[key] = self.problem, None
-            if (beta := refit(problem, selected)) is not None:
-                costs = problem.cost(beta[None], problem.evaluate(beta[None])[0])
-                size, rounding = problem.penalty.size(selected), problem.rounding(beta[None], costs)
-                self.fits[key] = _Fit(selected, beta, float(size), costs[0], rounding[0])
-        return self.fits[key]
+        if (fit := self.problem.refit(selected)) is None:
+            return None
+        rounding = self.problem.rounding(fit.solution.beta, np.array([fit.cost]))[0]
+        return _Fit(fit.solution, float(self.problem.penalty.size(selected)), fit.cost, rounding)
 
 
 def relaxed_optima(problem: SubsetProblem, sizes: Floats) -> Floats:
     """The optimum at each size with the binaries let go between 0 and 1."""
+    if not problem.plain:  # with no big-M, they can all be as small as they like
+        whole = problem.refit(np.ones(len(problem.penalty.kept), bool))
+        return np.full(len(sizes), whole.bound if whole else np.inf)
     try:
         box = problem.box()
     except NoBoxError:

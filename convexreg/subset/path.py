@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -31,17 +32,18 @@ class SubsetPath(Path):
         r_squared: R².
     """
 
-    def __init__(self, result: Result, listed: Mask | None = None) -> None:
+    def __init__(self, result: Result) -> None:
         super().__init__(result)
         problem = result.problem
         assert isinstance(problem, SubsetProblem)
         self.ks, self.selected = self.ts.astype(int), result.solution.selected > 0
-        self.groups, self.r_squared = problem.penalty.labels, r_squared(self.losses, problem.design)
-        self._kept = problem.penalty.kept
-        self._listed = self.selected, self.losses, self.r_squared
-        if listed is not None:
-            losses = problem.evaluate(problem.least_squares(listed))[0]
-            self._listed = listed, losses, r_squared(losses, problem.design)
+        halves = half_rss(result)
+        self.groups, self.r_squared = problem.penalty.labels, r_squared(halves, problem.design)
+        self._kept, self._rss = problem.penalty.kept, 2 * halves
+        self._listed = self.selected, halves, self.r_squared
+        if (listed := getattr(result.raw, "listed", None)) is not None:
+            squares = replace(result, solution=problem.solutions(listed)).residual_squares()
+            self._listed = listed, squares / 2, r_squared(squares / 2, problem.design)
 
     def __repr__(self) -> str:
         return (
@@ -61,7 +63,7 @@ class SubsetPath(Path):
     def to_frame(self) -> pd.DataFrame:
         """The size, RSS, R², gap and intercept of each point, then its coefficients by name."""
         facts = {} if np.isnan(self.lams).all() else {"lam": self.lams}
-        facts |= {"k": self.ts.astype(int), "rss": 2 * self.losses, "r_squared": self.r_squared}
+        facts |= {"k": self.ts.astype(int), "rss": self._rss, "r_squared": self.r_squared}
         facts |= {"gap": self.gaps, "intercept": self.intercepts}
         return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
 
@@ -79,6 +81,10 @@ class SubsetPath(Path):
 
     def _sizes(self, selected: Mask) -> Indices:
         return (selected & ~self._kept).sum(axis=1)
+
+
+def half_rss(result: Result) -> Floats:
+    return result.assessment.loss if result.problem.loss.squared else result.residual_squares() / 2
 
 
 def r_squared(losses: Floats, design: Design) -> Floats:

@@ -11,16 +11,22 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.linalg import lapack, lstsq
 
+from convexreg import fitting
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask
+from convexreg.certificate.assessment import resolution
 from convexreg.design.spectrum import MAX_GRAM_CONDITION
 from convexreg.design.standardized import require_room
+from convexreg.errors import InfeasibleError, SolverError
 from convexreg.expressions import named_variable
-from convexreg.model import Declaration, Frame, Problem, Solution
+from convexreg.model import Declaration, Frame, Problem, Solution, Term
+from convexreg.model.declaration import textbook_frame
 from convexreg.model.risk import MAX_CVXPY_ENTRIES
+from convexreg.penalties import Elastic
 from convexreg.subset import search
 from convexreg.subset.box import Box, FullFit, coefficient_box, coefficient_ranges
 from convexreg.subset.penalty import SubsetSize
+from convexreg.subset.rules import GroupLocator, SelectionRules
 from convexreg.tolerances import ROUNDING
 
 T = TypeVar("T")
@@ -30,6 +36,7 @@ RANK_TOLERANCE = search.DEPENDENT**0.5
 FAINT = 1e-6
 # A ridge term that is a smaller share of the diagonal tightens no bound, and its cones stall SCIP.
 MIN_PERSPECTIVE = 1e-3
+BROKEN = "The solver chose a subset that is too large or breaks a constraint."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,38 +67,60 @@ class Formulation:
     links: list[cp.Constraint]
 
 
+@dataclass(frozen=True)
+class Fit:
+    """The best β on one subset: its cost, a lower bound on that, and its KKT residual."""
+
+    solution: Solution
+    cost: float
+    bound: float
+    kkt: float = 0.0
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SubsetProblem(Problem):
-    """min f(β) + ridge·Σβⱼ², with at most t groups, or plus λ for each group."""
+    """The least cost with at most t groups, or plus λ for each group.
+
+    The cost is f(β) + ridge·Σβⱼ², and each further term that has a price.
+    """
 
     procedure: Any  # type: ignore[misc]
-    selection_constraints: Callable[[cp.Variable], Any] | None = None
+    rules: SelectionRules | None = None
     big_m: Floats | None = None
     time_limit: float = np.inf
     tol: float = 1e-6
+    n_best: int = 1
 
     def __post_init__(self) -> None:
-        if not self.loss.squared or self.names:
-            raise ValueError("Subset selection takes the squared loss only, and no further terms.")
         super().__post_init__()
-        if self.selection_constraints is not None:
-            self._selection_rules(cp.Variable(len(self.penalty.kept)))  # a bad one is named at once
+        #: By subset. The copies by `at` share this.
+        self._fits: dict[bytes, Fit | None]
+        self.__dict__["_fits"] = {}
+
+    @property
+    def unrestricted(self) -> bool:
+        """Whether the fit on a subset is least squares, with the ridge term at most."""
+        return self.plain and not self.constraints
 
     @property
     def penalty(self) -> SubsetSize:
         return self.terms[0].penalty
 
     def declare(self, frame: Frame | None = None) -> SubsetDeclaration:
-        design, box, scale = self.design, self.box(), self.loss_scale
-        beta = named_variable(design.p, design.locator, name="beta")
-        selected = cp.Variable(len(self.penalty.kept), boolean=True, name="selected")
-        level = cp.Parameter(nonneg=True, name="lam" if self.form == "lam" else "k")
-        level.value = self.level
-        model = self.formulate(beta, selected, box, scale)
-        loss = scale * model.excess + self.full_fit.least
-        frame = Frame(beta, cp.Constant(design.centred.y_mean), loss, [level], model.size)
-        plain = super().declare(frame)
-        problem = cp.Problem(plain.problem.objective, plain.problem.constraints + model.links)
+        box, scale = self.box(), self.loss_scale
+        locator = GroupLocator(self.design.columns, self.penalty)
+        selected = named_variable(len(self.penalty.kept), locator, boolean=True, name="selected")
+        textbook, size = textbook_frame(self), (~self.penalty.kept).astype(float) @ selected
+        beta, (level, *others) = textbook.beta, textbook.levels
+        level = cp.Parameter(nonneg=True, name=level.name().replace("t", "k"), value=level.value)
+        if self.loss.squared:
+            model = self.formulate(beta, selected, box, scale)
+            loss, links = scale * model.excess + self.full_fit.least, model.links
+        else:
+            loss = textbook.loss + self.penalty.ridge * cp.sum_squares(beta)
+            links = self._links(beta, selected, box, self.coef_scale)[0]
+        plain = super().declare(Frame(beta, textbook.intercept, loss, [level, *others], size))
+        problem = cp.Problem(plain.problem.objective, plain.problem.constraints + links)
         return SubsetDeclaration(**plain.parts | {"problem": problem}, selected=selected, box=box)
 
     def formulate(
@@ -99,20 +128,9 @@ class SubsetProblem(Problem):
     ) -> Formulation:
         """The model that is declared and solved, for objectives about `scale` over the least."""
         full, penalty, switches = self.full_fit, self.penalty, selected[self.penalty.groups]
-        radius, links = (2 * scale) ** 0.5, self._selection_rules(selected)
-        units = radius / full.lengths
+        units = (2 * scale) ** 0.5 / full.lengths
         x, best = beta / units, full.beta / units
-        # A column whose bounds exclude 0 is chosen. It needs no big-M, which a huge slope upsets.
-        needed = self.free | (box.lower > 0) | (box.upper < 0)
-        if needed.any():
-            links.append(switches[needed] == 1)
-        if len(optional := np.flatnonzero(~needed & np.isfinite(box.upper - box.lower))):
-            lower, upper = (side[optional] / units[optional] for side in (box.lower, box.upper))
-            links.append(x[optional] >= cp.multiply(lower, switches[optional]))
-            links.append(x[optional] <= cp.multiply(upper, switches[optional]))
-        if len(fixed := np.flatnonzero(needed & ~self.free)):
-            lower, upper = (side[fixed] / units[fixed] for side in (box.lower, box.upper))
-            links += [x[fixed] >= lower, x[fixed] <= upper]
+        links, needed = self._links(beta, selected, box, units)
 
         matrix = full.factor[: self.design.p, :-1] / full.lengths
         weights = 2 * penalty.ridge / full.lengths**2
@@ -127,6 +145,25 @@ class SubsetProblem(Problem):
             links.append(cp.SOC(squares + switches, cp.vstack([2 * x, squares - switches]), axis=0))
             excess += weights @ (squares - 2 * cp.multiply(best, x) + best**2)
         return Formulation(excess, (~penalty.kept).astype(float) @ selected, links)
+
+    def _links(
+        self, beta: cp.Expression, selected: cp.Variable, box: Box, units: Floats
+    ) -> tuple[list[cp.Constraint], Mask]:
+        """The rules and the big-M constraints on β in these units; and the columns always in."""
+        x, switches = beta / units, selected[self.penalty.groups]
+        links = self.rules.declare(selected) if self.rules else []
+        # A column whose bounds exclude 0 is chosen. It needs no big-M, which a huge slope upsets.
+        needed = self.free | (box.lower > 0) | (box.upper < 0)
+        if needed.any():
+            links.append(switches[needed] == 1)
+        if len(optional := np.flatnonzero(~needed & np.isfinite(box.upper - box.lower))):
+            lower, upper = (side[optional] / units[optional] for side in (box.lower, box.upper))
+            links.append(x[optional] >= cp.multiply(lower, switches[optional]))
+            links.append(x[optional] <= cp.multiply(upper, switches[optional]))
+        if len(fixed := np.flatnonzero(needed & ~self.free)):
+            lower, upper = (side[fixed] / units[fixed] for side in (box.lower, box.upper))
+            links += [x[fixed] >= lower, x[fixed] <= upper]
+        return links, needed
 
     def box(self, excess: float | None = None) -> Box:
         """Bounds on β at the optimum, or wherever the objective is within `excess` of the least."""
@@ -145,13 +182,16 @@ class SubsetProblem(Problem):
 
     @cached_property
     def holds_zero(self) -> bool:
-        return self.allows(np.zeros(self.design.p))
-
-    def allows(self, beta: Floats) -> bool:
-        """Whether β is known to meet the user's constraints, with no help from a solver."""
+        """Whether β = 0 is known to meet the constraints and budgets, without a solver."""
+        zero = np.zeros(self.design.p)
+        if any(
+            term.t is not None and term.penalty.value(zero[None])[0] > term.t
+            for term in self.terms[1:]
+        ):
+            return False
         if not self.constraints:
             return True
-        declared = self.constraints.declare(self.constraints.coefficients(cp.Constant(beta)))
+        declared = self.constraints.declare(self.constraints.coefficients(cp.Constant(zero)))
         with np.errstate(all="ignore"):
             return all(not each.variables() and np.max(each.violation()) == 0 for each in declared)
 
@@ -177,29 +217,91 @@ class SubsetProblem(Problem):
             residuals = design.response - design.fitted(betas)
         return 0.5 * np.vecdot(residuals, residuals), design.correlate(residuals)
 
+    def losses(self, solution: Solution) -> Floats:
+        if self.loss.squared:
+            return self.evaluate(solution.beta)[0]
+        return self.risk.value(solution.beta, solution.intercept)
+
     def cost(self, betas: Floats, losses: Floats) -> Floats:
-        """The loss and the ridge term."""
-        return losses + self.penalty.ridge * np.vecdot(betas, betas)
+        priced = (term.lam * term.penalty.value(betas) for term in self.terms[1:] if term.lam)
+        return sum(priced, losses + self.penalty.ridge * np.vecdot(betas, betas))
 
     def rounding(self, betas: Floats, costs: Floats) -> Floats:
         """How much of each cost may be rounding, that of the data before centring included."""
+        if not self.loss.squared:
+            return ROUNDING * (np.abs(costs) + self.null_value)
         design, centred = self.design, self.design.centred
         terms = design.y_norm + np.abs(betas) @ design.norms
         levels = abs(centred.y_mean) + np.abs(betas) @ np.abs(centred.means * design.to_user)
         error = ROUNDING * (terms + levels * centred.total_weight**0.5)
-        rounding = ROUNDING * terms * np.sqrt(2 * costs) + error**2
+        rounding = ROUNDING * terms * np.sqrt(2 * np.abs(costs)) + error**2
         if self._tall and design.spectrum.least_loss * MAX_GRAM_CONDITION >= design.null_loss:
             # The search's factor may come from the Gram matrix.
             rounding += ROUNDING * np.minimum(terms**2, MAX_GRAM_CONDITION * design.y_norm**2)
         return rounding
 
-    def excess(self, costs: Floats) -> Floats:
-        """What is left of each cost to choose about: neither a fitted column nor noise swells it.
+    def left_to_remove(self, solution: Solution) -> Floats:
+        """What is left of each cost to choose about, which no fitted column swells.
 
-        Wide data is not factored for this, since as a rule all of it is left.
+        For least squares neither does noise. Wide data is not factored for that, since as a rule
+        all of it is left.
         """
-        wide = self.design.p >= self.design.n
+        if not self.plain:
+            intercepts = (
+                np.zeros(len(solution.beta)) if solution.intercept is None else solution.intercept
+            )
+            fits = zip(solution.beta, intercepts, strict=True)
+            return np.array([resolution(self, *fit)[1] for fit in fits])
+        costs, wide = (
+            self.cost(solution.beta, self.losses(solution)),
+            self.design.p >= self.design.n,
+        )
         return costs if wide else np.maximum(costs - self.full_fit.least, 0.0)
+
+    def solve_on(self, selected: Mask) -> fitting.Result:
+        """The certified convex fit on these groups. Its β for the others means nothing."""
+        design, ridge = self.design, self.penalty.ridge
+        own = Elastic.ridge(np.ones(design.p)) if ridge else Elastic.none(design.p)
+        terms = Term(own, ridge), *self.terms[1:]
+        convex = Problem(design, terms, self.loss, self.constraints, self.names, risk=self.risk)
+        if not selected.all():
+            convex = convex.on(design.without(~selected[self.penalty.groups]))
+        return fitting.solve(convex, np.array([ridge]), fitting.Settings(tol=self.tol))
+
+    def refit(self, selected: Mask) -> Fit | None:
+        """The best fit on these groups, or None if no β on them is feasible."""
+        if (key := selected.tobytes()) not in self._fits:
+            try:
+                self._fits[key] = self._fit(selected)
+            except InfeasibleError:
+                self._fits[key] = None
+        return self._fits[key]
+
+    def _fit(self, selected: Mask) -> Fit:
+        if self.unrestricted:
+            solution, gap, kkt = self.solutions(selected[None]), 0.0, 0.0
+        else:
+            result = self.solve_on(selected)
+            found, best = result.assessment, result.solution
+            beta = np.where(selected[self.penalty.groups], best.beta, 0.0)
+            prices = np.append(1.0, found.lams[0])
+            solution = Solution(
+                beta, None, best.intercept, best.duals, selected=selected, prices=prices
+            )
+            # Beside a dominant column, an exact fit's gap is all rounding.
+            exact = found.basis == "closed form" and found.exact[0]
+            gap, kkt = 0.0 if exact else found.primal[0] - found.dual[0], found.kkt[0]
+        cost = float(self.cost(solution.beta, self.losses(solution))[0])
+        return Fit(solution, cost, cost - gap, kkt)
+
+    def solutions(self, selected: Mask) -> Solution:
+        """The best fit on each row's groups."""
+        if self.unrestricted:
+            return Solution(self.least_squares(selected), selected=selected)
+        fits = [fit.solution for row in selected if (fit := self.refit(row))]
+        if len(fits) < len(selected):
+            raise SolverError(BROKEN)
+        return Solution.join(fits)
 
     def least_squares(self, selected: Mask) -> Floats:
         """The best β on each row's groups, ignoring constraints. Duplicates share evenly."""
@@ -270,42 +372,8 @@ class SubsetProblem(Problem):
         return selected
 
     def selection_violation(self, selected: Mask) -> Floats:
-        """For each point, the worst violation of the selection constraints.
-
-        Rules with variables of their own, or with integer sets, count 1 if nothing satisfies them.
-        """
-        worst = np.zeros(len(selected))
-        if self.selection_constraints is None:
-            return worst
-        variable = cp.Variable(selected.shape[1])
-        plain: list[cp.Constraint] = []
-        others: list[cp.Constraint] = []
-        for rule in self._selection_rules(variable):
-            alone = all(each is variable for each in rule.variables())
-            (plain if alone and not isinstance(rule, cp.FiniteSet) else others).append(rule)
-        for point, values in enumerate(selected.astype(float)):
-            variable.value = values
-            worst[point] = max((np.max(rule.violation()) for rule in plain), default=0.0)
-            if others:
-                question = cp.Problem(cp.Minimize(0), [variable == values, *others])
-                worst[point] = max(worst[point], question.solve("SCIP") != 0)
-        return worst
-
-    def _selection_rules(self, selected: cp.Variable) -> list[cp.Constraint]:
-        if self.selection_constraints is None:
-            return []
-        if not callable(self.selection_constraints):
-            raise TypeError(
-                "selection_constraints must be a function, such as lambda z: [z[2] <= z[0]]."
-            )
-        rules = self.selection_constraints(selected)
-        rules = list(rules) if isinstance(rules, list | tuple) else [rules]
-        for index, rule in enumerate(rules):
-            if not (isinstance(rule, cp.Constraint) and rule.is_dcp()):
-                raise ValueError(
-                    f"Selection constraint {index} is not a convex CVXPY constraint: {rule}."
-                )
-        return rules
+        """For each point, the worst violation of the selection rules."""
+        return self.rules.violation(selected) if self.rules else np.zeros(len(selected))
 
 
 def _solve_last_column(matrix: Floats) -> Floats:

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Mask
-from convexreg.errors import SolverError, UnsuitedSolverError
+from convexreg.arrays import Floats, Mask, dense
+from convexreg.errors import SolverError
 from convexreg.expressions import Balancer
+from convexreg.model import Part
 from convexreg.subset.box import Box
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.solver_base import Show, unknown_options
@@ -79,31 +79,31 @@ class ScaledProgram:
         constraints = [*model.links, model.size <= min(most, groups)]
         for subset in seen:
             # With no price, a part of a subset is no better than the whole, if that was allowed.
-            parts_too = not price and problem.selection_constraints is None
+            parts_too = not price and problem.rules is None
             weights = np.where(subset, 0.0 if parts_too else -1.0, 1.0)
             if weights.any():
                 constraints.append(weights @ selected >= 1 + weights @ subset)
             else:  # CVXPY hands SCIP no empty row
                 constraints.append(cp.sum(selected) >= groups + 1)
-        if problem.constraints:
-            balancer = Balancer([x])
-            for each in problem.constraints.declare(problem.constraints.coefficients(beta)):
-                constraints += _rescaled(each, x, balancer, width)
+        if given := problem.constraints:
+            balancer, declared = Balancer([x]), given.declare(given.coefficients(beta))
+            for each, reading in zip(declared, given.readings, strict=True):
+                if isinstance(reading, Part) and reading.form == "lam":
+                    constraints += _rescaled(reading.function.atoms[0], origin, units, x, width)
+                else:
+                    constraints.append(balancer.constraint(each)[0])
         objective = model.excess + price / scale * model.size
         self.program = cp.Problem(cp.Minimize(objective), constraints)
 
-    def require(self, solver: str) -> None:
-        """Refuse a solver that cannot take the program."""
+    def refusal(self, solver: str) -> str | None:
+        """Why the solver cannot take the program, or None if it can."""
         try:
             self.program.get_problem_data(solver.upper())
-        except cp.SolverError as error:
-            reason = "it is mixed-integer and quadratic. Try solver='auto'"
+        except cp.SolverError:
             if solver == "scip":
-                reason = "it takes only linear and second-order cone constraints. Rewrite the "
-                reason += "others, or name a mixed-integer solver that has their cones"
-            raise UnsuitedSolverError(
-                f"The solver {solver!r} cannot do this problem: {reason}."
-            ) from error
+                return "it takes only linear and second-order cone constraints"
+            return "it is mixed-integer and quadratic"
+        return None
 
     def solve(self, solver: str, options: dict[str, Any], goal: Goal) -> Proposal:
         program, options = self.program, dict(options)
@@ -189,24 +189,16 @@ def check_options(solver: str, options: dict[str, Any]) -> None:
 
 
 def _rescaled(
-    constraint: cp.Constraint, x: cp.Variable, balancer: Balancer, width: float
+    rows: Any, origin: Floats, units: Floats, x: cp.Variable, width: float
 ) -> list[cp.Constraint]:
-    """A user's constraint with terms of order 1, less the entries that are far from binding."""
-    equality = isinstance(constraint, cp.constraints.Equality)
-    if not (equality or isinstance(constraint, cp.constraints.Inequality)):
-        return [constraint]
-    expression = constraint.expr
-    if not (expression.is_affine() and [each.id for each in expression.variables()] == [x.id]):
-        return [balancer.constraint(constraint)[0]]
-    # A linear one is scaled by its slopes: its constant may be a dominant coefficient's.
-    x.value = np.zeros(x.size)
-    constants, jacobian = np.ravel(expression.value, order="F"), expression.grad[x]
-    matrix = (jacobian.toarray() if sparse.issparse(jacobian) else jacobian) * np.ones((x.size, 1))
-    sizes = np.abs(matrix := matrix.T)
+    """Linear constraints on β = origin + units·x, less those that are far from binding.
+
+    Each is scaled by its slopes: its constant may be a dominant coefficient's.
+    """
+    matrix, constants, equality = dense(rows.matrix) * units, rows.argument(origin), rows.lower < 0
+    sizes = np.abs(matrix)
     largest, smallest = sizes.max(axis=1), sizes.min(axis=1, where=sizes > 0, initial=np.inf)
     middle = np.sqrt(largest * np.where(largest > 0, smallest, 0)) + (largest == 0)
-    rows = np.flatnonzero(equality | (constants > -1e6 * width * largest))
-    if len(rows) == 0:
-        return []
-    scaled = matrix[rows] / middle[rows, None] @ x + constants[rows] / middle[rows]
-    return [scaled == 0 if equality else scaled <= 0]
+    scaled = matrix / middle[:, None] @ x + constants / middle
+    near = ~equality & (constants > -1e6 * width * largest)
+    return [scaled[equality] == 0] if equality.any() else [scaled[near] <= 0] if near.any() else []

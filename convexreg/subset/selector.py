@@ -14,7 +14,7 @@ from convexreg.design import Columns, Design
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.model import Form, Problem
 from convexreg.parameters import check_levels
-from convexreg.subset.path import r_squared
+from convexreg.subset.path import half_rss, r_squared
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.problem import SubsetProblem
 from convexreg.summary import number
@@ -73,7 +73,9 @@ class Selector(Estimator):
         penalty, selected = result.problem.penalty, result.solution.selected[0] > 0
         self.k_, self.support_ = int(self.t_), selected[penalty.groups]
         self.selected_ = penalty.named(selected)
-        self.r_squared_ = float(r_squared(result.assessment.loss, result.problem.design)[0])
+        if result.problem.form == "t":  # a count of groups has no multiplier
+            del self._sensitivity[0]
+        self.r_squared_ = float(r_squared(half_rss(result), result.problem.design)[0])
 
     def _facts(self) -> dict[str, str]:
         chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)

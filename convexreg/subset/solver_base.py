@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from numbers import Real
 from typing import Any
 
+from convexreg.errors import InfeasibleError, SolverError
 from convexreg.model import Problem
 from convexreg.parameters import check_choice
 from convexreg.solvers import Solver
@@ -44,6 +45,22 @@ def read_options(options: dict[str, Any]) -> tuple[float, bool, dict[str, Any]]:
 def unknown_options(solver: str, names: Iterable[str], advice: str) -> ValueError:
     return ValueError(
         f"The solver {solver!r} has no option {', '.join(map(repr, names))}. {advice}"
+    )
+
+
+def no_subset(
+    problem: SubsetProblem, level: float, solver: str, proved: bool, within: str = ""
+) -> Exception:
+    """Why a solver has no subset at this level."""
+    if not proved:
+        return SolverError(
+            f"The solver {solver!r} stopped without a feasible subset. Raise time_limit, or the "
+            "limit in solver_options."
+        )
+    size = f" with at most k = {level:g} groups" if problem.form == "t" else ""
+    return InfeasibleError(
+        f"The constraints are infeasible: no subset{size} satisfies them all{within}. "
+        "Relax them" + (", or raise k." if size else ".")
     )
 
 

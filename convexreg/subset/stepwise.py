@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,18 +12,16 @@ from convexreg import criteria, fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
-from convexreg.model import Form, Problem, Solution
+from convexreg.model import Form, Problem
 from convexreg.parameters import check_choice, check_number
-from convexreg.subset.fitting import certify
+from convexreg.subset.greedy import Greedy
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
-from convexreg.subset.search import SearchData, SubsetQR, greedy
 from convexreg.subset.search.greedy import Criterion
 from convexreg.subset.selector import Selector
-from convexreg.subset.solver_base import SubsetSolver
+from convexreg.subset.solvers import SUBSETS
 from convexreg.summary import Summary
 
-Steps = list[tuple[tuple[int, ...], float, int]]
 NO_LIMIT = 2.0**31  # on the size, where the criterion decides
 
 
@@ -35,6 +32,7 @@ class Stepwise(Selector):
     Parameters:
         direction: "forward" and "both" start from the kept columns, "backward" from all.
         criterion: Stop when no step lowers "aic" or "bic": n·ln(RSS/n) + (2 or ln n)·df.
+            Both need the squared loss.
         k: Stop at this size instead. "both" then tries swaps after each addition.
         noise_variance: σ², if it is known. It makes the first term RSS/σ². With more than half
             as many columns as rows, an estimate takes its place.
@@ -60,10 +58,11 @@ class Stepwise(Selector):
     def problem(self, design: Design) -> SubsetProblem:
         check_choice(self.direction, "direction", ("forward", "backward", "both"))
         check_choice(self.criterion, "criterion", ("aic", "bic"))
-        if self.constraints is not None or self.solver != "auto" or self.solver_options:
-            raise ValueError("Stepwise takes no constraints and no solver. BestSubset does.")
-        problem = self._assemble(design, self._subset_size(design), SubsetProblem, procedure=None)
-        if self.direction == "backward" and _fits_anything(design):
+        if self.solver != "auto" or self.solver_options:
+            raise ValueError("Stepwise takes no solver. BestSubset does.")
+        penalty, tol = self._subset_size(design), self.settings().tol
+        problem = self._assemble(design, penalty, SubsetProblem, procedure=SUBSETS, tol=tol)
+        if self.direction == "backward" and problem.unrestricted and _fits_anything(design):
             raise ValueError(
                 f"Backward selection cannot start: with {design.p} columns and {design.n} rows "
                 "the full model fits exactly. Use direction='forward' or 'both'."
@@ -77,26 +76,28 @@ class Stepwise(Selector):
 
     def fit_design(self, design: Design) -> Self:
         problem = self.posed(design)
+        assert isinstance(problem, SubsetProblem)
+        if self.k is None and not problem.loss.squared:
+            raise ValueError(
+                f"{self.criterion} is defined for the squared loss only. Give a size k, or use "
+                "Tuned(Stepwise(...)) to cross-validate the size."
+            )
         if self.k is None and self.noise_variance is None and _fits_anything(design):
             raise ValueError(
                 f"With {design.p} columns and {design.n} rows (samples), {self.criterion} would "
                 "run on to a model that fits exactly. Give a size k, give noise_variance, or "
                 "use Tuned(Stepwise()) to cross-validate the size."
             )
-        criterion = self._criterion(problem)
+        criterion = self._criterion(problem) if self.k is None or problem.unrestricted else None
         solver = Greedy(self.direction, criterion if self.k is None else None)
         self._store(self._walk(problem, np.array([problem.level]), solver))
         self.steps_ = self._steps(problem, solver, criterion)
         return self
 
     def _walk(self, problem: Problem, sizes: Floats, solver: Greedy) -> fitting.Result:
-        assert isinstance(problem, SubsetProblem)
-        started, problem = time.perf_counter(), problem.at("t")
-        result = certify(problem, sizes, solver.path(problem, sizes), solver, self.settings().tol)
-        result.seconds = time.perf_counter() - started
-        return result
+        return fitting.solve(problem.at("t"), sizes, replace(self.settings(), solver=solver))
 
-    def _criterion(self, problem: Problem) -> Criterion:
+    def _criterion(self, problem: SubsetProblem) -> Criterion:
         """n times the library's criterion, which is the scale of R's `step`."""
         design, variance = problem.design, np.nan
         if known := self.noise_variance is not None:
@@ -120,8 +121,9 @@ class Stepwise(Selector):
 
         return score
 
-    def _steps(self, problem: Problem, solver: Greedy, criterion: Criterion) -> pd.DataFrame:
-        assert isinstance(problem, SubsetProblem)
+    def _steps(
+        self, problem: SubsetProblem, solver: Greedy, criterion: Criterion | None
+    ) -> pd.DataFrame:
         groups, rss, ranks = zip(*solver.walk, strict=True)
         selected = problem.selection(groups)
         before = np.vstack([selected[:1], selected[:-1]])
@@ -129,16 +131,17 @@ class Stepwise(Selector):
         def names(changes: Any) -> list[str]:
             return [", ".join(map(str, problem.penalty.named(row))) for row in changes]
 
-        with np.errstate(divide="ignore"):
-            scores = criterion(np.array(rss), np.array(ranks))
-        table = {
+        table: dict[str, Any] = {
             "added": names(selected & ~before),
             "removed": names(before & ~selected),
             "k": [len(each) for each in groups],
-            "df": np.add(ranks, problem.design.fit_intercept),
-            "rss": rss,
-            self.criterion: scores,
         }
+        if criterion is None:
+            table["objective"] = np.divide(rss, 2)
+        else:
+            table |= {"df": np.add(ranks, problem.design.fit_intercept), "rss": rss}
+            with np.errstate(divide="ignore"):
+                table[self.criterion] = criterion(np.array(rss), np.array(ranks))
         return pd.DataFrame(table).rename_axis("step")
 
     def _given_level(self) -> tuple[str, float]:
@@ -149,49 +152,7 @@ class Stepwise(Selector):
         return {"selection": f"{self.direction}, {rule}"} | super()._facts()
 
 
-class Greedy(SubsetSolver):
-    """Walks to a given size, or with a `criterion` for as long as that improves.
-
-    It gives no bound, so its answers are "heuristic".
-    After `path`, `walk` holds the groups, RSS and rank of every model that it passed through.
-    """
-
-    name = "stepwise"
-
-    def __init__(self, direction: str, criterion: Criterion | None) -> None:
-        self.direction, self.criterion = direction, criterion
-        self.walk: Steps = []
-
-    def path(self, problem: Problem, levels: Floats, **options: object) -> Solution:
-        assert isinstance(problem, SubsetProblem)
-
-        def run(data: SearchData, constant: float) -> tuple[Solution, Steps]:
-            models = self._models(SubsetQR.start(data), constant, levels)
-            walk = [(model.groups, model.rss + constant, model.rank) for model in models]
-            last = {len(groups): groups for groups, _, _ in walk}
-            chosen = [last[min(int(size), max(last))] for size in levels]
-            selected = problem.selection([walk[-1][0]] if self.criterion else chosen)
-            return Solution(problem.least_squares(selected), selected=selected), walk
-
-        solution, self.walk = problem.searched(run)
-        return solution
-
-    def _models(self, model: SubsetQR, constant: float, sizes: Floats) -> Iterator[SubsetQR]:
-        adds, removes = self.direction != "backward", self.direction != "forward"
-        if not adds:
-            model = model.add(*range(len(model.data.starts) - 1))
-        yield model
-        if criterion := self.criterion:
-            yield from greedy.by_criterion(
-                model, lambda rss, rank: criterion(rss + constant, rank), adds, removes
-            )
-        elif not adds:
-            yield from greedy.backward(model, int(sizes.min()))
-        else:
-            yield from greedy.forward(model, int(sizes.max()), swapping=removes)
-
-
-def _estimate_variance(problem: Problem) -> float:
+def _estimate_variance(problem: SubsetProblem) -> float:
     """σ̂² from a forward walk too cautious to fit noise, within what least squares allows.
 
     A column enters if its F statistic is above about 2·ln p, which the best of p noise columns
@@ -204,7 +165,7 @@ def _estimate_variance(problem: Problem) -> float:
         return np.log(rss) - price * np.log(np.maximum(free - rank, 1e-300))
 
     solver = Greedy("forward", cautious)
-    solver.path(problem, np.array([NO_LIMIT]))
+    solver.by_least_squares(problem, np.array([NO_LIMIT]))
     _, rss, rank = solver.walk[-1]
     estimate = rss / max(free - rank, 1)
     if not _fits_anything(design):

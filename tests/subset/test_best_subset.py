@@ -322,7 +322,7 @@ def test_awkward_inputs(model, rng):
         ({"k": 1, "groups": [1, 1, 2, 2, 3, np.nan]}, "no label for 'f'"),
         ({"k": 1, "solver": "osqp"}, "mixed-integer"),
         ({"k": 1, "solver": "homotopy"}, "cannot do this problem"),
-        ({"k": 1, "solver": "branch_and_bound", "constraints": lambda b: [b >= 0]}, "'scip' does"),
+        ({"k": 1, "solver": "scip", "loss": "absolute"}, "needs the squared loss"),
         ({"k": 1, "constraints": lambda b: [b[:2] >= 1]}, "infeasible.*k = 1"),
         ({"k": 1, "selection_constraints": lambda z: [z[:2] == 1]}, "infeasible"),
         ({"k": 1, "selection_constraints": lambda z: [z[0] * z[1] == 0]}, "not a convex"),

@@ -105,9 +105,13 @@ def test_a_slack_constraint_changes_nothing(size, slack):
     np.testing.assert_allclose(fit.coef_, cr.BestSubset(k=3).fit(X, target).coef_, 0, 1e-4)
 
 
-def test_constraints_far_from_the_data_are_not_called_infeasible():
-    fit = cr.BestSubset(k=2, constraints=lambda b: [cp.norm(b[:2] - 1e4) <= 1]).fit(X, y)
-    assert_close(fit.coef_, [1e4, 1e4, 0, 0, 0, 0], 2e-4)
+@pytest.mark.parametrize("solver", ["scip", "branch_and_bound"])
+@pytest.mark.parametrize(("centre", "radius"), [(1e4, 1), (1e7, 1e3)])
+def test_constraints_far_from_the_data_are_not_called_infeasible(centre, radius, solver):
+    model = cr.BestSubset(k=2, constraints=lambda b: [cp.norm(b[:2] - centre) <= radius])
+    fit = model.set_params(solver=solver).fit(X, y)
+    assert fit.certificate_.status == "optimal"
+    assert np.linalg.norm(fit.coef_ - [centre, centre, 0, 0, 0, 0]) == pytest.approx(radius)
 
 
 @pytest.mark.parametrize("rules", [positive, lambda b: [cp.sum(b) == 3]])
@@ -190,12 +194,13 @@ def test_a_mistyped_option_is_named(options, constraints):
         cr.BestSubset(k=2, constraints=constraints, solver_options=options).fit(X, y)
 
 
-def test_the_advice_is_not_the_solver_that_refused():
+def test_a_cone_that_scip_lacks_goes_to_the_search():
     model = cr.BestSubset(k=2, constraints=lambda b: [cp.exp(b[0]) <= 2])
-    with pytest.raises(cr.UnsuitedSolverError, match="second-order cone") as refusal:
-        model.fit(X, y)
-    assert str(refusal.value).count("scip") == 1
-    assert "auto" not in str(refusal.value)
+    linear = cr.BestSubset(k=2, constraints=lambda b: [b[0] <= np.log(2)]).fit(X, y)
+    assert model.fit(X, y).certificate_.status == "optimal"
+    assert_close(model.coef_, linear.coef_, 1e-5)
+    with pytest.raises(cr.UnsuitedSolverError, match="second-order cone"):
+        model.set_params(solver="scip").fit(X, y)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -134,7 +134,9 @@ def test_wide_data_needs_a_size_or_a_variance():
     [
         ({"direction": "sideways"}, "direction must be one of"),
         ({"criterion": "cv"}, "criterion must be one of"),
-        ({"constraints": lambda b: [b >= 0]}, "no constraints"),
+        ({"solver": "scip"}, "no solver"),
+        ({"loss": "absolute"}, "squared loss only"),
+        ({"k": 2, "constraints": lambda b: [b[:2] >= 1]}, "No single step"),
     ],
 )
 def test_a_bad_model_is_named(parameters, message):

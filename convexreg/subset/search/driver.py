@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 
@@ -53,6 +53,38 @@ class Selection:
     ranking: list[tuple[np.ndarray, float]]  # the listed subsets and their RSS, size after size
     nodes: int
     finished: bool
+
+    @property
+    def shortfall(self) -> float:
+        """The most that an objective is above its bound."""
+        found = np.isfinite(self.objectives).all()
+        return float(np.max(self.objectives - self.bounds)) if found else np.inf
+
+
+def selection_of(
+    incumbents: Incumbents, lower_bounds: np.ndarray, nodes: int, finished: bool
+) -> Selection:
+    """`lower_bounds` holds, by size, for the subsets that the incumbents do not rule out."""
+    objectives = objectives_of(incumbents)
+    bounds = [
+        np.min(lower_bounds[: cap + 1] + price * np.arange(cap + 1))
+        for cap, price in zip(incumbents.caps, incumbents.prices, strict=True)
+    ]
+    return Selection(
+        subsets=[incumbents.members[size, 0, :size].copy() for size in incumbents.winners],
+        objectives=objectives,
+        bounds=np.minimum(bounds, objectives - incumbents.slack),
+        ranking=[
+            (incumbents.members[size, place, :size].copy(), incumbents.rss[size, place])
+            for size, place in np.argwhere(incumbents.rss < np.inf)
+        ],
+        nodes=nodes,
+        finished=finished,
+    )
+
+
+def objectives_of(incumbents: Incumbents) -> np.ndarray:
+    return incumbents.rss[incumbents.winners, 0] + incumbents.prices * incumbents.winners
 
 
 def search(
@@ -141,7 +173,7 @@ class _Search:
                 if self.work > next_polish:
                     self._polish()
                     next_polish = 4 * self.work
-                if self.work > PATIENCE and not self._objectives().any():
+                if self.work > PATIENCE and not objectives_of(self.incumbents).any():
                     break
                 if report and time.monotonic() > next_report:
                     report(self._selection())
@@ -209,14 +241,8 @@ class _Search:
         if rss < self.incumbents.limits[len(groups)]:  # a ridge term could only add to it
             offer(self.incumbents, self.data, rows_of(self.data, groups))
 
-    def _objectives(self) -> np.ndarray:
-        return (
-            self.incumbents.rss[self.incumbents.winners, 0]
-            + self.incumbents.prices * self.incumbents.winners
-        )
-
     def _selection(self) -> Selection:
-        incumbents, objectives = self.incumbents, self._objectives()
+        incumbents = self.incumbents
         lower_bounds = np.full(len(incumbents.limits), np.inf)
         for subtree in [entry[-1] for entry in self.pool] + [
             subtree for subtree, _ in self.running
@@ -227,18 +253,6 @@ class _Search:
                 out=lower_bounds[subtree.size :],
             )
         lower_bounds[lower_bounds >= incumbents.limits] = np.inf
-        bounds = [
-            np.min(lower_bounds[: cap + 1] + price * np.arange(cap + 1))
-            for cap, price in zip(incumbents.caps, incumbents.prices, strict=True)
-        ]
-        return Selection(
-            subsets=[incumbents.members[size, 0, :size].copy() for size in incumbents.winners],
-            objectives=objectives,
-            bounds=np.clip(bounds, 0, np.maximum(objectives - incumbents.slack, 0)),
-            ranking=[
-                (incumbents.members[size, place, :size].copy(), incumbents.rss[size, place])
-                for size, place in np.argwhere(incumbents.rss < np.inf)
-            ],
-            nodes=self.nodes,
-            finished=bool(np.all(lower_bounds == np.inf) or not objectives.any()),
-        )
+        finished = bool(np.all(lower_bounds == np.inf) or not objectives_of(incumbents).any())
+        found = selection_of(incumbents, lower_bounds, self.nodes, finished)
+        return replace(found, bounds=np.maximum(found.bounds, 0))

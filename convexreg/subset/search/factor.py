@@ -33,6 +33,14 @@ class SubsetQR:
     def rank(self) -> int:
         return len(self.spanning)
 
+    @property
+    def n_groups(self) -> int:
+        return len(self.data.starts) - 1
+
+    @property
+    def exact_rss(self) -> float:
+        return self.data.exact * self.data.lengths[0]
+
     @cached_property
     def residual(self) -> np.ndarray:
         residual = self.data.vectors[0].copy()
@@ -95,7 +103,12 @@ class SubsetQR:
             lost = np.linalg.qr(directions[places[self._rows(groups[i])]].T)[0]
             costs[i] = np.sum((response @ lost) ** 2)
         rss = self.rss + costs
-        return rss * (rss > self.data.exact * self.data.lengths[0]), self.rank - widths
+        return rss * (rss > self.exact_rss), self.rank - widths
+
+    def idle(self) -> np.ndarray:
+        """The groups that are wholly aliased."""
+        groups = np.array(self.groups, np.intp)
+        return groups[self.removals()[1] == self.rank] if self.aliased else groups[:0]
 
     def _rows(self, group: int) -> range:
         return range(self.data.starts[group], self.data.starts[group + 1])

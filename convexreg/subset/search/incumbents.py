@@ -95,18 +95,24 @@ def enter(incumbents: Incumbents, groups: np.ndarray, value: float) -> None:
 
 
 @kernel
+def nudged(value: float, share: float) -> float:
+    """Raised by this share of its size. Only a loss other than the squared can be negative."""
+    return value * (1 + share if value > 0 else 1 - share)
+
+
+@kernel
 def update_limits(incumbents: Incumbents) -> None:
     rss, limits = incumbents.rss, incumbents.limits
     for size in range(len(limits)):
-        limits[size] = rss[size, -1] * (1 - TIE) if rss.shape[1] > 1 else 0.0
+        limits[size] = nudged(rss[size, -1], -TIE) if rss.shape[1] > 1 else -np.inf
     for goal in range(len(incumbents.caps)):
         # Prices enter as differences, so that a high one cannot round the RSS away.
         price, best, winner = incumbents.prices[goal], np.inf, 0
         for size in range(incumbents.caps[goal] + 1):
-            if rss[size, 0] + price * (size - winner) < best * (1 - TIE):
+            if rss[size, 0] + price * (size - winner) < nudged(best, -TIE):
                 best, winner = rss[size, 0], size
         incumbents.winners[goal] = winner
         for size in range(incumbents.caps[goal] + 1):
-            to_beat = best * (1 + TIE) + TINY if size < winner else best * (1 - TIE)
+            to_beat = nudged(best, TIE) + TINY if size < winner else nudged(best, -TIE)
             to_beat -= price * (size - winner) + incumbents.slack
             limits[size] = to_beat if to_beat > limits[size] else limits[size]

@@ -1,0 +1,100 @@
+"""Branch and bound for any convex loss, terms and constraints.
+
+A node has chosen some groups and barred others. None of its subsets beats the certified convex fit
+on all the groups that are not barred, which is therefore its bound (Furnival and Wilson 1974).
+"""
+
+from __future__ import annotations
+
+import heapq
+import time
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.errors import NoOptimumError, SolverError
+from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.search import Selection
+from convexreg.subset.search.driver import selection_of
+from convexreg.subset.search.incumbents import enter, no_incumbents
+
+Groups = tuple[int, ...]
+# Past the deadline, it looks this much longer for a first feasible subset.
+GRACE_SECONDS = 5.0
+
+
+class RefitSearch:
+    """The goals and the result are those of `search.search`, whose RSS is here twice the cost."""
+
+    def __init__(
+        self, problem: SubsetProblem, caps: Floats, prices: Floats, slack: float, n_best: int
+    ) -> None:
+        self.problem, self.serial, groups = problem, count(), len(problem.penalty.optional)
+        caps = np.minimum(caps, groups).astype(np.int64)
+        self.incumbents = no_incumbents(caps, np.array(prices, float), float(slack), n_best)
+        #: By size, the least bound on the subsets that are settled.
+        self.settled = np.full(len(self.incumbents.limits), np.inf)
+        self.pool = [(-np.inf, 0, Groups(), Groups(range(groups)))]
+
+    def run(self, time_limit: float, report: Callable[[Selection], None]) -> Selection:
+        deadline, nodes = time.monotonic() + time_limit, 0
+        while self.pool:
+            found = self._selection(nodes)
+            if time.monotonic() > deadline + GRACE_SECONDS * np.isinf(found.objectives).any():
+                break
+            report(found)
+            bound, _, chosen, free = heapq.heappop(self.pool)
+            self._visit(bound, chosen, free)
+            nodes += 1
+        return self._selection(nodes)
+
+    def _visit(self, bound: float, chosen: Groups, free: Groups) -> None:
+        problem, size = self.problem, len(chosen)
+        larger = slice(size + 1, size + len(free) + 1)
+        if not self._closes(slice(size, size + 1), bound):
+            self._offer(chosen)
+        if self._closes(larger, bound):
+            return
+        strengths: Any = np.zeros(len(problem.penalty.optional))
+        try:
+            if (fit := problem.refit(problem.selection([chosen + free])[0])) is None:
+                return
+        except (NoOptimumError, SolverError):
+            pass  # no bound, though smaller subsets may well have one
+        else:
+            parts = (fit.solution.beta[0] * problem.design.lengths) ** 2
+            strengths = np.bincount(problem.penalty.groups, parts)[problem.penalty.optional]
+            bound, used = max(bound, 2 * fit.bound), tuple(np.flatnonzero(strengths).tolist())
+            if len(used) < len(self.settled) and bound < self.incumbents.limits[len(used)]:
+                self._offer(used)
+            # A subset that only ties with the best, to the accuracy of this fit, is not looked for.
+            if self._closes(larger, bound, 4 * (fit.cost - fit.bound)):
+                return
+        strongest = max(free, key=strengths.__getitem__)
+        rest = tuple(group for group in free if group != strongest)
+        for child in (chosen, (*chosen, strongest)):  # among equal bounds, the last goes first
+            heapq.heappush(self.pool, (bound, -next(self.serial), child, rest))
+
+    def _closes(self, sizes: slice, bound: float, noise: float = 0.0) -> bool:
+        if (bound + noise < self.incumbents.limits[sizes]).any():
+            return False
+        self.settled[sizes] = np.minimum(self.settled[sizes], bound)
+        return True
+
+    def _offer(self, groups: Groups) -> None:
+        problem, selected = self.problem, self.problem.selection([groups])
+        if problem.selection_violation(selected)[0] <= problem.tol and (
+            fit := problem.refit(selected[0])
+        ):
+            self.settled[len(groups)] = min(self.settled[len(groups)], 2 * fit.bound)
+            enter(self.incumbents, np.array(sorted(groups), np.int32), 2 * fit.cost)
+
+    def _selection(self, nodes: int) -> Selection:
+        lower_bounds = self.settled.copy()
+        for bound, _, chosen, free in self.pool:
+            sizes = slice(len(chosen), len(chosen) + len(free) + 1)
+            lower_bounds[sizes] = np.minimum(lower_bounds[sizes], bound)
+        return selection_of(self.incumbents, lower_bounds, nodes, not self.pool)
