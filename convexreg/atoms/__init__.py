@@ -4,7 +4,7 @@ An atom is h(Ax − b), where h has a known conjugate and proximal map. Losses, 
 constraints are sums of atoms, so one solver and one certificate serve any mix of them.
 """
 
-from convexreg.atoms.base import Atom, AtomSum, Response
+from convexreg.atoms.base import Atom, AtomSum, Conjugate, Response
 from convexreg.atoms.groups import Maxima, Norms
 from convexreg.atoms.kinks import Kinks
 from convexreg.atoms.smooth import Exponentials, Profiles, Smooth, Softplus, Squares
@@ -12,6 +12,7 @@ from convexreg.atoms.smooth import Exponentials, Profiles, Smooth, Softplus, Squ
 __all__ = [
     "Atom",
     "AtomSum",
+    "Conjugate",
     "Exponentials",
     "Kinks",
     "Maxima",

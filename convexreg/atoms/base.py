@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.tolerances import CANCELLING, ROUNDING, TINY
 
@@ -27,6 +28,13 @@ class Response(NamedTuple):
     #: du⁺/dv is this diagonal, except that it is 0 along each group's unit vector in `normals`.
     weights: Floats
     normals: Floats | None = None
+
+
+class Conjugate(NamedTuple):
+    """A conjugate for CVXPY: the least `value` under the `constraints`, over any own variables."""
+
+    value: Any
+    constraints: list[cp.Constraint]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +57,15 @@ class Atom(ABC):
     @abstractmethod
     def conjugate(self, slopes: Floats) -> Floats:
         """h* at a point of its domain."""
+
+    @abstractmethod
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        """(λh)*(u) = λ·h*(u/λ), jointly convex in u and λ ≥ 0."""
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether h(cv) = c·h(v) for c > 0, so that its conjugate is only constraints."""
+        return False
 
     @abstractmethod
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
@@ -119,6 +136,11 @@ class Atom(ABC):
         pairs = (counts == 2) & (entries[starts] == -entries[starts + 1]) & (self.offset == 0)
         first = np.where((counts == 1) | pairs, columns[starts], -1)
         return first, np.where(pairs, columns[starts + 1], -1), self.offset / entries[starts] + 0.0
+
+    @property
+    def has_identity_matrix(self) -> bool:
+        rows, columns = self.matrix.shape
+        return rows == columns and not (sparse.csr_array(self.matrix) != sparse.eye_array(rows)).nnz
 
     @cached_property
     def magnitudes(self) -> Matrix:

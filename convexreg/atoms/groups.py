@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio, stack
-from convexreg.atoms.base import Atom, Response
+from convexreg.atoms.base import Atom, Conjugate, Response
 from convexreg.atoms.kinks import AT_BOUND, Kinks
 
 
@@ -24,6 +25,10 @@ class Grouped(Atom):
     @cached_property
     def starts(self) -> Indices:
         return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def homogeneous(self) -> bool:
+        return True
 
     def spread(self, by_group: Any) -> Any:
         return np.repeat(by_group, self.sizes, axis=-1)
@@ -64,6 +69,14 @@ class Norms(Grouped):
 
     def conjugate(self, slopes: Floats) -> Floats:
         return np.zeros(slopes.shape[:-1])
+
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        balls = []
+        for size in np.unique(self.sizes):  # CVXPY compiles a few large constraints much faster
+            alike = self.sizes == size
+            table = cp.reshape(u[self.spread(alike)], (size, alike.sum()), order="F")
+            balls.append(cp.norm(table, axis=0) <= lam * self.weights[alike])
+        return Conjugate(0.0, balls)
 
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
         free, weights = u + sigma * v, self.spread(self.weights)
@@ -109,6 +122,10 @@ class Maxima(Grouped):
 
     def conjugate(self, slopes: Floats) -> Floats:
         return np.zeros(slopes.shape[:-1])
+
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        table = cp.reshape(u, (self.sizes[0], len(self.sizes)), order="F")
+        return Conjugate(0.0, [u >= 0, cp.sum(table, axis=0) == lam * self.weights])
 
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
         slopes = self.into_domain((u + sigma * v) / lam)

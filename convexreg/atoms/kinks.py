@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask, Matrix
-from convexreg.atoms.base import Atom, Response
+from convexreg.atoms.base import Atom, Conjugate, Response
 
 # A multiplier this near its bound, relative to their size, is at it.
 AT_BOUND = 1e-9
@@ -53,6 +54,23 @@ class Kinks(Atom):
 
     def conjugate(self, slopes: Floats) -> Floats:
         return np.vecdot(slopes, 0.5 * self.softness * slopes)
+
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        lower, upper, value = self.lower, self.upper, 0.0
+        if (soft := self.softness > 0).any():
+            value = cp.quad_over_lin(cp.multiply(np.sqrt(self.softness[soft] / 2), u[soft]), lam)
+        if (lower == -1).all() and (upper == 1).all():
+            return Conjugate(value, [cp.norm_inf(u) <= lam])
+        fixed = lower == upper
+        floors, caps = np.isfinite([lower, upper]) & ~fixed
+        bounds = [u[fixed] == lam * upper[fixed]] if fixed.any() else []
+        bounds += [u[floors] >= lam * lower[floors]] if floors.any() else []
+        bounds += [u[caps] <= lam * upper[caps]] if caps.any() else []
+        return Conjugate(value, bounds)
+
+    @property
+    def homogeneous(self) -> bool:
+        return not self.softness.any()
 
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
         give = sigma * self.softness

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, xlogy
 
+from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
-from convexreg.atoms.base import Atom, Response
+from convexreg.atoms.base import Atom, Conjugate, Response
 from convexreg.atoms.kinks import Kinks
 from convexreg.atoms.profile import Profile, evaluate, pointer, proximal_points
 
@@ -49,6 +50,10 @@ class Squares(Smooth):
     def conjugate(self, slopes: Floats) -> Floats:
         return self.value(slopes / self.weights)
 
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        scaled = u if (self.weights == 1).all() else u / np.sqrt(self.weights)
+        return Conjugate(cp.quad_over_lin(scaled, lam) / 2, [])
+
     def derivatives(self, v: Floats) -> tuple[Floats, Any]:
         return v, 1.0
 
@@ -62,6 +67,10 @@ class Softplus(Smooth):
     def conjugate(self, slopes: Floats) -> Floats:
         shares = slopes / self.weights
         return (xlogy(shares, shares) + xlogy(1 - shares, 1 - shares)) @ self.weights
+
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        levels = lam * self.weights
+        return Conjugate(cp.sum(cp.rel_entr(u, levels) + cp.rel_entr(levels - u, levels)), [])
 
     def derivatives(self, v: Floats) -> tuple[Floats, Any]:
         return expit(v), expit(v) * expit(-v)
@@ -79,6 +88,9 @@ class Exponentials(Smooth):
     def conjugate(self, slopes: Floats) -> Floats:
         return (xlogy(slopes, slopes / self.weights) - slopes).sum(axis=-1)
 
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        return Conjugate(cp.sum(cp.rel_entr(u, lam * self.weights) - u), [])
+
     def derivatives(self, v: Floats) -> tuple[Floats, Any]:
         means = np.exp(np.minimum(v, 230.0))  # 1e100, whose square is still finite
         return means, means
@@ -95,6 +107,8 @@ class Profiles(Curved):
     constants: tuple[float, float]
     #: φ*, at slopes of at most `steepest`.
     unit_conjugate: Callable[[Floats], Floats]
+    #: Σ levelsᵢ·φ*(uᵢ/levelsᵢ) for CVXPY, from u and the levels.
+    perspective: Callable[[Any, Any], Conjugate]
     steepest: float = np.inf
 
     def value(self, v: Floats) -> Floats:
@@ -102,6 +116,9 @@ class Profiles(Curved):
 
     def conjugate(self, slopes: Floats) -> Floats:
         return self.unit_conjugate(np.abs(slopes) / self.weights) @ self.weights
+
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+        return self.perspective(u, lam * self.weights)
 
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
         target, levels, sigma = np.broadcast_arrays(v + u / sigma, lam * self.weights, sigma)

@@ -1,4 +1,4 @@
-"""The two forms side by side, the lasso's dual, and the pictures that explain them."""
+"""The two forms side by side, the dual, and the pictures that explain them."""
 
 from convexreg.compare.duality import Duality
 from convexreg.compare.forms import FormComparison, compare_forms

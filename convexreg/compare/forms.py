@@ -29,6 +29,8 @@ class FormComparison(Stored):
     constrained: Path
     penalized: Path
     table: pd.DataFrame
+    #: Minus the slope of the optimum at each budget, where that is not `lam`.
+    _multipliers: Any = None
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each budget `t`.
@@ -40,11 +42,10 @@ class FormComparison(Stored):
         return self.table.copy()
 
     def plot(self) -> Figure:
-        """Coefficients against t and against λ, the t↔λ curve, and the gaps."""
+        """Coefficients against t and against λ, the t↔λ curve, the value curve, and duality."""
         first, second = self.constrained, self.penalized
-        return plots.form_comparison(
-            self.table, first.standardized_coefs, second.standardized_coefs, first.names
-        )
+        coefs = first.standardized_coefs, second.standardized_coefs
+        return plots.form_comparison(self.table, *coefs, first.names, self._multipliers)
 
     def __repr__(self) -> str:
         return self.table.to_string(float_format="{:.7g}".format)
@@ -63,18 +64,24 @@ def compare_forms(
     ts: Any = None,
     n_points: int = 20,
     solver: str | Solver | None = None,
+    over: str | None = None,
 ) -> Any:
     """Solve at each budget, read λ from the dual variable, and solve the penalized form there.
 
     The budgets are `ts`, or `n_points` even steps up to t₀. The solver is `solver`, or the one
     that the model names, or else Clarabel through CVXPY, so that λ is a true dual variable.
+
+    With `over`, t and λ are those of that further term, and the estimator's own level stays. A
+    `Tuned` stands for the model that it chooses.
     """
-    if not isinstance(model, Shrinkage) or model.penalized_only:
-        reason = getattr(model, "penalized_only", None) or "it has no penalty"
+    reason = getattr(model, "penalized_only", None)
+    if not isinstance(model, Shrinkage if over is None else Estimator):
+        reason = "it has no penalty"
+    if reason:
         raise ValueError(f"{type(model).__name__} has no two forms to compare: {reason}.")
     solver = solver or ("clarabel" if model.solver == "auto" else model.solver)
     model = clone(model).set_params(solver=solver)
-    problem = model.problem(model.prepare(X, y, sample_weight))
+    problem = model.varying(model.prepare(X, y, sample_weight), over)
     if ts is None:
         budgets = fitting.resolve_shares(
             problem, np.linspace(0, 1, check_count(n_points, "n_points") + 1)[1:]
@@ -101,4 +108,5 @@ def compare_forms(
             "coef_difference": np.abs(first.solution.beta - second.solution.beta).max(axis=1),
         }
     )
-    return FormComparison(Path(first), Path(second), table)
+    own = None if np.allclose(first.multipliers(), found.lam, 1e-9, 0) else first.multipliers()
+    return FormComparison(Path(first), Path(second), table, own)

@@ -19,7 +19,7 @@ from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design, is_streamed
 from convexreg.design.prediction import predict, rows_to_score
-from convexreg.estimators import sensitivity
+from convexreg.estimators import explanation, sensitivity
 from convexreg.estimators.terms import nested_parameters, read_terms, take_nested
 from convexreg.losses import CustomLoss, get_loss
 from convexreg.model import Constraints, Declaration, Form, Problem, Term
@@ -77,6 +77,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
 
     #: Whether the problem itself depends on an earlier fit to the same data.
     two_stage: ClassVar[bool] = False
+    #: What its certificate rests on, if not on a dual.
+    _proof: ClassVar[str | None] = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the problem and certify the answer."""
@@ -96,6 +98,13 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
         """The textbook CVXPY problem on the standardized data, unsolved."""
         return self.posed(self.prepare(X, y, sample_weight)).declare()
+
+    def explain(self, X: Any, y: Any, sample_weight: Any = None) -> Summary:
+        """What is recognized in the model, which solver it goes to and why, and what is proved.
+
+        Without a level, that is for a path. Only a first stage is fitted.
+        """
+        return explanation.explain(self, self.prepare(X, y, sample_weight))
 
     def sensitivity(self) -> pd.DataFrame:
         """Each budget and each entry of a constraint, with its slack and its multiplier.
@@ -216,6 +225,10 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     @abstractmethod
     def _given_level(self) -> tuple[str, float]:
         """The name and the value of the parameter that sets the level."""
+
+    def _automatic_solvers(self, problem: Problem, points: int) -> list[Solver]:
+        """Those that "auto" considers, in its order."""
+        return fitting.procedure_for(problem).automatic_solvers(problem, points)
 
     def _at_own_level(self, problem: Problem) -> Problem:
         name, value = self._given_level()

@@ -18,6 +18,7 @@ from convexreg.design.allowance import Allowance
 from convexreg.fitting.levels import FASTEST, lam_grid, pilot
 from convexreg.fitting.pipeline import CONVEX, Procedure, solve
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
+from convexreg.model.notation import Nonconvex
 from convexreg.penalties import Elastic
 from convexreg.penalties.concave import Concave
 from convexreg.solvers import Solver
@@ -90,7 +91,7 @@ class Reweighting(Procedure):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class SequenceDeclaration(Declaration):
     """One weighted lasso of the sequence. Solve it, call `reweight()`, and repeat.
 
@@ -101,6 +102,11 @@ class SequenceDeclaration(Declaration):
 
     thresholds: cp.Parameter
     reweight: Callable[[], float]
+
+    @property
+    def nonconvex(self) -> Nonconvex:
+        rule = "w = φ′(|β|; λ)", "thresholds, which reweight() takes from the last β"
+        return Nonconvex("the penalty Σ φ(|β|; λ) is not convex", ["w'|β|"], [], [rule])
 
 
 class ConcaveProblem(Problem):

@@ -23,6 +23,7 @@ from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_optimum
 from convexreg.solvers import CvxpySolver, Solver, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
+from convexreg.solvers.registry import automatic_solvers
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
 class Procedure:
     """The steps of a fit, for a convex problem. Another kind of problem overrides some."""
 
+    automatic_solvers = staticmethod(automatic_solvers)
     assess = staticmethod(assess)
     refine = staticmethod(refine)
     require_optimum = staticmethod(require_optimum)

@@ -33,6 +33,11 @@ class Result:
         """The slopes and intercepts in the user's units."""
         return self.problem.design.user_units(self.solution.beta, self.solution.intercept)
 
+    def multipliers(self) -> Floats:
+        """Of the varied budget: minus the slope of the optimum. It is λ, except for Dantzig."""
+        own = self.problem.plain or self.solution.lam is None
+        return self.assessment.lam if own else self.solution.lam
+
     def residual_squares(self) -> Floats:
         """The weighted RSS at each point, whatever the loss is."""
         design, betas, intercepts = self.problem.design, self.solution.beta, self.solution.intercept

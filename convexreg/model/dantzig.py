@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
@@ -33,6 +34,7 @@ class LargestCorrelation(Risk):
     """f(β) = ‖Z'r‖∞."""
 
     flat = True
+    symbols = "Z'Z", "Z'y"
 
     def __init__(self, design: Design, loss: Loss) -> None:
         self.design, self.loss, self.response_norm = design, loss, design.y_norm
@@ -65,11 +67,16 @@ class LargestCorrelation(Risk):
 
     @cached_property
     def atoms(self) -> AtomSum | None:
-        if self.unrecognized:
-            return None
-        gram, xty = self.design.gram(), self.design.xty
-        rows = np.vstack([gram, -gram]), np.concatenate([xty, -xty])
+        return None if self.unrecognized else self.outer.after(self.inner_matrix())
+
+    @property
+    def outer(self) -> AtomSum:
+        identity, xty = sparse.eye_array(self.design.p), self.design.xty
+        rows = sparse.vstack([identity, -identity], format="csr"), np.concatenate([xty, -xty])
         return AtomSum((Maxima(*rows, np.array([2 * len(xty)]), np.ones(1), symmetric=True),))
+
+    def inner_matrix(self) -> Floats:
+        return self.design.gram()
 
 
 class DantzigProblem(Problem):
@@ -95,6 +102,13 @@ class DantzigProblem(Problem):
     def null_value(self) -> float:
         return self.objective_scale
 
+    def lagrangian(self) -> Problem:
+        if self.varied:
+            return super().lagrangian()
+        kind = _PricedCorrelation if self._swapped else Problem
+        parts = self.design, self.terms, self.loss, self.constraints, self.names
+        return kind(*parts, risk=self.risk).at("lam")
+
     def unpenalized(self) -> Problem:
         if self.constraints or self.names:
             return self.relaxed()
@@ -107,3 +121,10 @@ class DantzigProblem(Problem):
     def _bind_loss(self) -> Risk:
         self.__dict__["loss"] = CORRELATIONS
         return LargestCorrelation(self.design, CORRELATIONS)
+
+
+class _PricedCorrelation(DantzigProblem):
+    """min P(β) + μ·f(β), with μ as its level."""
+
+    def roles(self, levels: list[Any]) -> list[tuple[Form, Any]]:
+        return [("lam", levels[0]), *super().roles(levels)[1:]]

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convexreg import expressions
 from convexreg import lazy_cvxpy as cp
+from convexreg.model import notation
+from convexreg.model.dual import lagrange_dual
 from convexreg.model.terms import NO_BUDGET
 
 if TYPE_CHECKING:
@@ -34,9 +37,9 @@ class DeclaredTerm(NamedTuple):
     budget: cp.Constraint | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Declaration:
-    """The textbook problem on the standardized data, unsolved.
+    """The textbook problem on the standardized data, unsolved. It prints as mathematics.
 
     Attributes:
         problem: The `cp.Problem`.
@@ -59,11 +62,34 @@ class Declaration:
     terms: dict[str, DeclaredTerm]
     #: What was declared.
     model: Problem
+    #: The level of each term, the estimator's own first.
+    levels: list[Any]
     #: f, and then each term's P; and for each of those its budget, or None.
     functions: list[cp.Expression]
     budgets: list[cp.Constraint | None]
     #: The constraints of `model.constraints`, the estimator's own included.
     rules: list[cp.Constraint]
+
+    @cached_property
+    def dual(self) -> cp.Problem:
+        """The Lagrange dual, which maximizes. It shares the parameters, `level` among them.
+
+        In its `var_dict`, "theta" is the dual point, "lam" the multiplier of the budget, and
+        "name__lam" that of a further term's or a non-linear constraint's. "name__u" holds the
+        multipliers of a linear constraint.
+        """
+        return lagrange_dual(self)
+
+    @property
+    def nonconvex(self) -> notation.Nonconvex | None:
+        """What stands in for the estimator's own penalty, if that is not convex."""
+        return None
+
+    def __repr__(self) -> str:
+        return notation.as_text(self)
+
+    def _repr_latex_(self) -> str:
+        return notation.as_latex(self)
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -116,6 +142,7 @@ def declare(problem: Problem, frame: Frame) -> Declaration:
         constraints=constraints.pack(rules) if constraints else [],
         terms={name: DeclaredTerm(*term) for name, term in zip(problem.names, terms, strict=True)},
         model=problem,
+        levels=frame.levels,
         functions=functions,
         budgets=budgets,
         rules=rules,

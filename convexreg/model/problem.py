@@ -162,6 +162,10 @@ class Problem:
     def is_relaxed(self) -> bool:
         return self.level == (NO_BUDGET if self.budgeted else 0.0)
 
+    def lagrangian(self) -> Problem:
+        """The problem whose varied level is the price of the `varied_part`."""
+        return self.at("lam")
+
     def unpenalized(self) -> Problem:
         """The easiest problem whose answer is the relaxed optimum that has the least penalty."""
         return self.relaxed()

@@ -55,6 +55,8 @@ class Risk(ABC):
     unrecognized: str | None = None
     #: c, if it is written otherwise but is c times the squared loss.
     multiple_of_squared: Any = None
+    #: The symbols for the `inner_matrix`, and for what it is to approach.
+    symbols = "Z", "y"
 
     @abstractmethod
     def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
@@ -78,6 +80,19 @@ class Risk(ABC):
     @abstractmethod
     def atoms(self) -> AtomSum | None:
         """f as atoms of β and then the intercept, if it is recognized."""
+
+    @property
+    @abstractmethod
+    def outer(self) -> AtomSum | None:
+        """The h in f = h(inner_matrix() @ x), if it is recognized. x is β, then any intercept."""
+
+    @abstractmethod
+    def inner_matrix(self) -> Floats:
+        """The dual problem has a variable θ for each of its rows."""
+
+    def outer_expression(self, eta: cp.Expression) -> cp.Expression:
+        """h for CVXPY, where it is not recognized."""
+        raise NotImplementedError
 
     def residual_norm(self, beta: Floats, intercept: float) -> float:
         """The norm of residuals of the typical size."""
@@ -125,6 +140,14 @@ class SquaredRisk(Risk):
         if design.fit_intercept:
             matrix = sparse.hstack([matrix, centred.root_weights[:, None]], format="csr")
         return AtomSum((Squares(matrix, design.response, np.ones(design.n)),))
+
+    @property
+    def outer(self) -> AtomSum:
+        y = self.design.response
+        return AtomSum((Squares(sparse.eye_array(len(y), format="csr"), y, np.ones(len(y))),))
+
+    def inner_matrix(self) -> Floats:
+        return self.design.matrix()
 
     def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
         design = self.design
@@ -178,6 +201,16 @@ class RowRisk(Risk):
     def atoms(self) -> AtomSum | None:
         return None if self.of_predictor is None else self.of_predictor.after(self.matrix)
 
+    @property
+    def outer(self) -> AtomSum | None:
+        return self.of_predictor
+
+    def inner_matrix(self) -> Floats:
+        return self.matrix
+
+    def outer_expression(self, eta: cp.Expression) -> cp.Expression:
+        return self.weights @ self.loss.expression(self.y, eta)
+
     @cached_property
     def multiple_of_squared(self) -> float | None:  # type: ignore[override]
         found = self.of_predictor
@@ -202,7 +235,7 @@ class RowRisk(Risk):
         return np.column_stack([betas, np.broadcast_to(given, len(betas))])
 
     def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
-        return self.weights @ self.loss.expression(self.y, self._predictor(beta, intercept))
+        return self.outer_expression(self._predictor(beta, intercept))
 
     def reduced(
         self, beta: cp.Expression, intercept: cp.Expression, centre: Centre

@@ -101,6 +101,14 @@ class Penalty(ABC):
         """The conjugate of λP at shrink·g, a point of its domain. It is 0 for a norm."""
         return np.zeros(len(correlations))
 
+    def conjugate_expression(self, g: cp.Expression, lam: Any) -> tuple[Any, list[Any]] | None:
+        """The conjugate of λP at g for CVXPY: its value, and the constraints of its domain.
+
+        λ is a parameter, or a variable under a budget. Without this, a declaration's `dual` takes
+        the conjugate from the `atoms`, or else from the conic form of the `expression`.
+        """
+        return None
+
     def into_domain(self, correlations: Floats, shrink: Floats, lams: Floats) -> Floats:
         """A point of that domain near g, given that shrink·g is one."""
         return correlations * shrink[:, None]

@@ -79,6 +79,12 @@ class _Scaled(Penalty):
     def value(self, betas: Floats) -> Floats:
         return self.inner.value(betas * self.weights)
 
+    def conjugate_expression(self, g: cp.Expression, lam: Any) -> tuple[Any, list[Any]] | None:
+        inner = cp.Variable(g.size)
+        if (found := self.inner.conjugate_expression(inner, lam)) is None:
+            return None
+        return found[0], [*found[1], g == cp.multiply(self.weights, inner)]
+
 
 def _as_named(function: AtomSum, p: int) -> Penalty | None:
     """The elastic, group or fused penalty that the atoms add up to, if they do."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio, selection
-from convexreg.atoms import Atom, AtomSum, Kinks, Profiles
+from convexreg.atoms import Atom, AtomSum, Conjugate, Kinks, Profiles
 from convexreg.atoms.profile import evaluate, pointer
 from convexreg.design import Subspace
 from convexreg.design.allowance import Allowance
@@ -77,9 +77,13 @@ class Profiled(Penalty):
         """φ*, at a weight of 1."""
         raise NotImplementedError
 
+    def _perspective(self, u: cp.Expression, levels: Any) -> Conjugate:
+        """Σ levelsⱼ·φ*(uⱼ/levelsⱼ), for CVXPY."""
+        raise NotImplementedError
+
     def _atom(self, rows: Matrix, offset: Floats, weights: Floats) -> Atom:
-        shape = self.profile, (self.a, self.b), self._unit_conjugate, self.steepest
-        return Profiles(rows, offset, weights, *shape)
+        shape = self.profile, (self.a, self.b), self._unit_conjugate, self._perspective
+        return Profiles(rows, offset, weights, *shape, self.steepest)
 
     def _penalized(self, function: Callable[[Any], Any], beta: cp.Expression) -> cp.Expression:
         used = np.flatnonzero(self.weights)
@@ -102,6 +106,12 @@ class Power(Profiled):
     def _unit_conjugate(self, slopes: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return (1 - 1 / self.a) * slopes * (slopes / self.a) ** (1 / (self.a - 1))
+
+    def _perspective(self, u: cp.Expression, levels: Any) -> Conjugate:
+        """φ*(s) = (a − 1)·|s/a|^q, where 1/q = 1 − 1/a."""
+        powers = cp.Variable(u.size)
+        cone = cp.PowCone3D(powers, levels, u / self.a, 1 - 1 / self.a)
+        return Conjugate((self.a - 1) * cp.sum(powers), [cone])
 
     def kinks(self, beta: Floats, scale: Floats) -> Floats:
         """Below a = 2 the curvature at 0 is infinite, which is a kink to Newton's method."""
@@ -140,6 +150,12 @@ class Hyperbolic(Profiled):
 
     def _unit_conjugate(self, slopes: Floats) -> Floats:
         return self.a * slopes**2 / (1 + np.sqrt(np.maximum(1 - slopes**2, 0.0)))
+
+    def _perspective(self, u: cp.Expression, levels: Any) -> Conjugate:
+        """φ*(s) = a·(1 − √(1 − s²))."""
+        drops = cp.Variable(u.size)
+        circle = cp.norm(cp.vstack([u, levels - drops]), axis=0) <= levels
+        return Conjugate(self.a * cp.sum(drops), [circle])
 
 
 def huber(order: int, size: float, level: float, c: float, _: float) -> float:

@@ -28,6 +28,18 @@ def panels(rows: int, columns: int, size: tuple[float, float] = (6.4, 4.2)) -> t
     return figure, axes.ravel()
 
 
+def panel_rows(*counts: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """A figure of this size, with so many axes in each row."""
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(len(counts), 1)
+    for row, count in enumerate(counts):
+        for ax in grid[row].subgridspec(1, count).subplots(squeeze=False).flat:
+            ax.spines[["top", "right"]].set_visible(False)
+    return figure, figure.axes
+
+
 def canvas(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> tuple[Any, Axes]:
     """The user's axes and their figure, or new ones."""
     if ax is not None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from convexreg.arrays import EPSILON, Floats
-from convexreg.plots.canvas import PLAIN, canvas, panels
+from convexreg.arrays import Floats
+from convexreg.plots.canvas import PLAIN, canvas, panel_rows
 from convexreg.plots.paths import coefficient_paths
 
 if TYPE_CHECKING:
@@ -17,36 +17,70 @@ if TYPE_CHECKING:
 
 
 def form_comparison(
-    table: pd.DataFrame, constrained: Floats, penalized: Floats, names: list[str]
+    table: pd.DataFrame,
+    constrained: Floats,
+    penalized: Floats,
+    names: list[str],
+    multipliers: Floats | None,
 ) -> Figure:
-    figure, (by_t, by_lam, curve, gaps) = panels(2, 2, (5.4, 3.6))
+    """`multipliers` are those of the budgets, if they are not the table's λ."""
+    figure, (by_t, by_lam, curve, values, saddle) = panel_rows(2, 3, size=(10.8, 7.2))
     coefficient_paths(table["t"].to_numpy(), constrained, names, "t", by_t, show_names=False)
     coefficient_paths(table["lam"].to_numpy(), penalized, names, "lam", by_lam)
     by_t.set_title("Constrained form")
     by_lam.set_title("Penalized form, at the λ read back")
 
-    table = table.sort_values("t")
+    table = table.iloc[order := np.argsort(table["t"].to_numpy())]
     curve.plot(table["t"], table["lam"], ".-", label="t → λ, read back")
     curve.plot(table["t_back"], table["lam"], "o", fillstyle="none", label="λ → t, solved again")
     curve.set(title="The round trip", xlabel="budget t", ylabel="λ")
     curve.legend(frameon=False)
 
-    for column, label in (("gap", "constrained"), ("penalized_gap", "penalized")):
-        gaps.semilogy(table["t"], np.maximum(table[column], EPSILON), ".-", label=label)
-    gaps.set(title="Duality gap", xlabel="budget t", ylabel="share of the null loss")
-    gaps.set_ylim(EPSILON / 10, max(1e-6, 10 * table[["gap", "penalized_gap"]].max(axis=None)))
-    gaps.legend(frameon=False)
+    ts, optima, duals = (table[name].to_numpy() for name in ("t", "primal", "dual"))
+    symbol = "λ" if multipliers is None else "μ"
+    prices = table["lam"].to_numpy() if multipliers is None else multipliers[order]
+    chosen = int(np.argmin(np.abs(prices - prices.max() / 3)))
+    _value_curve(values, ts, optima, duals, prices, chosen, symbol)
+    _saddle(saddle, ts, optima, duals, prices, chosen, symbol)
+    gap = table[["gap", "penalized_gap"]].max(axis=None)
+    values.set_title(f"Largest gap {gap:.0e}")
     return figure
 
 
+def _value_curve(
+    ax: Axes, ts: Floats, optima: Floats, duals: Floats, prices: Floats, chosen: int, symbol: str
+) -> None:
+    """The optimum against the budget, with the tangent that one multiplier gives."""
+    ax.plot(ts, optima, ".-", label="primal value")
+    ax.plot(ts, duals, "o", fillstyle="none", label="dual value")
+    point, label = (ts[chosen], optima[chosen]), f"slope −{symbol} = −{prices[chosen]:.4g}"
+    ax.axline(point, slope=-prices[chosen], color="k", linestyle="--", linewidth=0.9, label=label)
+    ax.plot(*point, "ko")
+    ax.set(xlabel="budget t", ylabel="value")
+    ax.legend(frameon=False)
+
+
+def _saddle(
+    ax: Axes, ts: Floats, optima: Floats, duals: Floats, prices: Floats, chosen: int, symbol: str
+) -> None:
+    """At one budget, each fit within it bounds the optimum above, and each multiplier below."""
+    within = ts <= ts[chosen]
+    ax.plot(prices[within], optima[within], ".-", label="primal: the fits within t")
+    bounds = duals + prices * (ts - ts[chosen])
+    ax.plot(prices, bounds, "o-", fillstyle="none", label=f"dual: L({symbol})")
+    ax.plot(prices[chosen], optima[chosen], "ko")
+    ax.set(title=f"They meet, for t = {ts[chosen]:.4g}", xlabel=symbol, ylabel="value")
+    ax.legend(frameon=False)
+
+
 def dual_function(
-    lams: Floats, values: Floats, lam: float, optimum: float, ax: Axes | None = None
+    lams: Floats, values: Floats, lam: float, optimum: float, symbol: str, ax: Axes | None = None
 ) -> Figure:
     figure, ax = canvas(ax)
-    ax.axhline(optimum, color="C1", linestyle="--", label="optimal loss f(β)")
-    ax.plot(lams, values, label="dual function L(λ)")
-    ax.plot(lam, optimum, "ko", label=f"peak, at λ = {lam:.6g}")
-    ax.set(xlabel="λ", ylabel="value", title="Strong duality")
+    ax.axhline(optimum, color="C1", linestyle="--", label="optimum under the budget")
+    ax.plot(lams, values, label=f"dual function L({symbol})")
+    ax.plot(lam, optimum, "ko", label=f"peak, at {symbol} = {lam:.6g}")
+    ax.set(xlabel=symbol, ylabel="value", title="Strong duality")
     ax.legend(frameon=False)
     return figure
 

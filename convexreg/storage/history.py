@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import diags_array
 
 from convexreg.storage.functions import load_functions
 
@@ -84,6 +87,26 @@ def _estimator_with_terms(state: State) -> None:
     state |= {"_term_levels": {}, "_sensitivity": listed}
 
 
+def _duality_with_model(state: State) -> None:
+    """It was always a lasso's. That is stated anew, on columns that are scaled already."""
+    X, y = state["_rows"] @ diags_array(state.pop("_column_scales")), state.pop("_response")
+    if (roots := state.pop("_root_weights")) is not None:
+        X, y = diags_array(1 / roots) @ X, y / roots
+    form, lam, t = state.pop("_form"), state["lam"], state["t"]
+    settings = {form: state[form], "fit_intercept": roots is not None, "standardize": False}
+    budgets = pd.Index(["t"] * (form == "t"), name="constraint")
+    del state["_correlations"]
+    state |= dict.fromkeys(["over", "_columns", "_reduced", "_row_labels", "_intercept"])
+    state |= {
+        "_model": resolve_name("convexreg.Lasso")(penalty_weights=state["_weights"], **settings),
+        "_rows": (X, y, None if roots is None else roots**2),
+        "_names": list(state["subgradient"].index),
+        "_budget": t,
+        "peak": (lam, state["certificate"].primal - lam * t * (form == "lam")),
+        "multipliers": pd.Series(lam, budgets, name="multiplier"),
+    }
+
+
 #: In order: the format that brought a change, the class (with its subclasses) that it concerns,
 #: and what edits the attributes of an older one. Version 0.1.0 wrote format 0.
 UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
@@ -93,6 +116,7 @@ UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
     (2, "Benchmark", _benchmark_with_reached),
     (3, "Estimator", _estimator_with_terms),
     (4, "SubsetPath", _subset_path_with_rss),
+    (5, "Duality", _duality_with_model),
 ]
 
 #: The format that is written now.

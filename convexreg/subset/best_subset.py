@@ -45,6 +45,8 @@ class BestSubset(Selector):
     big_m: Any = None
     time_limit: float | None = 60.0
 
+    _proof = "optimal, by the lower bound of the search; limit, if time runs out first"
+
     def path(
         self,
         X: Any,

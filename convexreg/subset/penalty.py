@@ -19,6 +19,8 @@ class SubsetSize(Penalty):
     beside the loss in both forms, and is held here for the degrees of freedom.
     """
 
+    convex = False
+
     def __init__(self, groups: Indices, labels: list[Hashable], kept: Mask, ridge: float) -> None:
         self.groups, self.labels, self.kept, self.ridge = groups, labels, kept, ridge
         #: The groups that there is a choice about.

@@ -21,6 +21,7 @@ from convexreg.errors import InfeasibleError, SolverError
 from convexreg.expressions import named_variable
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
 from convexreg.model.declaration import textbook_frame
+from convexreg.model.notation import Nonconvex
 from convexreg.model.risk import MAX_CVXPY_ENTRIES
 from convexreg.penalties import Elastic
 from convexreg.subset import search
@@ -39,7 +40,7 @@ MIN_PERSPECTIVE = 1e-3
 BROKEN = "The solver chose a subset that is too large or breaks a constraint."
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class SubsetDeclaration(Declaration):
     """A mixed-integer declaration. Its `budget` has no dual value.
 
@@ -50,6 +51,15 @@ class SubsetDeclaration(Declaration):
 
     selected: cp.Variable
     box: Box
+
+    @property
+    def nonconvex(self) -> Nonconvex:
+        model: Any = self.model
+        costs = ["ρ·‖β‖²"] * bool(model.penalty.ridge) + ["λ·Σ z"] * (self.budget is None)
+        rules = [("Σ z ≤ k", "size")] * (self.budget is not None)
+        rules += [("l∘z ≤ β ≤ h∘z", "box"), ("z ∈ {0, 1}", "selected")]
+        rules += [("z ∈ S", "selection_constraints")] * bool(model.rules)
+        return Nonconvex("the penalty, a subset's size, is not convex", costs, rules, [])
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,16 @@ class SubsetProcedure(Procedure):
     assess = staticmethod(assess)  # type: ignore[assignment]
     finish = staticmethod(certify)  # type: ignore[assignment]
 
+    @staticmethod
+    def automatic_solvers(problem: Any, points: int = 1) -> list[Solver]:
+        """SCIP takes what it can of the problems that the compiled search cannot."""
+        search, scip = get_solver(BranchAndBound.name), MixedInteger("scip")
+        own = is_native(problem) or problem.n_best > 1 or scip.unsuited(problem)
+        return [search, scip] if own else [scip, search]
+
     def solvers(self, problem: Any, solver: str | Solver, points: int) -> Iterator[Solver]:
-        """For "auto", SCIP takes what it can of the problems that the compiled search cannot."""
         if isinstance(solver, str) and solver.lower() == "auto":
-            own = is_native(problem) or problem.n_best > 1 or MixedInteger("scip").unsuited(problem)
-            solver = BranchAndBound.name if own else "scip"
+            solver = self.automatic_solvers(problem)[0]
         if type(chosen := get_solver(solver)) is CvxpySolver:
             chosen = MixedInteger(chosen.name)
         reason = chosen.unsuited(problem)

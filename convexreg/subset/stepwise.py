@@ -14,6 +14,7 @@ from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.model import Form, Problem
 from convexreg.parameters import check_choice, check_number
+from convexreg.solvers import Solver
 from convexreg.subset.greedy import Greedy
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
@@ -44,6 +45,8 @@ class Stepwise(Selector):
     direction: str = "forward"
     criterion: str = "aic"
     noise_variance: float | None = None
+
+    _proof = "heuristic: a better subset may exist"
 
     def path(self, X: Any, y: Any, sample_weight: Any = None, *, ks: Any = None) -> SubsetPath:
         """The model that the walk reaches at each of `ks`; by default at every size below 100."""
@@ -93,6 +96,9 @@ class Stepwise(Selector):
         self._store(self._walk(problem, np.array([problem.level]), solver))
         self.steps_ = self._steps(problem, solver, criterion)
         return self
+
+    def _automatic_solvers(self, problem: Problem, points: int) -> list[Solver]:
+        return [Greedy(self.direction, None)]
 
     def _walk(self, problem: Problem, sizes: Floats, solver: Greedy) -> fitting.Result:
         return fitting.solve(problem.at("t"), sizes, replace(self.settings(), solver=solver))

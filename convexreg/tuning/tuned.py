@@ -17,11 +17,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import criteria
+from convexreg.compare import compare_forms
 from convexreg.design import Design, Stream, is_streamed
 from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
-from convexreg.estimators.nested import require_movable_rows
+from convexreg.estimators.nested import at_chosen_level, require_movable_rows
 from convexreg.parameters import check_choice, check_number
 from convexreg.plots.tuning import tuning_curves
 from convexreg.storage import Stored
@@ -246,6 +247,14 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+@compare_forms.register
+def _compare_tuned_forms(
+    model: Tuned, X: Any, y: Any, sample_weight: Any = None, **options: Any
+) -> Any:
+    chosen = at_chosen_level(model, X, y, sample_weight)
+    return compare_forms(chosen, X, y, sample_weight, **options)
 
 
 def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candidate]:
