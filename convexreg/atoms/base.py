@@ -59,8 +59,11 @@ class Atom(ABC):
         """h* at a point of its domain."""
 
     @abstractmethod
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
-        """(λh)*(u) = λ·h*(u/λ), jointly convex in u and λ ≥ 0."""
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
+        """(λh)*(u) = λ·h*(u/λ), jointly convex in u and λ ≥ 0.
+
+        Its cones are balanced for a v of about these `sizes`: a solver cannot rescale within one.
+        """
 
     @property
     def homogeneous(self) -> bool:

@@ -70,7 +70,7 @@ class Norms(Grouped):
     def conjugate(self, slopes: Floats) -> Floats:
         return np.zeros(slopes.shape[:-1])
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
         balls = []
         for size in np.unique(self.sizes):  # CVXPY compiles a few large constraints much faster
             alike = self.sizes == size
@@ -123,7 +123,7 @@ class Maxima(Grouped):
     def conjugate(self, slopes: Floats) -> Floats:
         return np.zeros(slopes.shape[:-1])
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
         table = cp.reshape(u, (self.sizes[0], len(self.sizes)), order="F")
         return Conjugate(0.0, [u >= 0, cp.sum(table, axis=0) == lam * self.weights])
 

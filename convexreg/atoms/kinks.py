@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Mask, Matrix
+from convexreg.arrays import Floats, Mask, Matrix, ratio
 from convexreg.atoms.base import Atom, Conjugate, Response
 
 # A multiplier this near its bound, relative to their size, is at it.
@@ -55,10 +55,13 @@ class Kinks(Atom):
     def conjugate(self, slopes: Floats) -> Floats:
         return np.vecdot(slopes, 0.5 * self.softness * slopes)
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
         lower, upper, value = self.lower, self.upper, 0.0
         if (soft := self.softness > 0).any():
-            value = cp.quad_over_lin(cp.multiply(np.sqrt(self.softness[soft] / 2), u[soft]), lam)
+            slopes = np.minimum(ratio(sizes, self.softness), np.maximum(-lower, upper))
+            usual = (float(self.conjugate(slopes)) if isinstance(lam, cp.Variable) else 0) or 1.0
+            roots = np.sqrt(self.softness[soft] / (2 * usual))
+            value = usual * cp.quad_over_lin(cp.multiply(roots, u[soft]), lam)
         if (lower == -1).all() and (upper == 1).all():
             return Conjugate(value, [cp.norm_inf(u) <= lam])
         fixed = lower == upper

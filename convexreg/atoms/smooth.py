@@ -50,7 +50,7 @@ class Squares(Smooth):
     def conjugate(self, slopes: Floats) -> Floats:
         return self.value(slopes / self.weights)
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
         scaled = u if (self.weights == 1).all() else u / np.sqrt(self.weights)
         return Conjugate(cp.quad_over_lin(scaled, lam) / 2, [])
 
@@ -68,7 +68,7 @@ class Softplus(Smooth):
         shares = slopes / self.weights
         return (xlogy(shares, shares) + xlogy(1 - shares, 1 - shares)) @ self.weights
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
         levels = lam * self.weights
         return Conjugate(cp.sum(cp.rel_entr(u, levels) + cp.rel_entr(levels - u, levels)), [])
 
@@ -88,7 +88,7 @@ class Exponentials(Smooth):
     def conjugate(self, slopes: Floats) -> Floats:
         return (xlogy(slopes, slopes / self.weights) - slopes).sum(axis=-1)
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
         return Conjugate(cp.sum(cp.rel_entr(u, lam * self.weights) - u), [])
 
     def derivatives(self, v: Floats) -> tuple[Floats, Any]:
@@ -107,8 +107,8 @@ class Profiles(Curved):
     constants: tuple[float, float]
     #: φ*, at slopes of at most `steepest`.
     unit_conjugate: Callable[[Floats], Floats]
-    #: Σ levelsᵢ·φ*(uᵢ/levelsᵢ) for CVXPY, from u and the levels.
-    perspective: Callable[[Any, Any], Conjugate]
+    #: Σ levelsᵢ·φ*(uᵢ/levelsᵢ) for CVXPY, from u, the levels and the sizes of v.
+    perspective: Callable[[Any, Any, Floats], Conjugate]
     steepest: float = np.inf
 
     def value(self, v: Floats) -> Floats:
@@ -117,8 +117,8 @@ class Profiles(Curved):
     def conjugate(self, slopes: Floats) -> Floats:
         return self.unit_conjugate(np.abs(slopes) / self.weights) @ self.weights
 
-    def conjugate_expression(self, u: cp.Expression, lam: Any) -> Conjugate:
-        return self.perspective(u, lam * self.weights)
+    def conjugate_expression(self, u: cp.Expression, lam: Any, sizes: Floats) -> Conjugate:
+        return self.perspective(u, lam * self.weights, sizes)
 
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
         target, levels, sigma = np.broadcast_arrays(v + u / sigma, lam * self.weights, sigma)

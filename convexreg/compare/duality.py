@@ -231,7 +231,7 @@ class Duality(Stored):
             raise ValueError("The dual function has no peak: no finite λ gives this budget.")
         top = problem.lam_max if problem.lam_max and problem.lam_max < np.inf else None
         end = min(3 * multiplier, 1.1 * max(multiplier, top or np.inf)) or top
-        end = end or problem.loss_scale / problem.penalty_scale
+        end = end or problem.objective_scale / problem.part_scales[problem.varied_part]
         # Without a price on the term, the Lagrangian of another loss may have no minimum.
         grid = np.linspace(0, end, 200) if problem.closed_form else np.linspace(0, end, 31)[1:]
         lams = np.union1d(grid, [multiplier])

@@ -128,3 +128,6 @@ class _PricedCorrelation(DantzigProblem):
 
     def roles(self, levels: list[Any]) -> list[tuple[Form, Any]]:
         return [("lam", levels[0]), *super().roles(levels)[1:]]
+
+    def unpenalized(self) -> Problem:
+        return self.relaxed()

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats
 from convexreg.atoms import Atom, AtomSum, Conjugate
 from convexreg.model.terms import Form, Part
 
@@ -68,12 +69,13 @@ def lagrange_dual(declaration: Declaration) -> cp.Problem:
     if (reason := obstacle(declaration)) is not None:
         raise ValueError(f"This model has no dual problem: {reason}.")
     model, ((loss, own, *terms), rules) = declaration.model, pieces(declaration)
-    dual, matrix, p = _Dual(), model.risk.inner_matrix(), model.design.p
-    theta = cp.Variable(len(matrix), name="theta")
+    matrix, p = model.risk.inner_matrix(), model.design.p
+    dual, theta = _Dual(np.ones(len(matrix))), cp.Variable(len(matrix), name="theta")
     dual.add(loss, "loss__", -theta, model.risk.outer_expression)
     if model.risk.has_intercept:
         dual.constraints.append(cp.sum(theta) == 0)
 
+    dual.sizes = model.coef_scale / p
     rest = matrix[:, :p].T @ theta
     for piece, term in zip(terms, model.terms[1:], strict=True):
         rest -= (share := cp.Variable(p, name=f"{piece.name}__g"))
@@ -96,7 +98,9 @@ def lagrange_dual(declaration: Declaration) -> cp.Problem:
 class _Dual:
     """Collects what the objective subtracts, and the constraints."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Floats) -> None:
+        #: The usual size of each entry of the argument, for the pieces that are added next.
+        self.sizes = sizes
         self.costs: list[cp.Expression] = []
         self.constraints: list[cp.Constraint] = []
 
@@ -157,7 +161,7 @@ class _Dual:
         return total
 
     def _add_atom(self, atom: Atom, u: cp.Expression, lam: Any, factor: Any = None) -> None:
-        value, constraints = atom.conjugate_expression(u, lam)
+        value, constraints = atom.conjugate_expression(u, lam, atom.terms(self.sizes))
         value = value + atom.offset @ u if atom.offset.any() else value
         self.charge((value if factor is None else factor * value, constraints))
 

@@ -77,7 +77,7 @@ class Profiled(Penalty):
         """φ*, at a weight of 1."""
         raise NotImplementedError
 
-    def _perspective(self, u: cp.Expression, levels: Any) -> Conjugate:
+    def _perspective(self, u: cp.Expression, levels: Any, sizes: Floats) -> Conjugate:
         """Σ levelsⱼ·φ*(uⱼ/levelsⱼ), for CVXPY."""
         raise NotImplementedError
 
@@ -107,11 +107,11 @@ class Power(Profiled):
         with np.errstate(over="ignore"):
             return (1 - 1 / self.a) * slopes * (slopes / self.a) ** (1 / (self.a - 1))
 
-    def _perspective(self, u: cp.Expression, levels: Any) -> Conjugate:
+    def _perspective(self, u: cp.Expression, levels: Any, sizes: Floats) -> Conjugate:
         """φ*(s) = (a − 1)·|s/a|^q, where 1/q = 1 − 1/a."""
         powers = cp.Variable(u.size)
-        cone = cp.PowCone3D(powers, levels, u / self.a, 1 - 1 / self.a)
-        return Conjugate((self.a - 1) * cp.sum(powers), [cone])
+        cone = cp.PowCone3D(powers, levels, u / (self.a * sizes ** (self.a - 1)), 1 - 1 / self.a)
+        return Conjugate((self.a - 1) * sizes**self.a @ powers, [cone])
 
     def kinks(self, beta: Floats, scale: Floats) -> Floats:
         """Below a = 2 the curvature at 0 is infinite, which is a kink to Newton's method."""
@@ -151,11 +151,12 @@ class Hyperbolic(Profiled):
     def _unit_conjugate(self, slopes: Floats) -> Floats:
         return self.a * slopes**2 / (1 + np.sqrt(np.maximum(1 - slopes**2, 0.0)))
 
-    def _perspective(self, u: cp.Expression, levels: Any) -> Conjugate:
-        """φ*(s) = a·(1 − √(1 − s²))."""
-        drops = cp.Variable(u.size)
-        circle = cp.norm(cp.vstack([u, levels - drops]), axis=0) <= levels
-        return Conjugate(self.a * cp.sum(drops), [circle])
+    def _perspective(self, u: cp.Expression, levels: Any, sizes: Floats) -> Conjugate:
+        """φ*(s) = a·(1 − √(1 − s²)): a times the least d with s² ≤ d·(2 − d)."""
+        slopes, scaled = np.minimum(sizes / self.a, 1.0), cp.Variable(u.size)
+        other = cp.multiply(slopes, 2 * levels - cp.multiply(slopes, scaled))
+        cone = cp.SOC(scaled + other, cp.vstack([2 * u, scaled - other]), axis=0)
+        return Conjugate(self.a * slopes @ scaled, [cone])
 
 
 def huber(order: int, size: float, level: float, c: float, _: float) -> float:

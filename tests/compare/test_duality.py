@@ -100,6 +100,13 @@ def test_any_convex_model_has_a_dual_point_and_a_peak(model, over):
     assert curve.max() == pytest.approx(optimum)
 
 
+def test_a_bound_on_the_correlations_that_does_not_bind_has_its_peak_at_0():
+    dual = cr.Duality(cr.Dantzig(lam=1e3), X, y)
+    largest = cr.Duality(cr.Lasso(t=1), X, y).lam_max
+    assert dual.peak == (0, 0)
+    assert dual.dual_function([0, 1e-3]) == pytest.approx([0, 1e-3 * (largest - 1e3)])
+
+
 def test_the_multipliers_and_the_rows_have_their_labels():
     weights = np.arange(50) % 3
     dual, fit = (

@@ -110,6 +110,17 @@ def test_a_budget_that_does_not_bind_gives_least_squares(row):
     assert model.declare(*data).dual.solve(solver="CLARABEL") == pytest.approx(optimum, rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [cr.Ridge(), cr.ElasticNet(), cr.Bridge(), cr.Bridge(gamma=3), cr.SmoothLasso(c=1e8)],
+    ids=str,
+)
+def test_its_cones_are_balanced_for_a_large_y(model):
+    optimum = model.set_params(s=0.4).fit(X, 1e4 * y).certificate_.primal
+    dual = model.declare(X, 1e4 * y).dual
+    assert dual.solve(solver="CLARABEL") == pytest.approx(optimum, rel=1e-6)
+
+
 def test_fitted_probabilities_of_nearly_0_and_1():
     model, labels = cr.Lasso(lam=0.01, loss=logistic), 1.0 * (X["a"] > X["a"].median())
     optimum = model.fit(X, labels).certificate_.primal
