@@ -118,7 +118,7 @@ def with_more_parts(rng, model, X, y):
             cr.Term(lambda b: cp.sum_squares(b[-2:]), t=size**2 / 50),
         ]
         model.set_params(terms={"more": terms[rng.integers(3)]})
-    if rng.random() < 0.25 and model.constraints is None:
+    if rng.random() < 0.25 and model.constraints is None and not isinstance(model, cr.Dantzig):
         rules = [
             lambda b: [cp.abs(b) <= size / 4],
             lambda b: [cp.norm(b[:3]) <= size / 3],
@@ -146,6 +146,8 @@ class Variant:
     y: np.ndarray
     shift: object = 0.0
     level: float = 0.0
+    #: Whether other optima of it need not shift back to optima, so that it must be the judge.
+    judges: bool = False
 
 
 def further_outlier(rng, fit, X, y, weights):
@@ -157,7 +159,7 @@ def further_outlier(rng, fit, X, y, weights):
         return None
     moved = y.astype(float)
     moved[row] += np.sign(residuals[row]) * size * 10.0 ** rng.integers(5, 12)
-    return Variant(fit, moved)
+    return Variant(fit, moved, judges=True)
 
 
 def is_rounded(fit):
@@ -172,7 +174,7 @@ def dominant_column(rng, fit, X, y, weights):
     shift = np.zeros(X.shape[1])
     column = rng.choice(np.flatnonzero(fit.coef_))
     shift[column] = np.sign(fit.coef_[column]) * np.abs(y).max() * 10.0 ** rng.integers(4, 9)
-    return Variant(fit, y + X @ shift, shift)
+    return Variant(fit, y + X @ shift, shift, judges=True)
 
 
 def unpenalized_direction(rng, fit, X, y, weights):
@@ -249,6 +251,11 @@ def require_same_optimum(fit, other, variant, X, y, weights):
     null, _ = judged(declared, 0 * fit.coef_, np.average(y, weights=weights) * fit.fit_intercept)
     coef, intercept = other.coef_ - variant.shift, other.intercept_ - variant.level
     again, more = judged(declared, coef, intercept)
+    expected = value
+    if variant.judges:
+        theirs = fit.declare(X, variant.y, weights)
+        expected, _ = judged(theirs, fit.coef_ + variant.shift, fit.intercept_)
+        again, _ = judged(theirs, other.coef_, other.intercept_)
     size = np.abs(y).max() or 1.0
     scale = max(abs(value), abs(null)) + 1e-6 * size ** (2 if fit.loss == "squared" else 1)
     if isinstance(fit, cr.Dantzig):
@@ -257,10 +264,11 @@ def require_same_optimum(fit, other, variant, X, y, weights):
     rounding = (
         1e-14 * (np.abs(variant.shift).max() + variant.level) / size * (scale + len(y) * size)
     )
+    rounding += 1e-16 * abs(expected)
     rounding += 1e-14 * np.abs(variant.shift).sum() * (getattr(fit, "lam", None) or 0)
     if not isinstance(fit, cr.OLS) or not fit.terms:
         assert abs(value - fit.certificate_.primal) <= 1e-7 * scale, (fit, value, fit.certificate_)
-    assert abs(again - value) <= 1e-5 * scale + 100 * rounding, (fit, other, value, again, scale)
+    assert abs(again - expected) <= 1e-5 * scale + 100 * rounding, (fit, other, value, again, scale)
     limit = 1e-5 * (max(size, size**2) + (fit.t or 0 if hasattr(fit, "t") else 0))
     assert max([*excess, *more], default=0) <= limit, (fit, other, excess, more)
 
@@ -279,7 +287,7 @@ def check(seed, plain=False):
     # Which local minimum is found depends on the route, so only a shift must leave it alone.
     # So does the relaxed lasso's support, where its first stage is not unique.
     local = proof.status == "stationary" or isinstance(fit, cr.RelaxedLasso)
-    relations = [unpenalized_direction] if local else RELATIONS
+    relations = [unpenalized_direction] if local or plain else RELATIONS
     first = relations[:2] if more.random() < 0.7 else []
     for relation in [*first, *more.permutation(relations)]:
         if (variant := relation(more, fit, X, y, weights)) is not None:

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from fuzz import check
 from real_data import MODELS, fit_once, fit_tuned, load, run
 
 import convexreg as cr
@@ -29,15 +28,10 @@ def test_the_run_fails_on_a_null_fit_and_on_a_refusal(public_data):
     assert run(public_data, ["iowa"], [cr.Lasso(solver="absent")]) == 2
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize(
-    "seed", [*range(40), 262, 741, 842, 3432, 6591, 7525, 7527, 7962, 14361, 14493, 15921]
-)
-def test_awkward_random_problems(seed):
-    """The large seeds each once showed a fault."""
-    assert check(seed, plain=True).startswith(("optimal", "stationary"))
-
-
 def test_the_grid_survives_a_weak_end_that_cannot_be_certified(public_data):
     path = cr.Bridge().path(*load(public_data, "Filip"), n_points=5)
     assert (np.diff(path.ts) > 0).all()
+
+
+def test_a_huge_pilot_does_not_put_the_bridges_whole_grid_at_the_null_fit(public_data):
+    assert cr.Bridge(gamma=0.5).path(*load(public_data, "Filip"), n_points=10).coefs[-1].any()

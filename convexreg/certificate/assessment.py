@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from convexreg.arrays import Floats, Mask
+from convexreg.arrays import Floats, Mask, ratio
 from convexreg.certificate import atomic, closed_form
 from convexreg.design.allowance import Allowance
 from convexreg.model import Problem, Solution
-from convexreg.tolerances import CANCELLING, EXACT_GAP, EXACT_KKT, ROUNDING
+from convexreg.tolerances import CANCELLING, EXACT_GAP, EXACT_KKT, ROUNDING, SAME_BUDGET
 
 # The share of the fitted values below which a conic solver cannot tell a residual from 0.
 CONIC_DIGITS = 1e-10
@@ -88,8 +88,10 @@ def _by_coefficients(
     primal, zeros = losses + levels * values if priced else losses, np.zeros(len(levels))
     parts = losses, values[:, None], lams[:, None]
     found = Assessment("closed form", *parts, primal, dual, zeros, kkt, zeros)
-    if not priced and (values > levels * (1 + ROUNDING)).any():
-        found.violation = _overspent(values, levels, CANCELLING * problem.penalty_scale)
+    if not priced and (values > levels * (1 + 4 * ROUNDING)).any():
+        floor = CANCELLING * problem.penalty_scale * (levels == 0)
+        found.violation, strict = _overspent(values, levels, leeway(problem, solution), floor)
+        found.kkt = np.maximum(kkt, strict)
     return found
 
 
@@ -109,7 +111,9 @@ def _by_evidence(problem: Problem, levels: Floats, solution: Solution) -> Assess
         if len(points):
             part = solution.take(points)
             arguments = levels[points], part, prices[points], allowance_of(problem, part)
-            dual[points], kkt[points] = atomic.prove(problem, *arguments)
+            unspent = problem.budgeted and not prices[points, problem.varied_part].all()
+            shares = SAME_BUDGET * leeway(problem, part) if unspent else 0.0
+            dual[points], kkt[points] = atomic.prove(problem, *arguments, shares)
     for point in np.flatnonzero(~proved):
         at = problem.at(problem.form, levels[point]), solution.take([point])
         dual[point], kkt[point], violation[point] = _by_bound(*at, functions[point], primal[point])
@@ -147,6 +151,12 @@ def objective(problem: Problem, levels: Floats, functions: Floats) -> Floats:
     return sum(priced, np.zeros(len(levels)))
 
 
+def objective_at(problem: Problem, point: Solution) -> float:
+    values = [term.penalty.value(point.beta) for term in problem.terms]
+    functions = np.column_stack([problem.risk.value(point.beta, point.intercept), *values])
+    return float(objective(problem, np.array([problem.level]), functions)[0])
+
+
 def resolution(problem: Problem, beta: Floats, intercept: float) -> tuple[float, float]:
     """The changes in the fitted values and in the objective that matter near this fit.
 
@@ -166,11 +176,26 @@ def resolution(problem: Problem, beta: Floats, intercept: float) -> tuple[float,
     return norm, problem.objective_scale * share
 
 
+def leeway(problem: Problem, solution: Solution) -> Floats:
+    """The share of a budget that matters at each point: little, if a large slope spends it."""
+    points = zip(solution.beta, solution.intercepts, strict=True)
+    norms = np.array([resolution(problem, *point)[0] for point in points])
+    fitted = np.linalg.norm(solution.beta * problem.design.lengths, axis=1)
+    return np.minimum(ratio(norms, fitted, 1.0), 1.0)
+
+
+def is_slack(problem: Problem, unpenalized: Solution, budget: float) -> bool:
+    """Whether the unpenalized fit is within the budget, or as near as two solvers come."""
+    if (excess := problem.penalty.value(unpenalized.beta)[0] - budget) <= 4 * ROUNDING * budget:
+        return True
+    return bool(excess <= SAME_BUDGET * budget * leeway(problem, unpenalized)[0])
+
+
 def constraint_violation(problem: Problem, solution: Solution, allowance: Allowance) -> Floats:
     assert problem.constraints is not None
     norms = 10 * CANCELLING * allowance.gross
     if solution.bound is not None or problem.rows is None:
-        pairs = zip(solution.beta, _intercepts(solution), strict=True)
+        pairs = zip(solution.beta, solution.intercepts, strict=True)
         norms = norms + [problem.risk.residual_norm(*pair) for pair in pairs]
     return problem.constraints.violation(solution.beta, norms)
 
@@ -182,22 +207,21 @@ def _by_bound(
     if solution.bound is None or np.isnan(bound := solution.bound[0]):
         return -np.inf, np.inf, 0.0
     beta, allowance = solution.beta[0], allowance_of(problem, solution)
-    norm, size = resolution(problem, beta, _intercepts(solution)[0])
+    norm, size = resolution(problem, beta, solution.intercepts[0])
     rounding = ROUNDING * (abs(primal) + size * allowance.gross[0] / norm)
     kkt = np.maximum(solution.residual[0], (abs(primal - bound) - rounding) / size)
-    share = min(norm / problem.response_norm, 1.0)
-    parts = zip(problem.roles(problem.levels()), functions, problem.part_scales, strict=True)
-    over = [
-        _overspent(f, t, 1e-2 * max(share, 1e-2) * scale)
-        for (form, t), f, scale in parts
-        if form == "t"
-    ]
-    return bound, kkt, np.max([0.0, *over])
+    share, over = leeway(problem, solution)[0], [(0.0, kkt)]
+    for (form, t), value, scale in zip(
+        problem.roles(problem.levels()), functions, problem.part_scales, strict=True
+    ):
+        if form == "t":
+            floor = 1e-2 * np.clip(norm / problem.response_norm, 1e-2 * (t == 0), 1.0) * scale
+            over.append(_overspent(value, t, share, floor))
+    violation, kkt = np.max(over, axis=0)
+    return bound, kkt, violation
 
 
-def _overspent(values: Floats, budgets: Floats, floor: float) -> Floats:
-    return np.maximum(values - budgets, 0.0) / (budgets + floor)
-
-
-def _intercepts(solution: Solution) -> Floats:
-    return np.zeros(len(solution.beta)) if solution.intercept is None else solution.intercept
+def _overspent(values: Floats, budgets: Floats, share: Floats, floor: Floats) -> tuple[Any, Any]:
+    """Relative to the whole budget, and to the share of it that matters."""
+    excess = np.maximum(values - budgets * (1 + 4 * ROUNDING), 0.0)
+    return ratio(excess, budgets + floor), ratio(excess, budgets * share + floor)

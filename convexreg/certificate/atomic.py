@@ -11,13 +11,21 @@ from convexreg.atoms import Atom
 from convexreg.design.allowance import Allowance
 from convexreg.model import Part, Problem, Solution
 from convexreg.model.risk import SquaredRisk
-from convexreg.tolerances import CANCELLING, ROUNDING, SAME_BUDGET, TINY
+from convexreg.tolerances import CANCELLING, ROUNDING, TINY
 
 
 def prove(
-    problem: Problem, levels: Floats, solution: Solution, prices: Floats, allowance: Allowance
+    problem: Problem,
+    levels: Floats,
+    solution: Solution,
+    prices: Floats,
+    allowance: Allowance,
+    leeway: Any,
 ) -> tuple[Floats, Floats]:
-    """A lower bound on the optimum and the KKT residual. The levels are all 0, or none is."""
+    """A lower bound on the optimum and the KKT residual. The levels are all 0, or none is.
+
+    A budget with no multiplier may be overspent by the share `leeway`.
+    """
     design, risk, count = problem.design, problem.risk, len(levels)
     parts = problem.parts(levels if levels.any() else 0.0)
     every_price: list[Any] = list(prices.T)
@@ -35,7 +43,7 @@ def prove(
         tally.gradient, tally.net = -correlations, np.abs(correlations)
     for part, price in list(zip(parts, every_price, strict=True))[squared:]:
         solved = part if np.ndim(part.level) else part.as_solved()
-        tally.add(solved, np.broadcast_to(price if solved is part else 1.0, count))
+        tally.add(solved, np.broadcast_to(price if solved is part else 1.0, count), leeway)
 
     residuals = np.maximum(np.abs(tally.gradient) - ROUNDING * tally.gross, 0.0)
     kkt = allowance.worst(residuals, tally.net + CANCELLING * tally.gross)
@@ -52,7 +60,7 @@ class _Lagrangian:
         #: The gradient's terms: atom by atom, and row by row.
         self.gradient, self.net, self.gross = np.zeros((3, *x.shape))
 
-    def add(self, part: Part, prices: Floats) -> None:
+    def add(self, part: Part, prices: Floats, leeway: Any) -> None:
         spent, terms = np.full(len(prices), part.function.constant), np.abs(part.level)
         for atom in part.function.atoms:
             v, sizes = atom.argument(self.x), atom.terms(self.sizes)
@@ -64,7 +72,7 @@ class _Lagrangian:
         self.value += prices * (part.function.constant - part.level * (part.form == "t"))
         if part.form == "t":
             room = part.level - spent
-            excess = np.where(prices > 0, np.abs(room), -room - SAME_BUDGET * np.abs(part.level))
+            excess = np.where(prices > 0, np.abs(room), -room - leeway * np.abs(part.level))
             error = ratio(excess - ROUNDING * terms, CANCELLING * terms)
             self.mismatch = np.maximum(self.mismatch, error)
 

@@ -78,6 +78,10 @@ def without_infinities(constraint: cp.Constraint, label: str) -> cp.Constraint:
             expression = constraint.expr.tree_copy(finite)
             before, after = (each.tree_copy(values).value for each in (constraint.expr, expression))
         if np.all(unbounded | (before == after)):
+            left, right = (side.tree_copy(finite) for side in constraint.args)
+            if isinstance(left, cp.abs):  # kept outermost, where it reads as two linear rows
+                left, right = (cp.multiply(1.0 * ~unbounded, e) for e in (left.args[0], right))
+                return cp.abs(left) <= right + unbounded
             return cp.multiply(1.0 * ~unbounded, expression) <= 1.0 * unbounded
     raise ValueError(f"Constraint {label} has a NaN, or an infinite bound that nothing can meet.")
 

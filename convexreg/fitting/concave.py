@@ -134,7 +134,12 @@ class ConcaveProblem(Problem):
         if not self.concave.sticks_at_zero:
             return self.concave.lam_max(self.null_fit[1])
         # Where the first weighted lasso of the sequence keeps nothing.
-        return float(ratio(np.abs(self.null_fit[1]), self.thresholds(self.start, 1.0)).max())
+        pulls, design = np.abs(self.null_fit[1]), self.design
+        first = ratio(pulls, self.thresholds(self.start, 1.0)).max()
+        # Collinear columns make the start huge, and that λ far above any at which a fit pays.
+        size = ratio(design.null_loss, (pulls * design.inverse_norms).max()) * design.inverse_norms
+        costs = self.concave.terms(0, size[None])[0]
+        return float(min(first, 10 * ratio(design.null_loss, costs).max()))
 
     def thresholds(self, beta: Floats, lam: float) -> Floats:
         return self.concave.thresholds(beta[None], np.array([lam]))[0]

@@ -16,12 +16,12 @@ from scipy import sparse
 
 from convexreg.arrays import Floats, ratio
 from convexreg.atoms import Kinks
-from convexreg.certificate.assessment import objective
+from convexreg.certificate.assessment import assess, is_slack, objective_at
 from convexreg.errors import InfeasibleError, ReportedInfeasible, ReportedUnbounded, SolverError
 from convexreg.model import Problem, Solution
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.newton import Newton
-from convexreg.tolerances import SAME_BUDGET
+from convexreg.tolerances import ROUNDING, SAME_BUDGET
 
 NEWTON = Newton()
 #: Solves a problem at some levels of its form.
@@ -65,10 +65,6 @@ def with_ends(problem: Problem, levels: Floats, path: PathSolver, easiest: PathS
     )
 
 
-def is_slack(problem: Problem, unpenalized: Solution, budget: float) -> bool:
-    return bool(problem.penalty.value(unpenalized.beta)[0] <= budget * (1 + SAME_BUDGET))
-
-
 def least_budget(problem: Problem) -> float:
     """t_min: the least penalty that the constraints and the other budgets allow."""
     atoms, others = problem.penalty.atoms, problem.constraints or len(problem.terms) > 1
@@ -98,11 +94,13 @@ def _may_be_slack(problem: Problem, point: Solution, some_optimum: Callable[[], 
         small = point.lam[0] * problem.penalty_scale < 1e-7 * problem.objective_scale
     if small or not problem.risk.flat or problem.unpenalized().risk is not problem.risk:
         return small or (
-            problem.risk.flat and _objective_at(problem, point) < 1e-6 * problem.loss_scale
+            problem.risk.flat and objective_at(problem, point) < 1e-6 * problem.loss_scale
         )
     # Where the loss has corners, t₀ has a whole range of multipliers.
-    least = _objective_at(problem, some_optimum())
-    return _objective_at(problem, point) - least <= 1e-8 * (problem.objective_scale + abs(least))
+    least = objective_at(problem, some_optimum())
+    return objective_at(problem, point) - least <= 1e-8 * problem.objective_scale + ROUNDING * abs(
+        least
+    )
 
 
 def _least_penalty(
@@ -124,27 +122,28 @@ def _least_penalty(
             return replace(
                 least, iterations=found.iterations, compile_seconds=found.compile_seconds
             )
-    program = AUXILIARY_SOLVER.program(relaxed, {})
-    ties = []
-    if problem.risk.flat or len(problem.terms) > 1:
-        value = _objective_at(relaxed, found) - program.constant
-        ties.append(program.program.objective.expr <= value / program.size + 1e-10)
-    if not problem.risk.flat:
-        moved = program.z - found.beta[0] / program.units
-        ties += [design.spectrum.vectors @ moved == 0] if design.spectrum.rank else []
-        if problem.risk.has_intercept:
+    return _least_penalty_by_cones(relaxed, found)
+
+
+def _least_penalty_by_cones(problem: Problem, found: Solution) -> Solution:
+    design, risk, vectors = problem.design, problem.risk, problem.design.spectrum.vectors
+    program, ties = AUXILIARY_SOLVER.program(problem, {}), []
+    if risk.flat or len(problem.terms) > 1:
+        ties.append(program.program.objective.expr <= program.value_at(found) + 1e-10)
+    if not risk.flat:
+        ties += [vectors @ (program.z - found.beta[0] / program.units) == 0] * bool(len(vectors))
+        if risk.has_intercept:
             ties.append((program.intercept - found.intercept[0]) / program.units.min() == 0)
     least = program.least(1 + problem.varied, *ties)
     before, after = problem.penalty.value(np.vstack([found.beta, least.beta]))
     if before - after <= 1e-5 * abs(before):  # no more than the room that the ties were given
         return found
-    return replace(found, beta=least.beta, intercept=least.intercept, subgradients=None)
-
-
-def _objective_at(problem: Problem, point: Solution) -> float:
-    values = [term.penalty.value(point.beta) for term in problem.terms]
-    functions = np.column_stack([problem.risk.value(point.beta, point.intercept), *values])
-    return float(objective(problem, np.array([problem.level]), functions)[0])
+    versions = [replace(found, beta=least.beta, intercept=least.intercept, subgradients=None)]
+    # If the fitted values have moved by that room alone, it is better to move them back.
+    moved = (least.beta - found.beta) * design.lengths @ vectors.T @ vectors * design.inverse_norms
+    if np.abs(moved / problem.coef_scale).max() < 1e-5:
+        versions.append(replace(versions[0], beta=least.beta - moved, intercept=found.intercept))
+    return min(versions, key=lambda each: assess(problem, np.array([problem.level]), each).error[0])
 
 
 def _with_least_multiplier(problem: Problem, point: Solution, path: PathSolver) -> Solution:

@@ -31,7 +31,7 @@ def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
     if solution.conic_only:
         return solution
     if not problem.closed_form:
-        return _polished(problem, solution, NEAR) or _snap_zeros(problem, solution, tol)
+        return _polished(problem, NEAR, solution) or _snap_zeros(problem, solution, tol)
     lam = multipliers(problem, solution) if problem.form == "t" else problem.level
     solution = replace(solution, lam=lam)
     if np.isinf(solution.lam[0]):
@@ -50,24 +50,25 @@ def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
     # An answer with exact zeros is worth a little accuracy.
     if least > max(10, given := _error(problem, solution)):
         best, least = solution, given
-    if least > 1 and (polished := _polished(problem, best, NEAR_ON_FACE)) is not None:
-        return polished if _error(problem, polished) < least else best
-    return best
+    if least <= 1:
+        return best
+    polished = _polished(problem, NEAR_ON_FACE, solution, best)
+    return polished if polished is not None and _error(problem, polished) < least else best
 
 
-def _polished(problem: Problem, solution: Solution, near: float) -> Solution | None:
-    """By Newton's method, if the answer is near what that proves optimal."""
+def _polished(problem: Problem, near: float, *versions: Solution) -> Solution | None:
+    """By Newton's method, if a version of the answer is near what that proves optimal."""
     if NEWTON.unsuited(problem) is not None:
         return None
     try:
-        polished = NEWTON.polish(problem, solution)
+        polished = NEWTON.polish(problem, versions[0])
     except SolverError:
         return None
-    before, after = _assess(problem, solution), _assess(problem, polished)
+    after, before = _assess(problem, polished), [_assess(problem, each) for each in versions]
     scale = max(abs(after.primal[0]), problem.null_value, problem.objective_scale)
-    if not abs(before.primal[0] - after.primal[0]) <= near * scale:
+    if not any(abs(each.primal[0] - after.primal[0]) <= near * scale for each in before):
         return None
-    return polished if after.error[0] <= max(before.error[0], EXACT_KKT) else None
+    return polished if after.error[0] <= max(before[0].error[0], EXACT_KKT) else None
 
 
 def _snap_zeros(problem: Problem, solution: Solution, tol: float) -> Solution:
@@ -77,9 +78,8 @@ def _snap_zeros(problem: Problem, solution: Solution, tol: float) -> Solution:
         or solution.subgradients is not None
     ):
         return solution
-    intercept = 0.0 if solution.intercept is None else solution.intercept[0]
     sizes = np.abs(solution.beta) * problem.design.lengths
-    sizes /= resolution(problem, solution.beta[0], intercept)[0]
+    sizes /= resolution(problem, solution.beta[0], solution.intercepts[0])[0]
     for threshold in (3e-6, 1e-8, 1e-10):
         if not (tiny := (sizes < threshold) & (sizes > 0)).any():
             break

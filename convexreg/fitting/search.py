@@ -10,8 +10,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from convexreg.arrays import Floats
+from convexreg.certificate.assessment import is_slack
 from convexreg.errors import SolverError
-from convexreg.fitting.ends import NEWTON, PathSolver, is_slack, with_ends
+from convexreg.fitting.ends import NEWTON, PathSolver, with_ends
 from convexreg.fitting.refinement import refine
 from convexreg.model import Problem, Solution
 from convexreg.solvers import Solver

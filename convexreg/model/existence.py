@@ -22,7 +22,9 @@ def require_optimum(problem: Problem) -> None:
     if not isinstance(risk, RowRisk) or not problem.loss.has_asymptote(risk.y):
         return
     step = DISTANT * problem.response_norm / design.centred.total_weight**0.5
-    middle = np.full(design.n, risk.null_intercept)
+    # The best constant may itself have run off, so it serves only where 0 is outside the domain.
+    inside = np.isfinite(problem.loss.value(risk.y, np.zeros(design.n))).all()
+    middle = np.full(design.n, 0.0 if inside else risk.null_intercept)
     down, at, up = (problem.loss.value(risk.y, middle + side * step) for side in (-1, 0, 1))
     sides = 1.0 * (up < at) - (down < at)
     if not sides.any():

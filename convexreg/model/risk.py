@@ -274,7 +274,10 @@ class RowRisk(Risk):
     def residual_norm(self, beta: Floats, intercept: float) -> float:
         if self._linked:
             return self.response_norm
-        return self._spread(self.y - self._fitted(beta, intercept)) * self._root_total
+        sizes = np.abs(self.y - self._fitted(beta, intercept)) * self._root_total
+        # Where most rows are fitted exactly, to a solver's noise, the others give the scale.
+        others = sizes[sizes > 1e-6 * self.response_norm]
+        return float(np.median(others if 5 * len(others) > len(sizes) else sizes))
 
     def _predictor(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
         return self.matrix[:, : self.design.p] @ beta + intercept

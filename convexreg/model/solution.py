@@ -58,6 +58,11 @@ class Solution:
                 axes = 2 if name in VECTORS else 1
                 setattr(self, name, np.array(value, float, copy=None, order="C", ndmin=axes))
 
+    @property
+    def intercepts(self) -> Floats:
+        """`intercept`, or 0 for a loss that has none."""
+        return np.zeros(len(self.beta)) if self.intercept is None else self.intercept
+
     def take(self, points: Any) -> Solution:
         """A copy with these points, in this order."""
         fields: dict[str, Any] = {

@@ -26,6 +26,7 @@ DEFAULT_OPTIONS: dict[str, dict[str, Any]] = {
     "OSQP": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iter": 100_000, "polishing": True},
     "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9, "max_iters": 100_000},
 }
+RELATIVE_GAP = {"clarabel": ["tol_gap_rel"], "ecos": ["reltol"]}
 SPARE_COLUMNS = 60
 MAX_RECENTRINGS = 4
 
@@ -107,30 +108,28 @@ class _Run:
 
     def _recentred(self, problem: Problem, found: Solution) -> Solution:
         """Solve again about the answer, in the units of its residuals, while those are too fine."""
-        levels, norm = np.array([problem.level]), problem.response_norm
-        error = assess(problem, levels, found).error[0]
+        levels, norm, best = np.array([problem.level]), problem.response_norm, found
+        least = assess(problem, levels, found).error[0]
+        # A dominant slope leaves a large constant in the objective, which must not end the solve.
+        absolute = dict.fromkeys(RELATIVE_GAP.get(self.solver.name, ()), 1e-16)
         for _ in range(MAX_RECENTRINGS):
-            if error <= EXACT_KKT / 10:
-                break
-            beta, intercept = found.beta[0], 0.0 if found.intercept is None else found.intercept[0]
-            finer, size = resolution(problem, beta, intercept)
-            if finer > norm / 3 and error <= EXACT_KKT:
+            finer, size = resolution(problem, found.beta[0], found.intercepts[0])
+            if least <= (EXACT_KKT if finer > norm / 3 else EXACT_KKT / 10):
                 break
             # The answer is only good to about the square root of the solver's tolerance.
             norm = max(finer, 1e-5 * norm)
-            frame = (
-                False,
-                Centre(beta, intercept, norm),
-                max(size, problem.objective_scale * (norm / problem.response_norm) ** 2),
-            )
+            size = max(size, problem.objective_scale * (norm / problem.response_norm) ** 2)
+            centre = Centre(found.beta[0], found.intercepts[0], norm)
             try:
-                again = self.solver.program(problem, self.options, *frame).solve(problem.level)
+                program = self.solver.program(problem, absolute | self.options, False, centre, size)
+                found = Solution.join([found, program.solve(problem.level)]).take([-1])
             except SolverError:
                 break
-            if not (new_error := assess(problem, levels, again).error[0]) < error and norm == finer:
+            if (error := assess(problem, levels, found).error[0]) < least:
+                best, least = found, error
+            elif norm == finer:
                 break
-            found, error = Solution.join([found, again]).take([-1]), new_error
-        return found
+        return best
 
     def _on_working_set(self, problem: Problem) -> Solution | None:
         """It grows until no other column wants to enter; None once it is too large to pay."""

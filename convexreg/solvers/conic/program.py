@@ -9,6 +9,7 @@ import numpy as np
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
+from convexreg.certificate.assessment import objective_at
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.expressions import Balancer
 from convexreg.model import Frame, Problem, Solution
@@ -42,8 +43,9 @@ class Program:
         )
         self.z, self.shift = cp.Variable(design.p), cp.Variable()
         beta, self.intercept = cp.multiply(self.units, self.z), cp.Constant(self.centre.intercept)
+        self.shift_unit = self.centre.norm / design.centred.total_weight**0.5
         if risk.has_intercept:
-            self.intercept += self.centre.norm / design.centred.total_weight**0.5 * self.shift
+            self.intercept += self.shift_unit * self.shift
         beta = beta + centre.beta if centre else beta
         loss, self.constant = risk.reduced(beta, self.intercept, self.centre)
         self.level = cp.Parameter(nonneg=True, value=problem.level) if reuse else None
@@ -80,6 +82,14 @@ class Program:
         if solution.bound is not None:
             solution.bound += self.constant
         return solution
+
+    def value_at(self, point: Solution) -> float:
+        """The objective as the program sees it: scaled, and without the `constant`."""
+        if len(set(self.program.objective.variables()) - {self.z, self.shift}):
+            return (objective_at(self.problem, point) - self.constant) / self.size
+        self.z.value = (point.beta[0] - self.centre.beta) / self.units
+        self.shift.value = (point.intercepts[0] - self.centre.intercept) / self.shift_unit
+        return self.program.objective.value
 
     def least(self, part: int, *conditions: cp.Constraint) -> Solution:
         """A minimizer of the loss or of one penalty, under the constraints and these."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats
+from convexreg.certificate.assessment import is_slack
 from convexreg.model import Part, Problem, Solution
 from convexreg.model.risk import SquaredRisk
 from convexreg.model.terms import NO_BUDGET
@@ -15,7 +16,6 @@ from convexreg.solvers.base import Solver
 from convexreg.solvers.newton.faces import optimal_set, snapped
 from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers, Scales
 from convexreg.threads import one_blas_thread
-from convexreg.tolerances import SAME_BUDGET
 
 #: The largest dense Newton system.
 MAX_DENSE_ORDER = 4000
@@ -50,8 +50,7 @@ class Newton(Solver):
     def polish(self, problem: Problem, start: Solution) -> Solution:
         """The exact optimum near another solver's answer, with its dual vectors."""
         if start.lam is not None and start.lam[0] == 0 and problem.t:
-            spent = problem.penalty.value(start.beta)[0]
-            problem = problem.relaxed() if spent <= problem.t * (1 + SAME_BUDGET) else problem
+            problem = problem.relaxed() if is_slack(problem, start, problem.t) else problem
         run = _Run(problem)
         found = run.solution(
             run.solve(problem.level, run.iterate(start), near=problem.design.is_identity)

@@ -134,13 +134,13 @@ class Multipliers:
             minor = step and -slope <= 1e-3 * sum(state.dual_step() for state in states)
             if minor and max(state.primal_error(sizes) for state in states) > 1:
                 break
-            length, states = self._line_search(states, direction, slope)
+            length, states = self._line_search(states, direction, slope, scales.gross(x))
             self.caution = self.caution / 30 if length > 0.5 else min(10 * self.caution, 1.0)
             move += length * direction
         return move, states, imbalance
 
     def _line_search(
-        self, states: list[State], direction: Floats, start: float
+        self, states: list[State], direction: Floats, start: float, size: float
     ) -> tuple[float, list[State]]:
         """A length at which the slope, which rises along the line, is nearly 0."""
         images = [state.images(direction) for state in states]
@@ -155,7 +155,8 @@ class Multipliers:
                 tried[length] = 0.0 if 0.1 * start <= found <= -1e-3 * start else found, moved
             return tried[length][0]
 
-        low = high = 1.0
+        # Along a flat direction the damping alone sets the step, which can be far too long.
+        low = high = min(1.0, 10 * size / np.abs(direction).max())
         while slope(high) < 0:
             low, high = high, 8 * high
             if high * np.abs(direction).max() > 1e25 * self.scales.norm:

@@ -166,11 +166,13 @@ def _spend_budget(state: State) -> None:
     low, high, price, zero_tried = 0.0, np.inf, state.price, False
     for _ in range(200):
         _respond_at(state, price)
-        _measure_excess(state)
+        noise = _measure_excess(state)
         low, high = (price, high) if state.excess > 0 else (low, price)
         zero_tried |= price == 0
         step = state.excess / state.compliance if state.compliance > 0 else -np.inf
-        if state.excess > 0 and step < 0:
+        if state.excess > 0 and step < 0:  # P is at its least
+            if state.excess <= noise:
+                return
             raise ReportedInfeasible("it found a budget infeasible")
         if abs(step) <= 1e-14 * price or high - low <= 1e-14 * low or high == 0:
             return
@@ -179,7 +181,8 @@ def _spend_budget(state: State) -> None:
             price = (low + high) / 2 if low > 0 else high / 8 if zero_tried else 0.0
 
 
-def _measure_excess(state: State) -> None:
+def _measure_excess(state: State) -> float:
+    """Set `excess` and `compliance`, and return the rounding error of the first."""
     part, before = state.part, state.previous
     excess, noise, state.compliance = part.function.constant - part.level, abs(part.level), 0.0
     carried = 0.0 if before is None else before.excess
@@ -195,3 +198,4 @@ def _measure_excess(state: State) -> None:
     # The trapezoid rule is free of the rounding of large terms, so it serves wherever it agrees.
     agrees = before is not None and abs(carried - excess) <= 16 * EPSILON * noise
     state.excess = carried if agrees else excess
+    return 32 * EPSILON * noise

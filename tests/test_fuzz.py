@@ -1,0 +1,38 @@
+"""A slice of the long run in fuzz.py, and proof that the run can fail."""
+
+from collections import Counter
+
+import fuzz
+import pytest
+
+import convexreg as cr
+from convexreg.estimators.base import Estimator
+
+
+def test_a_seeded_slice_has_no_wrong_answer_and_few_refusals():
+    assert fuzz.passes(fuzz.run(range(4000, 4200)))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", [262, 741, 842, 3432, 6591, 7525, 7527, 7962, 14361, 14493, 15921])
+def test_problems_that_once_showed_a_fault(seed):
+    assert fuzz.check(seed, plain=True) in ("optimal", "stationary")
+
+
+def test_the_run_fails_on_fits_of_zero(monkeypatch):
+    def zeros(self, *data):
+        self.coef_ = 0 * fit(self, *data).coef_
+        return self
+
+    fit = Estimator.fit
+    monkeypatch.setattr(Estimator, "fit", zeros)
+    assert fuzz.run(range(4000, 4020))["wrong"] >= 5
+
+
+def test_the_run_fails_on_refusals(monkeypatch):
+    def refuse(self, *data):
+        raise cr.SolverError("no")
+
+    monkeypatch.setattr(Estimator, "fit", refuse)
+    assert not fuzz.passes(fuzz.run(range(4000, 4003)))
+    assert not fuzz.passes(Counter(optimal=990, refused=10))
