@@ -26,6 +26,7 @@ from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
 from convexreg.model import Declaration, Problem, Solution, Term
 from convexreg.path import Path
 from convexreg.penalties import Penalty
+from convexreg.penalties.differences import differences, graph_differences, grid_differences
 from convexreg.solvers import Solver, available_solvers, register_solver
 from convexreg.subset.best_subset import BestSubset
 from convexreg.subset.comparison import SubsetComparison
@@ -116,7 +117,10 @@ __all__ = [
     "bootstrap",
     "compare_forms",
     "criteria",
+    "differences",
     "estimator",
+    "graph_differences",
+    "grid_differences",
     "james_stein",
     "losses",
     "nested_gic",

@@ -121,6 +121,11 @@ class Atom(ABC):
         """The size of the terms in each row of the argument, at an x of these sizes."""
         return times(self.magnitudes, sizes) + np.abs(self.offset)
 
+    def ignores(self, direction: Floats) -> bool:
+        """Whether a move of x along this direction leaves the argument as it is."""
+        terms = times(self.magnitudes, np.abs(direction))
+        return bool((np.abs(times(self.matrix, direction)) <= ROUNDING * terms).all())
+
     def mismatch(self, v: Floats, u: Floats, lam: Any, terms: Floats) -> Floats:
         """How far u is from λ∂h(v): relative to u, or else to what cancels in v."""
         duals = self.pooled(np.abs(u)) + TINY * lam

@@ -47,6 +47,8 @@ def prove(
 
     residuals = np.maximum(np.abs(tally.gradient) - ROUNDING * tally.gross, 0.0)
     kkt = allowance.worst(residuals, tally.net + CANCELLING * tally.gross)
+    if risk.has_intercept:  # as if the columns were centred
+        tally.gradient[:, :-1] -= tally.gradient[:, -1:] * risk.shift
     charge = _hidden_gain(problem, tally.gradient, allowance, (prices[:, 1:] > 0).any(axis=1))
     return tally.value - charge, np.maximum(kkt, tally.mismatch)
 

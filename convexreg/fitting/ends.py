@@ -18,12 +18,14 @@ from convexreg.arrays import Floats, ratio
 from convexreg.atoms import Kinks
 from convexreg.certificate.assessment import assess, is_slack, objective_at
 from convexreg.errors import InfeasibleError, ReportedInfeasible, ReportedUnbounded, SolverError
+from convexreg.losses.residual import Piecewise
 from convexreg.model import Problem, Solution
 from convexreg.solvers.conic import AUXILIARY_SOLVER
+from convexreg.solvers.interior import Interior
 from convexreg.solvers.newton import Newton
 from convexreg.tolerances import ROUNDING, SAME_BUDGET
 
-NEWTON = Newton()
+NEWTON, INTERIOR = Newton(), Interior()
 #: Solves a problem at some levels of its form.
 PathSolver = Callable[[Problem, Floats], Solution]
 
@@ -49,7 +51,7 @@ def with_ends(problem: Problem, levels: Floats, path: PathSolver, easiest: PathS
         if solved is not None and inner[index]:
             point = solved.take([np.count_nonzero(inner[:index])])
         else:
-            point = NEWTON.path(problem, levels[:1]) if null and not level else unpenalized()
+            point = _exact_path(problem, levels[:1]) if null and not level else unpenalized()
         if null and not level:
             point = _with_least_multiplier(problem, point, path)
         elif (
@@ -103,6 +105,28 @@ def _may_be_slack(problem: Problem, point: Solution, some_optimum: Callable[[], 
     )
 
 
+def _exact_path(problem: Problem, levels: Floats) -> Solution:
+    """By the solver on atoms that suits the problem better."""
+    large = problem.risk.is_sparse and INTERIOR.unsuited(problem) is None
+    return (INTERIOR if large else NEWTON).path(problem, levels)
+
+
+def _optima_agree(problem: Problem) -> bool:
+    """Whether it is plain that the penalty is the same at every optimum of the relaxed problem."""
+    design, atoms = problem.design, problem.penalty.atoms
+    if atoms is not None and not atoms.atoms:
+        return True
+    if not design.is_identity:
+        return not problem.risk.flat and design.max_rank == design.p and design.full_rank
+    # A signal's optima differ only in the level that an intercept takes over.
+    alone = isinstance(problem.loss, Piecewise) and not (problem.names or problem.constraints)
+    if problem.risk.flat and not alone:
+        return False
+    return not design.fit_intercept or (
+        atoms is not None and all(atom.ignores(1 / design.multiplier) for atom in atoms.atoms)
+    )
+
+
 def _least_penalty(
     problem: Problem, some_optimum: Callable[[], Solution], easiest: PathSolver
 ) -> Solution:
@@ -112,9 +136,8 @@ def _least_penalty(
         return Solution(
             easiest(easier, np.zeros(1)).beta, 0.0, bound=0.0, residual=0.0, prices=[1.0, 0.0]
         )
-    found, design = some_optimum(), problem.design
-    unique = not problem.risk.flat and design.max_rank == design.p and design.full_rank
-    if unique or (problem.penalty.atoms is not None and not problem.penalty.atoms.atoms):
+    found = some_optimum()
+    if _optima_agree(problem):
         return found
     if not found.conic_only and NEWTON.unsuited(problem) is None:
         with suppress(SolverError):
@@ -150,7 +173,7 @@ def _with_least_multiplier(problem: Problem, point: Solution, path: PathSolver) 
     lam = _least_multiplier(problem, point, path)
     if problem.closed_form and point.subgradients is not None and lam[0] < np.inf:
         # That certificate needs the constraints' multipliers that go with this λ.
-        return NEWTON.path(problem.at("lam"), lam * (1 + SAME_BUDGET))
+        return _exact_path(problem.at("lam"), lam * (1 + SAME_BUDGET))
     return replace(point, lam=lam)
 
 
@@ -159,7 +182,7 @@ def _least_multiplier(problem: Problem, point: Solution, path: PathSolver) -> Fl
     exact = point.subgradients is not None and NEWTON.unsuited(problem) is None
     if exact and (only := _only_multiplier(problem, point)) is not None:
         return only
-    path, share = (NEWTON.path, 1e-7) if exact else (path, 1e-5)
+    path, share = (_exact_path, 1e-7) if exact else (path, 1e-5)
     budget = share * problem.penalty_scale
     for _ in range(2):
         near, far = path(problem, np.array([budget, 2 * budget])).lam

@@ -17,7 +17,7 @@ from convexreg.errors import SolverError
 from convexreg.fitting.ends import NEWTON
 from convexreg.fitting.face import solve_on_face
 from convexreg.model import Problem, Solution
-from convexreg.tolerances import EXACT_GAP, EXACT_KKT
+from convexreg.tolerances import EXACT_GAP, EXACT_KKT, ROUNDING
 
 # Relative sizes below which a coefficient or a slack is taken for 0, the likeliest first.
 THRESHOLDS = (1e-7, 1e-5, 1e-9, 1e-3, 1e-12, 0.0)
@@ -60,11 +60,14 @@ def _polished(problem: Problem, near: float, *versions: Solution) -> Solution | 
     """By Newton's method, if a version of the answer is near what that proves optimal."""
     if NEWTON.unsuited(problem) is not None:
         return None
+    before = [_assess(problem, each) for each in versions]
+    if versions[0].subgradients is not None and before[0].kkt + before[0].violation <= ROUNDING:
+        return None  # its gap is the rounding of a stiff penalty's value, which no step removes
     try:
         polished = NEWTON.polish(problem, versions[0])
     except SolverError:
         return None
-    after, before = _assess(problem, polished), [_assess(problem, each) for each in versions]
+    after = _assess(problem, polished)
     scale = max(abs(after.primal[0]), problem.null_value, problem.objective_scale)
     if not any(abs(each.primal[0] - after.primal[0]) <= near * scale for each in before):
         return None

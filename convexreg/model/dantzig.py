@@ -33,7 +33,7 @@ CORRELATIONS = Correlations()
 class LargestCorrelation(Risk):
     """f(β) = ‖Z'r‖∞."""
 
-    flat = True
+    flat, is_sparse = True, False
     symbols = "Z'Z", "Z'y"
 
     def __init__(self, design: Design, loss: Loss) -> None:

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.optimize import minimize_scalar
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Matrix, selection
 from convexreg.atoms import AtomSum, Kinks, Smooth, Squares
 from convexreg.design import Design
 from convexreg.design.standardized import require_room
@@ -27,6 +27,8 @@ NEEDS_ROWS = (
 )
 # A row is an outlier once it is this many typical residuals away.
 FAR = 1e3
+# Beyond this many columns, and below this share of entries, a sparse X is kept sparse.
+MANY_COLUMNS, MAX_DENSITY = 500, 0.1
 
 
 class Centre(NamedTuple):
@@ -100,7 +102,46 @@ class Risk(ABC):
 
     def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
         """The arguments of the `atoms`."""
-        return betas
+        if not (self.has_intercept or (self.is_sparse and self.design.fit_intercept)):
+            return betas
+        given = self.null_intercept if intercepts is None else intercepts
+        given = given if self.has_intercept else 0.0  # the squared loss's response is centred
+        return np.column_stack([betas, given - betas @ self.shift])
+
+    def intercepts(self, points: Floats) -> Floats | None:
+        """At these `points`, if it is a variable."""
+        return points[..., -1] + points[..., :-1] @ self.shift if self.has_intercept else None
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether the `atoms` hold X uncentred, since centring would fill it."""
+        design, rows = self.design, self.design.centred.rows
+        if design.is_identity or not sparse.issparse(rows):
+            return design.is_identity
+        large = design.p > MANY_COLUMNS or (not self.loss.squared and design.n * design.p > 1e6)
+        return large and rows.nnz < MAX_DENSITY * design.n * design.p
+
+    @cached_property
+    def shift(self) -> Floats:
+        """What the `atoms` leave of each column's mean."""
+        design, centred = self.design, self.design.centred
+        left = centred.means if design.is_identity else centred.offset
+        return left * design.multiplier if self.is_sparse and left is not None else 0 * design.norms
+
+    def _sparse_rows(self, scales: Floats) -> Matrix:
+        """The fitted values at the `points` are these rows' products, over the scales."""
+        design, roots = self.design, self.design.centred.root_weights
+        if design.is_identity:
+            rows = selection(np.arange(design.p), design.p, scales * design.multiplier)
+        else:
+            rows = sparse.csr_array(
+                design.centred.rows * (scales / roots)[:, None] * design.multiplier
+            )
+            rows.eliminate_zeros()
+        if not design.fit_intercept:
+            return rows
+        column = selection(np.zeros(design.n, np.intp), 1, scales)
+        return sparse.hstack([rows, column], format="csr")
 
 
 class SquaredRisk(Risk):
@@ -131,14 +172,11 @@ class SquaredRisk(Risk):
 
     @cached_property
     def atoms(self) -> AtomSum:
-        design, centred = self.design, self.design.centred
-        if not design.is_identity:
+        design = self.design
+        if not self.is_sparse:
             matrix, response, constant = design.reduced
             return AtomSum((Squares(matrix, response, np.ones(len(response))),), constant)
-        # Centring would fill the identity, so the intercept stays a variable.
-        matrix = sparse.diags_array(centred.root_weights * design.multiplier, format="csr")
-        if design.fit_intercept:
-            matrix = sparse.hstack([matrix, centred.root_weights[:, None]], format="csr")
+        matrix = self._sparse_rows(design.centred.root_weights)
         return AtomSum((Squares(matrix, design.response, np.ones(design.n)),))
 
     @property
@@ -149,12 +187,6 @@ class SquaredRisk(Risk):
     def inner_matrix(self) -> Floats:
         return self.design.matrix()
 
-    def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
-        design = self.design
-        if not (design.is_identity and design.fit_intercept):
-            return betas
-        return np.column_stack([betas, -betas @ (design.multiplier * design.centred.means)])
-
 
 class RowRisk(Risk):
     """f(β) = Σ wᵢ·loss(yᵢ, ηᵢ), with η = Zβ + intercept."""
@@ -162,7 +194,6 @@ class RowRisk(Risk):
     def __init__(self, design: Design, loss: Loss) -> None:
         if design.data is None:
             raise ValueError(NEEDS_ROWS)
-        require_cvxpy_room(design.n, design.p)
         self.design, self.loss, self.has_intercept = design, loss, design.fit_intercept
         self.y, self.weights = design.data.y.copy(), design.centred.root_weights**2
         self._root_total = design.centred.total_weight**0.5
@@ -193,13 +224,19 @@ class RowRisk(Risk):
 
     @cached_property
     def matrix(self) -> Floats:
-        """η = matrix @ points."""
+        """Z, dense, and then a column for any intercept."""
+        require_cvxpy_room(self.design.n, self.design.p)
         rows = self.design.matrix() / self.design.centred.root_weights[:, None]
         return np.column_stack([rows, np.ones(len(rows))]) if self.has_intercept else rows
 
     @cached_property
+    def rows(self) -> Matrix:
+        """η = rows @ points."""
+        return self._sparse_rows(np.ones(self.design.n)) if self.is_sparse else self.matrix
+
+    @cached_property
     def atoms(self) -> AtomSum | None:
-        return None if self.of_predictor is None else self.of_predictor.after(self.matrix)
+        return None if self.of_predictor is None else self.of_predictor.after(self.rows)
 
     @property
     def outer(self) -> AtomSum | None:
@@ -228,12 +265,6 @@ class RowRisk(Risk):
             else None
         )
 
-    def points(self, betas: Floats, intercepts: Floats | None) -> Floats:
-        if not self.has_intercept:
-            return betas
-        given = self.null_intercept if intercepts is None else intercepts
-        return np.column_stack([betas, np.broadcast_to(given, len(betas))])
-
     def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
         return self.outer_expression(self._predictor(beta, intercept))
 
@@ -256,7 +287,7 @@ class RowRisk(Risk):
         return near + slopes @ (eta - fitted), float(self.weights[far] @ at[far])
 
     def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
-        fitted = self.points(betas, intercepts) @ self.matrix.T
+        fitted = self.points(betas, intercepts) @ self.rows.T
         if self.of_predictor is not None:
             return self.of_predictor.value(fitted)
         return np.array([self.weights @ self._rows(row) for row in fitted])
@@ -283,7 +314,7 @@ class RowRisk(Risk):
         return self.matrix[:, : self.design.p] @ beta + intercept
 
     def _fitted(self, beta: Floats, intercept: float) -> Floats:
-        return self.matrix @ self.points(beta[None], np.array([intercept]))[0]
+        return self.rows @ self.points(beta[None], np.array([intercept]))[0]
 
     def _rows(self, fitted: Floats | float) -> Floats:
         return self.loss.value(self.y, fitted + np.zeros(len(self.y)))

@@ -11,6 +11,7 @@ from convexreg.solvers.conic import CvxpySolver, installed
 from convexreg.solvers.descent import Descent
 from convexreg.solvers.factorization import Factorization
 from convexreg.solvers.homotopy import Homotopy
+from convexreg.solvers.interior import Interior
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.signal import Signal
 
@@ -20,6 +21,7 @@ _SHIPPED = {
     Homotopy(): 20.0,
     Signal(): 25.0,
     Descent(): 30.0,
+    Interior(): 50.0,
     Newton(): 60.0,
     CvxpySolver("CLARABEL"): 80.0,
     CvxpySolver("ECOS"): 90.0,

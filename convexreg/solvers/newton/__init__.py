@@ -10,15 +10,17 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.certificate.assessment import is_slack
 from convexreg.model import Part, Problem, Solution
-from convexreg.model.risk import SquaredRisk
-from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.base import Solver
 from convexreg.solvers.newton.faces import optimal_set, snapped
-from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers, Scales
+from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers
+from convexreg.solvers.newton.translation import (
+    as_solution,
+    first_reported,
+    scales_of,
+    solved_parts,
+    too_large,
+)
 from convexreg.threads import one_blas_thread
-
-#: The largest dense Newton system.
-MAX_DENSE_ORDER = 4000
 
 
 class Newton(Solver):
@@ -26,18 +28,9 @@ class Newton(Solver):
     exact = leaves_ties = True
 
     def unsuited(self, problem: Problem) -> str | None:
-        design = problem.design
         if not problem.recognized:
             return "it needs a loss, penalties and constraints that are all recognized"
-        if problem.loss.squared and design.is_identity:
-            return None
-        if min(design.n, design.p) > MAX_DENSE_ORDER or not design.can_factor:
-            return "X is too large for it to factor"
-        return None
-
-    def slow(self, problem: Problem, points: int) -> bool:
-        """A trend's kinks move one row at a time, where an interior point moves them all."""
-        return problem.design.is_identity
+        return too_large(problem)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
@@ -76,19 +69,15 @@ class _Run:
     """Between a problem and the method's arrays, along one path."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, design, norm = problem, problem.design, problem.response_norm
+        self.problem, design = problem, problem.design
         self.origin = problem.risk.points(np.zeros((1, design.p)), None)[0]
-        lengths = np.append(design.lengths, design.centred.total_weight**0.5)[: len(self.origin)]
-        weakest = 1.0 if design.is_identity else design.spectrum.values.min(initial=1.0)
-        curvature = 2 * problem.objective_scale / norm**2
-        self.scales = Scales(lengths, norm, curvature, min(1e-10, 1e-3 * weakest**2))
-        self.parts = self._parts(problem.level)
+        weakest = 1.0 if problem.risk.is_sparse else design.spectrum.values.min(initial=1.0)
+        self.scales = scales_of(problem, weakest)
+        self.parts = solved_parts(problem, problem.level)
         self.method = Multipliers(self.parts, self.scales)
-        #: The squared loss's dual vector is the residual, which the certificate finds for itself.
-        self.implicit = int(isinstance(problem.risk, SquaredRisk))
 
     def solve(self, level: float, start: Iterate | None, near: bool = False) -> Iterate:
-        self.parts = self._parts(level)
+        self.parts = solved_parts(self.problem, level)
         self.method = self.method.at(self.parts)
         with one_blas_thread():
             found = self.method.minimize(start, STIFF, 40) if start and near else None
@@ -99,20 +88,7 @@ class _Run:
         return found._replace(x=snapped(found.x, self.parts, self.scales))
 
     def solution(self, point: Iterate) -> Solution:
-        problem, p, count = self.problem, self.problem.design.p, 1 + len(self.problem.terms)
-        duals = [np.concatenate([*part, []]) for part in point.duals]
-        constraints = problem.constraints
-        return Solution(
-            point.x[:p],
-            lam=point.prices[problem.varied_part],
-            intercept=point.x[p] if problem.risk.has_intercept else None,
-            duals=constraints.multipliers(duals[count:], point.prices[count:])
-            if constraints
-            else None,
-            prices=point.prices[:count],
-            subgradients=np.concatenate(duals[self.implicit :]),
-            iterations=point.steps,
-        )
+        return as_solution(self.problem, point)
 
     def iterate(self, solution: Solution) -> Iterate:
         """With as much of a dual point as the solution has."""
@@ -128,12 +104,6 @@ class _Run:
             solution.subgradients is not None
             and not np.isnan(rest := solution.subgradients[0]).any()
         ):
-            for dual in (dual for part in point.duals[self.implicit :] for dual in part):
+            for dual in (dual for part in point.duals[first_reported(problem) :] for dual in part):
                 dual[:], rest = np.split(rest, [len(dual)])
         return point
-
-    def _parts(self, level: float) -> list[Part]:
-        parts = (part.as_solved() for part in self.problem.parts(level))
-        return [
-            Part(part.function, "lam", 0.0) if part.level == NO_BUDGET else part for part in parts
-        ]

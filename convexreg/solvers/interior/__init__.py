@@ -1,0 +1,131 @@
+"""A quadratic plus kinks, by a primal-dual interior-point method that ends on the exact face."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg.arrays import Floats
+from convexreg.atoms import Atom, Kinks, Squares
+from convexreg.model import Part, Problem, Solution
+from convexreg.solvers.base import Solver
+from convexreg.solvers.interior.method import minimize
+from convexreg.solvers.interior.program import Program
+from convexreg.solvers.interior.rows import Rows
+from convexreg.solvers.newton.faces import snapped
+from convexreg.solvers.newton.multipliers import Iterate
+from convexreg.solvers.newton.translation import as_solution, scales_of, solved_parts, too_large
+from convexreg.threads import one_blas_thread
+
+
+class Interior(Solver):
+    name = "interior"
+    exact = leaves_ties = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        if not problem.recognized:
+            return "it needs a loss, penalties and constraints that are all recognized"
+        if reason := too_large(problem):
+            return reason
+        for part in problem.parts():
+            for atom in part.function.atoms:
+                if not isinstance(atom, Kinks | Squares):
+                    return "it needs every part to be piecewise linear or quadratic"
+                if part.form == "t" and _shape(atom)[2].any():
+                    return "it takes a budget only on a piecewise linear function"
+        return None
+
+    def slow(self, problem: Problem, points: int) -> bool:
+        """It starts each point of a path afresh."""
+        return points > 1 and not problem.design.is_identity
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        self.refuse_options(options)
+        run = _Run(problem)
+        with one_blas_thread(), np.errstate(all="ignore"):
+            return Solution.join([run.solve(level) for level in levels.tolist()])
+
+
+class _Run:
+    """Between a problem and the method's arrays, along one path."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.scales = problem, scales_of(problem)
+        self.atoms: list[Atom] = []
+
+    def solve(self, level: float) -> Solution:
+        problem, scales, parts = self.problem, self.scales, solved_parts(self.problem, level)
+        used = [
+            (index, atom)
+            for index, part in enumerate(parts)
+            for atom in part.function.atoms
+            if part.level or part.form == "t"
+        ]
+        used.sort(key=lambda pair: not sparse.issparse(pair[1].matrix))
+        if (atoms := [atom for _, atom in used]) != self.atoms:
+            self._lay_out(atoms)
+        limited = [index for index, part in enumerate(parts) if part.form == "t"]
+        prices = np.array([part.level if part.form == "lam" else 1.0 for part in parts])
+        owners = np.full(len(parts), -1)
+        owners[limited] = range(len(limited))
+        indices, counts = [index for index, _ in used], [len(atom) for atom in atoms]
+        each, (lower, upper, softness) = np.repeat(prices[indices], counts), self.shapes
+        budgets = np.array([parts[k].level - parts[k].function.constant for k in limited])
+        shapes = lower * each, upper * each, softness / each, np.repeat(owners[indices], counts)
+        program = Program(self.rows, *shapes, budgets, scales.norm, scales.curvature)
+        guesses = np.array([self._usual_price(parts[k]) for k in limited])
+        point, steps = minimize(program, np.zeros(len(self.rows.lengths)), guesses)
+
+        prices[limited] = np.maximum(point.prices, 0.0)
+        x = self.origin.copy()
+        x[: len(point.x)] += point.x
+        found = Iterate.at(x, parts)
+        u = np.clip(point.u, *program.bounds(point.prices))
+        for (index, atom), dual in zip(used, np.split(u, np.cumsum(counts)[:-1]), strict=True):
+            found.duals[index][parts[index].function.atoms.index(atom)] = dual
+        if self.has_simple_rows:
+            x = snapped(x, parts, scales)
+        return as_solution(problem, found._replace(x=x, prices=prices, steps=steps))
+
+    def _lay_out(self, atoms: list[Atom]) -> None:
+        """The method works on x − origin, and without an intercept that the slopes can replace."""
+        problem, design, self.atoms = self.problem, self.problem.design, atoms
+        self.origin = problem.risk.points(np.zeros((1, design.p)), None)[0]
+        size, offsets = len(self.origin), [-atom.argument(self.origin) for atom in atoms]
+        losses = problem.parts()[0].function.atoms
+        if design.is_identity and design.data is not None:
+            common = 1 / design.multiplier
+            others = [atom for atom in atoms if atom not in losses]
+            if all(atom.ignores(common) for atom in others):
+                size, level = design.p, 0.0 if design.fit_intercept else np.median(design.data.y)
+                self.origin[:size] = level * common
+                offsets = [
+                    -atom.argument(self.origin) if atom in losses else atom.offset for atom in atoms
+                ]
+        matrices, lengths = [atom.matrix for atom in atoms], self.scales.lengths[:size]
+        self.rows = Rows(matrices, np.concatenate(offsets), lengths, size > design.p)
+        self.shapes = [np.concatenate(each) for each in zip(*map(_shape, atoms), strict=True)]
+        self.has_simple_rows = any(
+            not sparse.issparse(atom.matrix) or np.diff(atom.matrix.tocsr().indptr).min() <= 2
+            for atom in atoms
+            if atom not in losses
+        )
+
+    def _usual_price(self, part: Part) -> float:
+        """A guess that is rather too high, since a price falls in fewer steps than it rises."""
+        scales = self.scales
+        sizes = scales.norm / len(scales.lengths) / scales.lengths
+        weight = 0.0
+        for atom in part.function.atoms:
+            slopes = np.nan_to_num(np.abs(_shape(atom)[:2]), posinf=0.0).max(axis=0)
+            weight += slopes @ atom.terms(sizes)
+        return scales.curvature * scales.norm**2 / (weight or 1.0)
+
+
+def _shape(atom: Any) -> tuple[Floats, Floats, Floats]:
+    """The lower and upper bounds of its multipliers, and its softness."""
+    if isinstance(atom, Kinks):
+        return atom.lower, atom.upper, atom.softness
+    return np.full(len(atom), -np.inf), np.full(len(atom), np.inf), 1 / atom.weights

@@ -1,0 +1,54 @@
+"""Interior-point steps until the face is clear, and then the exact optimum on that face."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.errors import SolverError
+from convexreg.solvers.interior.barrier import Barrier
+from convexreg.solvers.interior.face import Face, finish
+from convexreg.solvers.interior.program import Point, Program, Step
+from convexreg.solvers.systems.base import Breakdown
+
+MAX_STEPS = 150
+#: The face is worth a try once a step changes no more than this share of the sides.
+SETTLED = 1e-3
+#: After this many faces that are right but for their accuracy, more steps will not help.
+MAX_STALLS = 3
+
+
+def minimize(program: Program, x: Floats, prices: Floats) -> tuple[Point, int]:
+    """The optimum, or else the nearest to it that was found, and the number of steps."""
+    step = Step(program)
+    barrier = Barrier(program, step, x, prices)
+    if not len(barrier.gaps):
+        return finish(program, step, barrier.point, _face(barrier))[0], 1
+    first, steps = barrier.product, 0
+    found: list[tuple[float, Point]] = []
+    last, next_try = barrier.point, 1e-4 * first
+    with suppress(Breakdown):
+        while steps < MAX_STEPS and len(found) < MAX_STALLS:
+            before, steps = barrier.pressed, steps + 1
+            barrier.advance()
+            if not 1e-40 < barrier.product / first < 1e20:
+                break
+            last = barrier.point
+            if barrier.product < next_try and np.mean(before != barrier.pressed) <= SETTLED:
+                point, error = finish(program, step, last, _face(barrier))
+                if error <= 1:
+                    return point, steps
+                found += [(error, point)] * bool(error < np.inf)
+                next_try = barrier.product / 10
+    point = min(found, key=lambda pair: pair[0])[1] if found else last
+    if not np.isfinite(point.x.sum() + point.u.sum()):
+        raise SolverError("it diverged")
+    return point, steps
+
+
+def _face(barrier: Barrier) -> Face:
+    pressed, count = barrier.pressed, len(barrier.program.budgets)
+    sides = np.bincount(barrier.rows, barrier.signs * pressed, len(barrier.program.lower))
+    return Face(sides.astype(float), ~pressed[len(pressed) - count :])

@@ -1,0 +1,52 @@
+"""The linear system of a Newton step, solved in the way that the pattern of its rows allows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convexreg.arrays import Floats, Mask, Matrix, dense
+from convexreg.solvers.systems.banded import WIDTHS, Banded, spans
+from convexreg.solvers.systems.base import System
+from convexreg.solvers.systems.borders import LastColumn, LowRank, SingleEntries
+from convexreg.solvers.systems.general import Dense, Sparse
+
+__all__ = ["MAX_DENSE_ORDER", "System", "system_for"]
+
+#: The largest dense system.
+MAX_DENSE_ORDER = 4000
+#: Up to this many variables, a dense system is as quick as a sparse one, and more accurate.
+SMALL = 100
+#: This many rows outside a band cost less than giving up the band.
+FEW_ROWS = 20
+
+
+def system_for(thin: Matrix, full: Floats, intercept: bool = False) -> System:
+    """For the rows of a CSR matrix and then those of a dense one. An intercept comes last."""
+    size, counts = thin.shape[1], np.diff(thin.indptr)
+    long = counts > max(50, size // 10)
+    crowded = size <= MAX_DENSE_ORDER and 4 * np.square(counts[~long], dtype=float).sum() > size**2
+    is_dense = 2 * (len(full) + long.sum()) > size
+    is_dense |= size <= SMALL and bool(len(full))
+    if intercept and not is_dense:
+        column = np.concatenate([dense(thin[:, [-1]])[:, 0], full[:, -1]])
+        return LastColumn(system_for(thin[:, :-1], full[:, :-1]), column)
+
+    several = np.flatnonzero(counts > 1)
+    rows, long = thin[several], long[several]
+    outside = spans(rows) > WIDTHS[-1]
+    if not is_dense and outside.sum() <= (long.sum() + FEW_ROWS) * (size > SMALL):
+        inner = _with_low_rank(Banded, rows, full, outside)
+    elif is_dense or crowded or size <= SMALL:
+        inner = Dense(rows, full)
+    else:
+        inner = _with_low_rank(Sparse, rows, full, long)
+    return SingleEntries(inner, np.append(several, len(counts) + np.arange(len(full))), thin)
+
+
+def _with_low_rank(
+    kind: type[Banded | Sparse], thin: Matrix, full: Floats, outside: Mask
+) -> System:
+    if not (len(full) or outside.any()):
+        return kind(thin)
+    order = np.argsort(np.append(outside, np.ones(len(full), dtype=bool)), kind="stable")
+    return LowRank(kind(thin[~outside]), np.vstack([dense(thin[outside]), full]), order)

@@ -1,0 +1,108 @@
+"""Rows with no band: dense ones, and sparse ones of any pattern."""
+
+from __future__ import annotations
+
+import numpy as np
+import qdldl
+from scipy import sparse
+from scipy.linalg import lapack
+
+from convexreg.arrays import Floats, Matrix, dense
+from convexreg.solvers.systems.base import Breakdown, Cholesky, System
+
+#: A Cholesky factor that keeps less of a diagonal entry has lost too many digits.
+LEAST_KEPT = 1e-11
+
+
+class Dense(System):
+    """Some sparse rows and then some dense ones: by the normal equations while those suffice."""
+
+    def __init__(self, thin: Matrix, full: Floats) -> None:
+        self.thin, self.transposed, self.full = thin, thin.T.tocsr(), full
+        self.stiff: _Orthogonal | None = None
+        self.count, self.weights = thin.shape[0], np.full(thin.shape[0] + len(full), np.nan)
+
+    def factor(self, weights: Floats, diagonal: Floats) -> None:
+        count, before, self.weights = self.count, self.weights, weights
+        # A squared loss keeps its weights from step to step.
+        if not (len(self.full) and np.array_equal(weights[count:], before[count:])):
+            used = np.flatnonzero(weights[count:])
+            rows = self.full if len(used) == len(self.full) else self.full[used]
+            scaled = rows * np.sqrt(weights[count:][used, None])
+            self.gram = scaled.T @ scaled
+        hessian = self.gram + np.diag(diagonal)
+        if count:
+            weighted = self.thin.copy()
+            weighted.data *= np.repeat(weights[:count], np.diff(weighted.indptr))
+            hessian += dense(self.transposed @ weighted)
+        self.cholesky, self.stiff = Cholesky(hessian), None
+        if not self.cholesky.kept > LEAST_KEPT:
+            self.stiff = _Orthogonal(np.vstack([dense(self.thin), self.full]), weights, diagonal)
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        if self.stiff is not None:
+            return self.stiff.solve(forces, targets)
+        thin, full = np.split(self.weights * targets, [self.count])
+        x = self.cholesky.solve(forces + self.transposed @ thin + full @ self.full)
+        return x, self.weights * (np.concatenate([self.thin @ x, self.full @ x]) - targets)
+
+
+class _Orthogonal:
+    """QR never squares the rows, so light ones survive beside heavy ones, which go first."""
+
+    def __init__(self, matrix: Floats, weights: Floats, diagonal: Floats) -> None:
+        self.used = np.flatnonzero(weights)
+        self.roots = np.sqrt(weights[self.used])
+        table = np.vstack([matrix[self.used] * self.roots[:, None], np.diag(np.sqrt(diagonal))])
+        self.rows = np.argsort(-np.abs(table).max(axis=1))
+        self.factor, columns, self.scalars = lapack.dgeqp3(table[self.rows], 64 * table.shape[1])[
+            :3
+        ]
+        self.columns, self.triangle = columns - 1, np.asfortranarray(self.factor[: len(diagonal)])
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        size, x, u = len(forces), np.empty(len(forces)), np.zeros(len(targets))
+        table = np.append(self.roots * targets[self.used], np.zeros(size))
+        rotated = self._rotate("T", table[self.rows])
+        half = lapack.dtrtrs(self.triangle, forces[self.columns], trans=1)[0]
+        x[self.columns] = lapack.dtrtrs(self.triangle, half + rotated[:size])[0]
+        table[self.rows] = self._rotate("N", np.append(half, -rotated[size:]))
+        u[self.used] = self.roots * table[:-size]
+        return x, u
+
+    def _rotate(self, way: str, vector: Floats) -> Floats:
+        return lapack.dormqr("L", way, self.factor, self.scalars, vector[:, None], 1)[0][:, 0]
+
+
+class Sparse(System):
+    """The quasi-definite system in x and u, whose ordering and pattern are found once."""
+
+    stiffest = 1e11
+
+    def __init__(self, matrix: Matrix) -> None:
+        (self.count, self.size), self.squares = matrix.shape, matrix.power(2).T
+        blocks = [[sparse.eye_array(self.size), matrix.T], [None, -sparse.eye_array(self.count)]]
+        self.upper = sparse.block_array(blocks, format="csc")
+        self.upper.sort_indices()
+        self.solver: qdldl.Solver | None = None
+
+    def factor(self, weights: Floats, diagonal: Floats) -> None:
+        diagonal = diagonal + 1e-15 * (self.squares @ weights)  # what elimination would round away
+        corner = -1 / np.maximum(weights, 1e-200)
+        self.upper.data[self.upper.indptr[1:] - 1] = np.concatenate([diagonal, corner])
+        try:
+            if self.solver is None:
+                self.solver = qdldl.Solver(self.upper, upper=True)
+            else:
+                self.solver.update(self.upper, upper=True)
+        except RuntimeError as error:  # a pivot of 0
+            raise Breakdown from error
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        assert self.solver is not None
+        both = self.solver.solve(np.concatenate([forces, targets]))
+        return both[: self.size], both[self.size :]
+
+    def inverse_form(self, columns: Floats) -> Floats:
+        zeros = np.zeros(self.count)
+        return np.array([self.solve(column, zeros)[0] for column in columns.T]) @ columns
