@@ -48,14 +48,15 @@ def standard_errors(
     plain = problem.closed_form and not problem.constraints and not model.two_stage
     if not plain or elastic is None or (elastic[0] is not None and elastic[1] is not None):
         raise ValueError(
-            "There is a formula only for the lasso and ridge, without constraints. Use bootstrap."
+            "There is a formula only for the lasso and ridge, without constraints, further terms "
+            "or another loss. Use bootstrap."
         )
     result = model.solve(problem, problem.form, np.array([problem.level]))
     beta, lam, spectrum = result.solution.beta[0], result.assessment.lam[0], design.spectrum
     if sigma is None:
         if (spare := design.n - design.fit_intercept - spectrum.rank) <= 0:
             raise ValueError("OLS fits these data exactly, so it cannot estimate sigma. Give it.")
-        sigma = (2 * spectrum.least_loss / spare) ** 0.5
+        sigma = (2 * spectrum.least_loss / problem.loss.multiple / spare) ** 0.5
     l1, l2 = elastic
     live = np.flatnonzero(design.norms)
     if (l2 is None or lam == 0) and spectrum.rank < len(live):
@@ -72,7 +73,7 @@ def standard_errors(
     system = root.T @ root + stiffness[np.ix_(live, live)] * unit * unit[:, None]
     errors = np.zeros(design.p)
     errors[live] = np.linalg.norm(np.linalg.solve(system, root.T), axis=1) * unit
-    errors *= check_number(sigma, "sigma") * design.to_user
+    errors *= check_number(sigma, "sigma") * problem.loss.multiple**0.5 * design.to_user
     return pd.Series(errors, design.columns.names, name="std_error")
 
 

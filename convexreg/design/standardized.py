@@ -258,7 +258,8 @@ class Design:
         """The same rows and the same scaling, with every weight multiplied by this factor."""
         assert self.data is not None
         data = replace(self.data, weights=factor * self.centred.root_weights**2)
-        return self._like(centre(data, self.fit_intercept), data, self.to_user)
+        design = self._like(centre(data, self.fit_intercept), data, self.to_user)
+        return design if design.n_live == self.n_live else design.without(self.norms == 0)
 
     def scaled_by(self, to_user: Floats) -> Design:
         """The same centred rows, scaled as another design is."""

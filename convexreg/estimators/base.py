@@ -20,7 +20,7 @@ from convexreg.arrays import Floats
 from convexreg.design import Design, is_streamed
 from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators import explanation, sensitivity
-from convexreg.estimators.terms import nested_parameters, read_terms, take_nested
+from convexreg.estimators.terms import nested_parameters, read_terms, take_nested, term_names
 from convexreg.losses import CustomLoss, get_loss
 from convexreg.model import Constraints, Declaration, Form, Problem, Term
 from convexreg.model.risk import NEEDS_ROWS
@@ -141,6 +141,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             "rows": f"{self._n_rows:,}",
             "non-zero slopes": f"{len(table) - zeros} of {len(table)}",
         }
+        if not get_loss(self.loss).squared:
+            facts["loss"] = getattr(self.loss, "__name__", str(self.loss))
         facts |= self._facts()
         facts |= {
             "status": f"{proof.status}, by {proof.solver} (bound: {proof.basis})",
@@ -197,11 +199,20 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """The problem whose varied term is the further one `over`, or else the estimator's own."""
         if over is None:
             return self.problem(design)
-        check_choice(over, "over", tuple(self.terms or ()))
-        term, model = self.get_params()[over], self
-        if term.lam is None and term.t is None:
-            model = copy(self).set_params(**{f"{over}__lam": 0.0})
+        check_choice(over, "over", tuple(term_names(self)))
+        model = copy(self).set_params(**{f"{over}__lam": 0.0})  # whatever level it had is replaced
         return self._at_own_level(model.problem(design)).over(over)
+
+    @property
+    def leading_term(self) -> str | None:
+        """For a model with no penalty of its own, the term that paths and tuning run over."""
+        return None
+
+    def prices(self, over: str | None) -> dict[str, float]:
+        """The levels that grow with the total weight, as the loss does, while `over` is tuned."""
+        levels = {"lam": 0.0 if over == "lam" else getattr(self, "lam", None)}
+        levels |= {f"{name}__lam": term.lam for name, term in (self.terms or {}).items()}
+        return {name: level for name, level in levels.items() if level is not None}
 
     def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
         """The form and its levels, for values of the parameter `name`."""
@@ -247,9 +258,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         parts = (Term(penalty), *terms.values()), loss, constraints, tuple(terms)
         problem = kind(design, *parts, **fields)
         if isinstance(loss, CustomLoss) and (factor := problem.risk.multiple_of_squared):
-            return replace(
-                problem, design=design.reweighted(factor), loss=replace(loss, squared=True)
-            )
+            loss = replace(loss, squared=True, multiple=factor)
+            return replace(problem, design=design.reweighted(factor), loss=loss)
         return problem
 
     def _store(self, result: fitting.Result) -> None:

@@ -11,6 +11,7 @@ from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.estimators.base import estimator
 from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.estimators.terms import term_names
 from convexreg.parameters import check_choice, check_number
 from convexreg.path import Path
 from convexreg.penalties import Elastic, Penalty, read_penalty
@@ -83,6 +84,10 @@ class Regression(Shrinkage):
 
     penalty: Any = None
 
+    @property
+    def leading_term(self) -> str | None:
+        return next(iter(term_names(self)), None) if self.penalty is None else None
+
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         if self.penalty is None:
             return Elastic.none(design.p)
@@ -92,3 +97,6 @@ class Regression(Shrinkage):
         if self.penalty is None and (self.lam, self.t, self.s) == (None, None, None):
             return "lam", 0.0
         return super()._given_level()
+
+    def _facts(self) -> dict[str, str]:
+        return {} if self.penalty is None else super()._facts()

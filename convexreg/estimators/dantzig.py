@@ -45,6 +45,11 @@ class Dantzig(Shrinkage):
         ).assessment.lam
         return least + lams / lams[0] * (top - least)
 
+    def prices(self, over: str | None) -> dict[str, float]:
+        """Where the objective is ‖β‖₁, the terms' prices have nothing to do with the weight."""
+        prices = super().prices(over)
+        return {"lam": prices["lam"]} if "lam" in prices else prices
+
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         return Elastic.lasso(weights)
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
 from convexreg.estimators.base import Estimator
+from convexreg.losses import Loss, get_loss
 
 
 def parts(value: Any) -> Iterator[Any]:
@@ -34,10 +34,9 @@ def at_chosen_level(model: Any, X: Any, y: Any, sample_weight: Any) -> Estimator
 
 
 def require_movable_rows(model: Any, y: Floats) -> None:
-    """Refuse to resample or to cut folds if a loss function holds a value for each row."""
+    """Refuse to resample or to cut folds if a loss holds a value for each row."""
     for part in parts(model):
-        loss = getattr(part, "loss", None)
-        if isinstance(part, Estimator) and callable(loss) and _captures_rows(loss, y):
+        if isinstance(part, Estimator) and _captures_rows(get_loss(part.loss), y):
             raise ValueError(
                 "The loss holds a value for each row, such as an offset or a weight, which would "
                 "not follow its row into a fold or a resample. Subtract an offset from y, and "
@@ -45,12 +44,13 @@ def require_movable_rows(model: Any, y: Floats) -> None:
             )
 
 
-def _captures_rows(loss: Any, y: Floats) -> bool:
+def _captures_rows(loss: Loss, y: Floats) -> bool:
     """Whether the terms fail to move with their rows, or need just this many rows."""
+    if loss.squared:
+        return False
 
     def terms(rows: Any, fitted: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return np.asarray(loss(y[rows], cp.Constant(fitted[rows])).value)
+        return loss.value(y[rows], fitted[rows])
 
     rng = np.random.default_rng(0)
     rows, small = np.arange(len(y)), rng.uniform(0.1, 0.9, len(y))

@@ -12,6 +12,7 @@ from convexreg import fitting
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator, estimator
+from convexreg.estimators.terms import term_names
 from convexreg.losses import get_loss
 from convexreg.model import Declaration, Problem
 from convexreg.penalties import Elastic
@@ -40,6 +41,10 @@ class OLS(Estimator):
     def problem(self, design: Design) -> Problem:
         # The least-norm solution is the end of the ridge path.
         return self._assemble(design, Elastic.ridge(np.ones(design.p)), Problem)
+
+    @property
+    def leading_term(self) -> str | None:
+        return next(iter(term_names(self)), None)
 
     def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
         design = self.prepare(X, y, sample_weight)
@@ -86,7 +91,8 @@ class OLS(Estimator):
             self._recover_last_digits(design)
         self.t_, self.rank_ = 0.0, spectrum.rank
         self.df_resid_ = design.n - spectrum.rank - design.fit_intercept
-        self.sigma_ = (2 * loss / self.df_resid_) ** 0.5 if self.df_resid_ > 0 else np.nan
+        rss = 2 * loss / result.problem.loss.multiple
+        self.sigma_ = (rss / self.df_resid_) ** 0.5 if self.df_resid_ > 0 else np.nan
         self.r_squared_ = 1 - loss / design.null_loss if design.null_loss else np.nan
 
         # A combination of the unit columns' coefficients is estimable if it lies in the row space.

@@ -16,6 +16,7 @@ from convexreg.model import Form, Problem
 from convexreg.parameters import check_count, check_levels, check_number
 from convexreg.path import Path
 from convexreg.penalties import Penalty
+from convexreg.penalties.custom import with_atoms
 from convexreg.summary import number
 
 
@@ -61,7 +62,7 @@ class Shrinkage(Estimator):
         if len(given) > 1:
             raise ValueError("Give only one of lams, ts and ss.")
         given = {name: check_levels(values, f"{name}s") for name, values in given.items()}
-        problem = self.varying(self.prepare(X, y, sample_weight), over)
+        problem = self.varying(self.prepare(X, y, sample_weight), over or self.leading_term)
         if not given:
             return Path(self.solve(problem, "lam", self.grid(problem, n_points, min_ratio)))
         return Path(self.solve(problem, *self.levels(problem, *given.popitem())))
@@ -75,13 +76,23 @@ class Shrinkage(Estimator):
 
     def problem(self, design: Design) -> Problem:
         design, weights = design.excluding(self._weights(design))
-        penalty = self._penalty(design, weights)
+        penalty = with_atoms(self._penalty(design, weights), design)
         return self._assemble(design, penalty, Problem if penalty.convex else ConcaveProblem)
 
     def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
         if name != "lam" and self.penalized_only and not problem.varied:
             raise ValueError(f"{type(self).__name__} takes lam, not {name}: {self.penalized_only}.")
         return super().levels(problem, name, values)
+
+    def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
+        if not problem.varied or self.s is None:
+            return super().solve(problem, form, levels)
+        # The budget that a share stands for moves with the further term's level.
+        name, points = problem.names[problem.varied - 1], []
+        for level in levels:
+            posed = self._at_own_level(problem.at(form, level).over(None)).over(name)
+            points.append(super().solve(posed, form, np.array([level])))
+        return fitting.Result.join(points)
 
     @abstractmethod
     def _penalty(self, design: Design, weights: Floats) -> Penalty:

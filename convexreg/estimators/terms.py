@@ -14,6 +14,8 @@ from convexreg.parameters import check_choice, check_number
 from convexreg.penalties import read_penalty
 
 FIELDS = tuple(each.name for each in fields(Term))
+#: The parameters that can set an estimator's own level.
+LEVELS = ("lam", "t", "s", "k")
 
 
 def read_terms(terms: Any, design: Design, taken: Any) -> dict[str, Term]:
@@ -22,7 +24,7 @@ def read_terms(terms: Any, design: Design, taken: Any) -> dict[str, Term]:
         raise TypeError("terms must be a dict, such as {'smooth': Term(cp.tv, lam=1.0)}.")
     read, kept = {}, np.sign(design.to_user)
     for name, term in terms.items():
-        if not isinstance(name, str) or "__" in name or name in taken:
+        if not isinstance(name, str) or "__" in name or name in taken or name in LEVELS:
             raise ValueError(
                 f"A term cannot be named {name!r}: its name must be text without '__', and not "
                 "that of a parameter."
@@ -36,6 +38,10 @@ def read_terms(terms: Any, design: Design, taken: Any) -> dict[str, Term]:
         penalty = read_penalty(term.penalty, design, kept, f"penalty of the term {name!r}")
         read[name] = Term(penalty).at(term.form, level)
     return read
+
+
+def term_names(model: Any) -> list[str]:
+    return list(model.terms) if isinstance(model.terms, Mapping) else []
 
 
 def nested_parameters(terms: Any) -> dict[str, Any]:
@@ -56,7 +62,7 @@ def take_nested(terms: Any, parameters: dict[str, Any]) -> Any:
         changes = {key.removeprefix(f"{name}__"): parameters.pop(key) for key in own}
         for key in changes:
             check_choice(key, f"A parameter of the term {name!r}", FIELDS)
-        if np.any([changes.get(level) is not None for level in ("lam", "t")]):
+        if any(changes.get(level) is not None for level in ("lam", "t")):
             changes = {"lam": None, "t": None} | changes
         if changes or name in parameters:
             terms = {**terms, name: replace(parameters.pop(name, terms[name]), **changes)}

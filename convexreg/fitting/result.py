@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,24 @@ class Result:
     solver: str
     tol: float
     seconds: float = 0.0
+
+    @staticmethod
+    def join(parts: list[Result]) -> Result:
+        """The points of all the parts, whose problems differ in their levels alone."""
+        first = parts[0]
+        figures: dict[str, Any] = {
+            name: np.concatenate([getattr(part.assessment, name) for part in parts])
+            for name, value in vars(first.assessment).items()
+            if isinstance(value, np.ndarray)
+        }
+        return replace(
+            first,
+            levels=np.concatenate([part.levels for part in parts]),
+            solution=Solution.join([part.solution for part in parts]),
+            assessment=replace(first.assessment, **figures),
+            raw=Solution.join([part.raw for part in parts]),
+            seconds=sum(part.seconds for part in parts),
+        )
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """The slopes and intercepts in the user's units."""

@@ -23,6 +23,8 @@ class Loss(Stored, ABC):
 
     #: Whether it is ½(y − η)², which needs only the cross-products of the data.
     squared = False
+    #: If it is a multiple of that, the factor, which the problem's weights then carry.
+    multiple = 1.0
 
     @abstractmethod
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
@@ -60,8 +62,9 @@ class CustomLoss(Loss):
     """`function(y, fitted)`, written in CVXPY."""
 
     function: Callable[[Floats, cp.Expression], cp.Expression]
-    #: Set once it is recognized as a multiple of the squared loss, which the weights then carry.
+    #: Both are set once it is recognized as a multiple of the squared loss.
     squared: bool = False
+    multiple: float = 1.0
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         return self.function(y, eta)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,11 +37,7 @@ class CustomPenalty(Penalty):
                 f"The {name} must be a scalar, but has shape {self._expression.shape}. "
                 "Wrap it in cp.sum."
             )
-        scales = (design.y_norm or 1.0) * design.inverse_norms
-        try:
-            self.atoms = expressions.recognize(self._expression, self._beta, scales)
-        except Unrecognized as reason:
-            self.unrecognized = str(reason)
+        self.atoms, self.unrecognized = _read(self._expression, self._beta, design)
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
         return self.function(expressions.named(beta, self.weights, self.locate))
@@ -56,6 +54,7 @@ def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penal
     if isinstance(given, Penalty):
         if not given.convex:
             raise ValueError(f"The {name} must be convex.")
+        given = with_atoms(given, design)
         return given if (weights == 1).all() else _Scaled(given, weights)
     if not callable(given):
         raise TypeError(
@@ -63,6 +62,28 @@ def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penal
         )
     custom = CustomPenalty(given, design, weights, name)
     return (custom.atoms and _as_named(custom.atoms, design.p)) or custom
+
+
+def with_atoms(penalty: Penalty, design: Design) -> Penalty:
+    """A copy with its `atoms` read from its expression, if that is all it gives."""
+    tried = penalty.unrecognized is not Penalty.unrecognized
+    if tried or penalty.closed_form or not penalty.convex or penalty.atoms is not None:
+        return penalty
+    beta, read = expressions.named_variable(design.p, design.locator), copy(penalty)
+    atoms, reason = _read(penalty.expression(beta), beta, design)
+    vars(read).update(atoms=atoms, unrecognized=reason)  # the class may be frozen
+    return read
+
+
+def _read(
+    expression: cp.Expression, beta: cp.Variable, design: Design
+) -> tuple[AtomSum | None, str | None]:
+    """The atoms, or why there are none."""
+    scales = (design.y_norm or 1.0) * design.inverse_norms
+    try:
+        return expressions.recognize(expression, beta, scales), None
+    except Unrecognized as reason:
+        return None, str(reason)
 
 
 class _Scaled(Penalty):
@@ -90,8 +111,10 @@ def _as_named(function: AtomSum, p: int) -> Penalty | None:
     """The elastic, group or fused penalty that the atoms add up to, if they do."""
     l1, l2, jumps, groups = np.zeros(p), np.zeros(p), np.zeros(p - 1), None
     for atom in function.atoms:
-        if atom.offset.any() or not sparse.issparse(atom.matrix):
+        if atom.offset.any():
             return None
+        if not sparse.issparse(atom.matrix):
+            atom = replace(atom, matrix=sparse.csr_array(atom.matrix))
         if isinstance(atom, Norms):
             groups = atom
         elif not isinstance(atom, Kinks) or not _add_kinks(atom, l1, l2, jumps):

@@ -24,6 +24,7 @@ def tuning_curves(
     over: str | None,
     score_name: str,
     ax: Axes | None = None,
+    term: str | None = None,
 ) -> Figure:
     """Each curve is a label, levels, scores and standard errors; the choice is one such point."""
     figure, ax = canvas(ax)
@@ -47,7 +48,7 @@ def tuning_curves(
         ax.locator_params("x", integer=True)
     elif over is None:
         ax.set_xticks([])
-    ax.set_xlabel(LEVEL_LABELS.get(over or "", ""))
+    ax.set_xlabel(LEVEL_LABELS.get(over or "", "") + (f" of {term}" if term else ""), **PLAIN)
     ax.set_ylabel(score_name, **PLAIN)
     legend(ax, handles, [*labels, label])
     return figure

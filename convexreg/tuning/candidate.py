@@ -18,22 +18,29 @@ from convexreg.model import Form, Problem
 MAX_SOLVER_FAILURES = 3
 
 
+def split_level(over: str | None) -> tuple[str | None, str | None]:
+    """A name like "smooth__lam" as its term and its level. The own level has no term."""
+    term, _, level = (over or "").rpartition("__")
+    return term or None, level or None
+
+
 @dataclass
 class Candidate:
-    """A model on a design. `over` names its level, and is None if it has none to choose."""
+    """A model on a design. `over` is the parameter to choose, or None if there is none."""
 
     model: Any
     over: str | None
     design: Design
 
     def __post_init__(self) -> None:
-        self.problem: Problem = self.model.problem(self.design)
+        self.term, self.level = split_level(self.over)
+        self.problem: Problem = self.model.varying(self.design, self.term)
 
     def levels(self, values: Floats) -> tuple[Form, Floats]:
         if self.over is None:
             posed = self.model.posed(self.design)
             return posed.form, np.array([posed.level])
-        return self.model.levels(self.problem, self.over, values)
+        return self.model.levels(self.problem, self.level, values)
 
     def measure(
         self, values: Floats, read: Callable[[Result], Floats], width: int

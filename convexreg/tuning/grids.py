@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import ParameterGrid
 
+from convexreg import fitting
 from convexreg.arrays import Floats, Mask, ratio
+from convexreg.estimators.terms import LEVELS, term_names
 from convexreg.losses import SQUARED
 from convexreg.model.risk import SquaredRisk
 from convexreg.parameters import check_choice, check_levels
-from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.candidate import Candidate, split_level
 from convexreg.tuning.folds import own_loss
 
-LEVELS = ("lam", "t", "s", "k")
 # One extension: two more decades of λ, or three times the budget.
 FURTHER, LARGER = np.geomspace(1, 1e-2, 51)[1:], np.geomspace(1, 3, 21)[1:]
 MIN_LAM_RATIO = 1e-24
@@ -27,21 +28,26 @@ def read_grid(
     model: Any, over: str | None, grid: Any
 ) -> tuple[str | None, Floats | None, list[dict[str, Any]]]:
     """The level to tune, its values if they are given, and the settings of the other parameters."""
-    check_choice(over, "over", (None, *LEVELS))
-    others = dict(grid) if isinstance(grid, Mapping) else {}
-    named = {name for name in LEVELS if name in others or name == over}
+    others, terms = dict(grid) if isinstance(grid, Mapping) else {}, term_names(model)
+    of_terms = [f"{term}__{level}" for term in terms for level in ("lam", "t")]
+    check_choice(over, "over", (None, *LEVELS, *terms, *of_terms))
+    if over is None and not {*LEVELS, "penalty"} & set(others) and model.leading_term:
+        over = next((name for name in others if name in of_terms), model.leading_term)
+    term = over if over in terms else split_level(over)[0]
+    levels = LEVELS if term is None else (f"{term}__lam", f"{term}__t")
+    named = {name for name in levels if name in others or name == over}
     if len(named) > 1:
         raise ValueError(f"Tune one level at a time; over and grid name {sorted(named)}.")
-    level = next(iter(named), default_level(model))
+    level = next(iter(named), default_level(model) if term is None else levels[0])
     values = others.pop(level, None) if isinstance(grid, Mapping) else grid
-    if (named or values is not None) and not hasattr(model, level):
-        own = [name for name in LEVELS if hasattr(model, name)]
+    if not (present := term is not None or hasattr(model, level)) and (named or values is not None):
+        own = [name for name in LEVELS if hasattr(model, name)] + terms
         raise ValueError(
             f"{type(model).__name__} has no parameter {level!r} to tune"
             + (f"; over may be one of {own}." if own else ".")
         )
     return (
-        level if hasattr(model, level) else None,
+        level if present else None,
         None if values is None else check_levels(values, "grid"),
         list(ParameterGrid(others)) if others else [{}],
     )
@@ -53,16 +59,18 @@ def default_level(model: Any) -> str:
 
 def automatic(candidate: Candidate) -> Floats:
     """The first values to try, the simplest fit first."""
-    model, problem, over = candidate.model, candidate.problem, candidate.over
+    model, problem, over = candidate.model, candidate.problem, candidate.level
     if over is None:
         return np.zeros(1)
-    if over == default_level(model):
-        return np.asarray(model.grid(problem), dtype=float)
-    if over == "lam":  # a price for each column, which none can repay at the null loss
+    if over == "lam" != default_level(model) and not candidate.term:
+        # A price for each column, which none can repay at the null loss.
         return problem.loss_scale * np.geomspace(1, 1e-3, 50)
+    usual = fitting.lam_grid(problem, 100) if candidate.term else model.grid(problem)
+    if over in ("lam", "k"):
+        return np.asarray(usual, dtype=float)
     # Even steps in t would skip every useful fit where collinear columns make t₀ huge.
     least, most = _budget_ends(candidate)
-    spent = model.solve(problem, "lam", model.grid(problem)).assessment.penalty
+    spent = model.solve(problem, "lam", usual).assessment.penalty
     shares = ratio(spent - least, most - least, 1.0).clip(0, 1)
     shares = np.unique(np.append(shares, [0.0, float(shares.max() > 0.9)]))
     return shares if over == "s" else np.unique(least + shares * (most - least))
@@ -72,7 +80,7 @@ def extension(candidate: Candidate, values: Floats, best: Mask) -> Floats:
     """More values, if the weak end is among the `best` and not yet unpenalized or saturated."""
     if candidate.over is None or not best[-1]:
         return np.zeros(0)
-    if candidate.over == "lam":
+    if candidate.level == "lam":
         return _smaller_lams(candidate, values)
     # A larger budget that only ties is slack. A smaller λ that ties may still let a column in.
     if best[:-1].any():
@@ -89,7 +97,8 @@ def _smaller_lams(candidate: Candidate, values: Floats) -> Floats:
         np.array([last, 0.0]), lambda fit: loss.value(fit.solution.beta, fit.solution.intercept), 1
     )
     reached, least = np.nan_to_num(ends[0])
-    settled = reached - least <= UNPENALIZED * abs(least) + SATURATED * abs(loss.null_value)
+    # With other terms in the objective, the loss may rise as this one's λ falls.
+    settled = abs(reached - least) <= UNPENALIZED * abs(least) + SATURATED * abs(loss.null_value)
     return np.zeros(1) if settled or last < MIN_LAM_RATIO * values[0] else last * FURTHER
 
 

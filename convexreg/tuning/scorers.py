@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ Scorer = Callable[[Candidate, Floats], Scores]
 
 @dataclass
 class CrossValidation:
-    """One path for each fold, at λ times the fold's share of the weight."""
+    """One path for each fold, with every price times the fold's share of the weight."""
 
     #: From a design, and whether the model needs its rows.
     make_folds: Callable[[Design, bool], list[Fold]]
@@ -84,9 +85,7 @@ class Information:
 
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
         design = candidate.design
-        (lam, t, rss, nonzeros, df), failure = candidate.measure(
-            values, partial(_describe, design), 5
-        )
+        (lam, t, rss, nonzeros, df), failure = candidate.measure(values, _describe, 5)
         known = np.isnan(rss).all() or not np.isnan(df).all()
         fits = Fits(
             rss=np.maximum(rss, _rounding_rss(design)),
@@ -105,7 +104,9 @@ class Information:
                 f"The criterion must return one score for each of the {len(values)} fits; it "
                 f"returned shape {scores.shape}."
             )
-        columns = {"lam": lam, "t": t, "score": np.where(np.isnan(rss), np.nan, scores)}
+        prefix = f"{candidate.term}__" if candidate.term else ""
+        columns = {f"{prefix}lam": lam, f"{prefix}t": t}
+        columns["score"] = np.where(np.isnan(rss), np.nan, scores)
         columns |= {"rss": fits.rss, "df": df + design.fit_intercept, "nonzeros": nonzeros}
         return columns, failure
 
@@ -136,8 +137,11 @@ def _score_fold(
     design = fold.design()
     if scale is not None:
         design = design.scaled_by(scale)
-    elif over == "lam":
-        values = values * (design.centred.total_weight / total)
+    else:
+        share, prices = design.centred.total_weight / total, model.prices(over)
+        values = values * share if over in prices else values
+        if kept := {name: share * price for name, price in prices.items() if name != over}:
+            model = copy(model).set_params(**kept)
     return Candidate(model, over, design).measure(values, fold.errors, 1)
 
 
@@ -165,12 +169,10 @@ def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> di
     return {"score": mean, "std_error": np.sqrt(variance / (count - 1 or np.nan))}
 
 
-def _describe(design: Design, result: Result) -> Floats:
+def _describe(result: Result) -> Floats:
     """λ, t, RSS, the number of non-zeros and the degrees of freedom of the slopes."""
     betas, found, df = result.solution.beta, result.assessment, result.degrees_of_freedom()
-    # A multiple of the squared loss is solved with that multiple of the weights.
-    weight = design.centred.total_weight / result.problem.design.centred.total_weight
-    rss = weight * result.residual_squares()
+    rss = result.residual_squares() / result.problem.loss.multiple
     nonzeros = np.count_nonzero(betas, axis=1)
     return np.array([found.lam, found.penalty, rss, nonzeros, rss * np.nan if df is None else df])
 

@@ -46,7 +46,7 @@ def trace(candidate: Candidate, given: Floats | None, scorer: Scorer) -> Curve:
     return curve
 
 
-def choose(curves: list[Curve], over: str | None, rule: str) -> tuple[int, int]:
+def choose(curves: list[Curve], level: str | None, rule: str) -> tuple[int, int]:
     """The best curve, and its simplest point among the best or within a standard error of them."""
     index = int(np.argmin([curve.least for curve in curves]))
     curve = curves[index]
@@ -54,7 +54,7 @@ def choose(curves: list[Curve], over: str | None, rule: str) -> tuple[int, int]:
         raise curve.failure or ValueError(
             "No grid point has a finite score. Try more shrinkage, or criterion='cv'."
         )
-    complexity = -curve.values if over == "lam" else curve.values
+    complexity = -curve.values if level == "lam" else curve.values
     point = np.argmin(np.where(curve.within(), complexity, np.inf))
     if rule == "1se":
         if np.isnan(margin := curve.columns["std_error"][point]):

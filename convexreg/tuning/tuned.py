@@ -23,13 +23,14 @@ from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
+from convexreg.estimators.terms import LEVELS
 from convexreg.parameters import check_choice, check_number
 from convexreg.plots.tuning import tuning_curves
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number
-from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.candidate import Candidate, split_level
 from convexreg.tuning.folds import make_folds
-from convexreg.tuning.grids import LEVELS, read_grid
+from convexreg.tuning.grids import read_grid
 from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
 from convexreg.tuning.search import Curve, choose, trace
 from convexreg.tuning.splits import make_splits
@@ -47,11 +48,12 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
     """A model, fitted at the level that a criterion prefers.
 
     Parameters:
-        model: Any estimator of this library. A level that it has is replaced.
+        model: Any estimator of this library. The level that is tuned is replaced.
         criterion: "cv", "loo", "aic", "bic", "ebic", "cp", "gcv", or a function from
             `criteria.Fits` to scores, such as `criteria.GIC(3.0)`.
         cv: A number of shuffled folds, a scikit-learn splitter, or (train, test) pairs.
-        over: The level to choose: "lam", "t", "s" or "k". The default is the model's usual one.
+        over: The level to choose: "lam", "t", "s" or "k"; by default the model's usual one. Or
+            that of a term, as "name", "name__lam" or "name__t": the model's own level then stays.
         grid: Values of that level; or a dict of values by parameter, with the level or without.
         rule: "min", or "1se" for the simplest fit within one standard error of the best.
         noise_variance: σ² for the information criteria, if it is known.
@@ -61,6 +63,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
     Attributes:
         best_estimator_: The model, fitted on all the rows at the chosen point.
         coef_, intercept_, standardized_coef_, lam_, t_, certificate_: Those of that fit.
+        terms_, multipliers_: Likewise.
         best_params_, best_score_, best_index_: The chosen point, and its row in `scores_`.
         scores_: A row for each grid point.
         noise_variance_: The σ² that the criterion used, or None if it used none.
@@ -86,7 +89,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
         self._check_parameters(groups)
         over, values, settings = read_grid(self.model, self.over, self.grid)
-        models = [self._model(setting) for setting in settings]
+        models = [self._model(setting, over) for setting in settings]
         if is_streamed(X):
             for model in models:
                 model.require_reducible()
@@ -96,6 +99,12 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         else:
             groups = paired(X, groups, "groups")
 
+        def movable_rows() -> int:
+            data = candidates[0].design.data
+            assert data is not None
+            require_movable_rows(models, data.y)
+            return len(data.y)
+
         @cache
         def folds() -> Scorer:
             shuffle = self.random_state
@@ -104,27 +113,29 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
             if isinstance(X, Stream):
                 parts = StreamSplits(X, self.cv, shuffle)
                 return CrossValidation(parts.folds, self.n_jobs)
-            n = candidates[0].design.n
+            n = movable_rows()
             splits = make_splits(self.cv, n, shuffle, X, y, sample_weight, groups)
             return CrossValidation(partial(make_folds, splits), self.n_jobs)
 
         if isinstance(X, Stream) and self.criterion == "cv":
             folds()  # divided before it is read, so that one pass serves the folds and the refit
         candidates = _candidates(models, over, X, y, sample_weight)
-
-        if self.criterion in tuple(HELD_OUT) and (data := candidates[0].design.data) is not None:
-            require_movable_rows(models, data.y)
+        if self.criterion == "loo":
+            movable_rows()
 
         def search(scorer: Scorer) -> list[Curve]:
             return [trace(candidate, values, scorer) for candidate in candidates]
 
         scorer = self._scorer(folds, lambda: min(curve.least for curve in search(folds())))
         curves = search(scorer)
-        index, point = choose(curves, over, self.rule)
+        index, point = choose(curves, split_level(over)[1], self.rule)
         best, level = candidates[index], {}
         if over is not None:
             level[over] = (int if over == "k" else float)(curves[index].values[point])
-            setattr(best.model, over, level[over])
+            if best.term:
+                best.model.set_params(**level)
+            else:  # the same, but quicker
+                setattr(best.model, over, level[over])
         self._adopt(best.model.fit_design(best.design))
 
         self._over, self._settings, self._curves = over, settings, curves
@@ -164,6 +175,21 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.to_frame()
 
+    @property
+    def terms_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self.best_estimator_.terms_
+
+    @property
+    def multipliers_(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_.multipliers_
+
+    def sensitivity(self) -> pd.DataFrame:
+        """The chosen fit's budgets and constraints, with their slacks and multipliers."""
+        check_is_fitted(self)
+        return self.best_estimator_.sensitivity()
+
     def summary(self) -> Summary:
         """How the point was chosen, then the summary of the fit there."""
         check_is_fitted(self)
@@ -188,7 +214,8 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         ]
         level = np.concatenate([curve.values for curve in self._curves])[self.best_index_]
         choice = (f"chosen: {_describe(self.best_params_)}", level, self.best_score_)
-        return tuning_curves(curves, choice, self._over, self._score_name(), ax)
+        term, kind = split_level(self._over)
+        return tuning_curves(curves, choice, kind, self._score_name(), ax, term)
 
     def _check_parameters(self, groups: Any) -> None:
         if not isinstance(self.model, Estimator):
@@ -206,15 +233,17 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         if self.noise_variance is not None:
             check_number(self.noise_variance, "noise_variance", open_below=True)
 
-    def _model(self, setting: dict[str, Any]) -> Any:
-        """A copy of the model with this setting, and no level."""
+    def _model(self, setting: dict[str, Any], over: str | None) -> Any:
+        """A copy of the model with this setting, and the level to choose left open."""
         model = clone(self.model)
         if setting:
             model.set_params(**clone(setting, safe=False))
-        for name in LEVELS:
-            if hasattr(model, name):
-                setattr(model, name, None)
-        return model
+        term = split_level(over)[0]
+        if term is None or any(name in setting for name in LEVELS):
+            for name in LEVELS:
+                if hasattr(model, name) and name not in setting:
+                    setattr(model, name, None)
+        return model if term is None else model.set_params(**{str(over): 0.0})
 
     def _scorer(self, folds: Callable[[], Scorer], least_cv_error: Callable[[], float]) -> Scorer:
         if self.criterion == "cv":
