@@ -15,6 +15,7 @@ import numpy as np
 import peers
 import tuning
 from common import best_time, make_data, standardized
+from declared import declared
 from race import Time, fastest
 from scipy import sparse
 from sklearn.base import clone
@@ -316,4 +317,4 @@ def subset(race):
 
 
 SECTIONS = [path, sklearn, loose, fit, cvxpy, family, signal, memory, startup]
-SECTIONS += [forms, tuned, simulate, subset]
+SECTIONS += [declared, forms, tuned, simulate, subset]
