@@ -24,7 +24,10 @@ class Locator:
     def __call__(self, key: Any) -> Any:
         if isinstance(key, str):
             return self.find(key)
-        if isinstance(key, set | frozenset) or not np.iterable(key) or _is_numeric(key):
+        ends = (key.start, key.stop) if isinstance(key, slice) else ()
+        if isinstance(key, set | frozenset) or any(isinstance(end, str) for end in ends):
+            raise TypeError(f"Give the columns in a list, in the order that you mean; got {key!r}.")
+        if not np.iterable(key) or _is_numeric(key):
             return key
         if not any(isinstance(entry, str) for entry in key):
             return key

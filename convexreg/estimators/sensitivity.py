@@ -10,6 +10,9 @@ import pandas as pd
 from convexreg.fitting import Result
 from convexreg.model import Part
 
+# A conic solver leaves every multiplier a little above 0. A limit counts as slack if a change of
+# this relative size in the coefficients does not reach it.
+REACH = 1e-4
 #: A name; the column of each entry, or −1; and the entries' slacks and multipliers.
 Entries = tuple[Any, np.ndarray, np.ndarray, np.ndarray]
 
@@ -17,7 +20,7 @@ Entries = tuple[Any, np.ndarray, np.ndarray, np.ndarray]
 def entries(result: Result) -> list[Entries]:
     """Of the first point: each budget, and then each of the user's constraints."""
     problem, solution, found, listed = result.problem, result.solution, result.assessment, []
-    levels = problem.levels(result.levels[0])
+    levels, inexact = problem.levels(result.levels[0]), found.basis == "conic residuals"
     for part, (form, level) in enumerate(problem.roles(levels)):
         if form == "t":
             name = ("lam", "t", *problem.names)[part]
@@ -25,14 +28,28 @@ def entries(result: Result) -> list[Entries]:
             # A multiplier is the term's λ, unless the problem means something else by that.
             own = solution.lam is not None and part == problem.varied_part
             price = solution.lam[0] if own else found.lams[0, part - 1]
+            if inexact and level - value > REACH * problem.part_scales[part]:
+                price = 0.0
             listed.append((name, np.array([-1]), np.array([level - value]), np.array([price])))
     if constraints := problem.constraints:
         duals = (
             np.full(sum(constraints.sizes), np.nan) if solution.duals is None else solution.duals[0]
         )
-        parts = constraints.readings, constraints.slacks(solution.beta[0]), constraints.split(duals)
-        for name, reading, slacks, prices in zip(constraints.names, *parts, strict=False):
-            listed.append((name, _columns(reading, len(slacks)), slacks, np.ravel(prices, "F")))
+        slacks = constraints.slacks(solution.beta[0])
+        prices = [np.ravel(each, "F") for each in constraints.split(duals)]
+        if inexact:
+            step = (
+                REACH * problem.coef_scale * np.random.default_rng(0).normal(size=problem.design.p)
+            )
+            prices = [
+                np.where(slack > np.abs(moved - slack), 0.0, price)
+                for slack, moved, price in zip(
+                    slacks, constraints.slacks(solution.beta[0] + step), prices, strict=True
+                )
+            ]
+        parts = constraints.names, constraints.readings, slacks, prices
+        for name, reading, slack, price in zip(*parts, strict=False):
+            listed.append((name, _columns(reading, len(slack)), slack, price))
     return listed
 
 

@@ -33,6 +33,10 @@ class Affine(NamedTuple):
     def matrix(self) -> Matrix:
         return _as_matrix(self.linear)
 
+    @property
+    def is_zero(self) -> bool:
+        return not (self.constant.any() or abs(self.matrix).sum())
+
     def then(self, outer: Picks | Matrix) -> Affine:
         if not isinstance(outer, Picks):
             return Affine(outer @ self.matrix, outer @ self.constant)

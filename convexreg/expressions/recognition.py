@@ -7,6 +7,8 @@ convex function of an affine map.
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from convexreg.atoms.merging import merged
 from convexreg.errors import Unrecognized
 from convexreg.expressions.affine import (
     Affine,
+    Picks,
     describe,
     flat,
     join,
@@ -40,6 +43,8 @@ def recognize(
 
     With `weights` it is a loss: the weighted sum of a vector, which may hold exp and logistic.
     """
+    if not expression.is_convex():
+        raise Unrecognized("it is not convex by CVXPY's rules")
     reader = _Reader(variable, smooth=weights is not None)
     weights = np.ones(1) if weights is None else weights
     reader.add(expression, weights)
@@ -117,8 +122,10 @@ class _Reader:
             return
         if node.is_constant():
             self.constant += float(weights @ flat(node))
-        elif node.is_affine():
+        elif node is self.variable:
             self._kinks(self._read(node), weights, weights)
+        elif not node.args:
+            raise Unrecognized("it has a variable of its own")
         elif not hasattr(node, "is_atom_affine"):
             raise Unrecognized(f"it uses {describe(node)}")
         elif node.is_atom_affine():
@@ -170,13 +177,14 @@ class _Reader:
         lower = -(upper := np.where(used, 2 * limit, 0.0) * weights)
         if isinstance(arg, cp.Pnorm) and arg.p == 2 and np.all(limit == np.inf):
             return self._add_squares(arg.args[0], _by_entry(arg, weights))
-        if isinstance(arg, cp.abs):
+        if isinstance(arg, cp.abs | cp.norm1) and arg.size == arg.args[0].size:
             arg = arg.args[0]
-        elif isinstance(arg, cp.maximum) and len(arg.args) == 2:
-            rising, floor = sorted(arg.args, key=lambda each: each.is_constant())
-            if floor.is_constant() and not flat(floor).any() and rising.shape == arg.shape:
-                arg, lower = rising, 0 * weights
-        self._kinks(self._read(arg), lower, upper, 0.5 / np.where(used, weights, 1.0))
+        pieces = self._pieces(arg, 1.0 if arg.is_convex() else -1.0)
+        if len(pieces) > 1:  # only max(v, 0) will do
+            pieces, lower = [piece for piece in pieces if not piece.is_zero], 0 * weights
+        if len(pieces) != 1:
+            raise Unrecognized(f"it squares {describe(arg)}")
+        self._kinks(pieces[0], lower, upper, 0.5 / np.where(used, weights, 1.0))
 
     def _add_quadratic_form(self, arg: cp.Expression, matrix: Matrix) -> None:
         entries, diagonal = matrix.data if sparse.issparse(matrix) else matrix, matrix.diagonal()
@@ -201,16 +209,38 @@ class _Reader:
 
     def _add_maximum(self, node: cp.Expression, weights: Floats) -> None:
         sign = 1.0 if isinstance(node, cp.maximum) else -1.0
-        pieces = [
-            self._read(arg).take(spread(np.arange(arg.size), arg, node), sign) for arg in node.args
-        ]
-        weights = sign * weights
+        pieces, weights = self._pieces(node, sign), sign * weights
         if len(pieces) == 2:  # max(a, b) = b + max(a − b, 0)
             self._kinks(pieces[1], weights, weights)
             self._kinks(pieces[0].plus(pieces[1], -1.0), 0 * weights, weights)
         else:
             order = np.arange(len(pieces) * node.size).reshape(len(pieces), -1).T.ravel()
             self._grouped((Maxima, len(pieces), False), join(pieces), order, len(pieces), weights)
+
+    def _pieces(self, node: cp.Expression, sign: float) -> list[Affine]:
+        """Affine maps whose maximum, entry by entry, is sign·node."""
+
+        def of_argument(arg: cp.Expression, sign: float) -> list[Affine]:
+            entries = spread(np.arange(arg.size), arg, node)
+            return [piece.take(entries) for piece in self._pieces(arg, sign)]
+
+        if node.is_affine():
+            return [self._read(node).take(np.arange(node.size), sign)]
+        if isinstance(node, cp.abs) and node.args[0].is_affine():
+            return of_argument(node.args[0], 1.0) + of_argument(node.args[0], -1.0)
+        if isinstance(node, cp.maximum | cp.minimum):
+            return [piece for arg in node.args for piece in of_argument(arg, sign)]
+        if isinstance(node, cp.AddExpression) and sum(not a.is_affine() for a in node.args) == 1:
+            sums = product(*(of_argument(arg, sign) for arg in node.args))
+            return [reduce(Affine.plus, each) for each in sums]
+        if hasattr(node, "is_atom_affine") and node.is_atom_affine():
+            (operand, *others), linear, constant = linear_map(node)
+            if isinstance(linear, Picks) and not others and not np.any(constant):
+                for side in (1.0, -1.0):
+                    if (side * linear.scales >= 0).all():
+                        outer = linear._replace(scales=side * linear.scales)
+                        return [piece.then(outer) for piece in self._pieces(operand, side * sign)]
+        raise Unrecognized(f"{describe(node)} stands where an affine expression is needed")
 
     def _kinks(self, rows: Affine, lower: Floats, upper: Floats, softness: Any = 0.0) -> None:
         self.found[Kinks,].append((rows, lower, upper, softness + np.zeros(len(lower))))

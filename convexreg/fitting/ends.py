@@ -69,7 +69,8 @@ def with_ends(problem: Problem, levels: Floats, path: PathSolver, easiest: PathS
 
 def least_budget(problem: Problem) -> float:
     """t_min: the least penalty that the constraints and the other budgets allow."""
-    atoms, others = problem.penalty.atoms, problem.constraints or len(problem.terms) > 1
+    atoms = problem.penalty.atoms
+    others = problem.constraints or len(problem.terms) > 1 or problem.redeclared
     homogeneous = atoms and atoms.zero_set and not any(a.offset.any() for a in atoms.atoms)
     if problem.lam_max is not None or (problem.penalty.closed_form and not others):
         return 0.0

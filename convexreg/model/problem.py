@@ -42,6 +42,11 @@ class Problem:
 
     #: How a kind of problem that is not convex is solved and certified.
     procedure: ClassVar[Any] = None
+    #: Whether a subclass declares more than its parts show, so that only CVXPY can solve it.
+    redeclared: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls.redeclared = cls.declare is not Problem.declare and cls.procedure is None
 
     def __post_init__(self) -> None:
         state, risk, design = self.__dict__, self.risk, self.design
@@ -58,8 +63,8 @@ class Problem:
         state["rows"] = rows = constraints.linear if constraints else None
         #: Whether it is least squares with one penalty, whose dual follows from the coefficients.
         self.closed_form: bool
-        alone = isinstance(risk, SquaredRisk) and len(self.terms) == 1
-        state["closed_form"] = alone and self.penalty.closed_form and bool(rows or not constraints)
+        linear = bool(rows or not constraints)
+        state["closed_form"] = self.plain and self.penalty.closed_form and linear
         #: The norm of the fitted values that y, or the constraints, call for. It sets every scale.
         self.response_norm: float
         state["response_norm"] = max(risk.response_norm, self._forced_norm()) or 1.0
@@ -152,7 +157,7 @@ class Problem:
         """Whether the loss, the terms and the constraints are all made of atoms."""
         if self.risk.unrecognized or (self.constraints and self.constraints.parts is None):
             return False
-        return all(term.penalty.atoms is not None for term in self.terms)
+        return not self.redeclared and all(term.penalty.atoms is not None for term in self.terms)
 
     def relaxed(self) -> Self:
         """The problem in which the varied term plays no part."""
@@ -212,7 +217,7 @@ class Problem:
     @property
     def plain(self) -> bool:
         """Whether the objective is the squared loss and one penalty, and nothing else."""
-        return isinstance(self.risk, SquaredRisk) and len(self.terms) == 1
+        return isinstance(self.risk, SquaredRisk) and len(self.terms) == 1 and not self.redeclared
 
     @property
     def separable(self) -> bool:

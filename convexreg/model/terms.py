@@ -14,7 +14,7 @@ Form = Literal["lam", "t"]
 NO_BUDGET = 1e100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Term(Stored):
     """A further penalty, with the price `lam` or the budget `t`.
 
@@ -28,6 +28,11 @@ class Term(Stored):
     penalty: Any
     lam: float | None = None
     t: float | None = None
+
+    def __repr__(self) -> str:
+        levels = (f"{n}={v!r}" for n, v in (("lam", self.lam), ("t", self.t)) if v is not None)
+        name = getattr(self.penalty, "__name__", None) or repr(self.penalty)
+        return f"Term({', '.join([name, *levels])})"
 
     @property
     def form(self) -> Form:
