@@ -39,13 +39,15 @@ def require_convex(expression: cp.Expression, variable: cp.Variable, name: str) 
 def require_convex_constraint(constraint: Any, label: str) -> None:
     if not isinstance(constraint, cp.Constraint):
         raise TypeError(f"Constraint {label} is {constraint!r}, not a CVXPY constraint.")
-    if (
-        isinstance(constraint, cp.FiniteSet)
-        or cp.Problem(cp.Minimize(0), [constraint]).is_mixed_integer()
-    ):
+    if lists_values(constraint) or cp.Problem(cp.Minimize(0), [constraint]).is_mixed_integer():
         raise ValueError(f"Constraint {label} is not convex: it takes integer or listed values.")
     if not constraint.is_dcp():
         raise ValueError(f"Constraint {label} is not convex by CVXPY's rules (DCP): {constraint}.")
+
+
+def lists_values(constraint: cp.Constraint) -> bool:
+    """Whether it allows a finite set of values, which CVXPY calls convex."""
+    return isinstance(constraint, cp.FiniteSet)
 
 
 def is_comparison(constraint: cp.Constraint) -> bool:

@@ -83,7 +83,7 @@ class SelectionRules:
         others: list[cp.Constraint] = []
         for rule in self._others:
             alone = all(each is self._selected for each in rule.variables())
-            (plain if alone and not isinstance(rule, cp.FiniteSet) else others).append(rule)
+            (plain if alone and not expressions.lists_values(rule) else others).append(rule)
         for point, values in enumerate(selected.astype(float) if self._others else ()):
             self._selected.value = values
             worst[point] = max([worst[point], *(np.max(rule.violation()) for rule in plain)])
