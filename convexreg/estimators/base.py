@@ -264,6 +264,9 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
 
     def _store(self, result: fitting.Result) -> None:
         problem, solution, design = result.problem, result.solution, result.problem.design
+        for index, name in enumerate(problem.names, 1):
+            if problem.terms[index].t == 0:
+                result.assessment.lams[0, index] = self._least_multiplier(result, name)
         coefs, intercepts = result.coefficients()
         self.coef_, self.intercept_ = coefs[0], float(intercepts[0])
         self.standardized_coef_ = solution.beta[0] * (design.to_user > 0)
@@ -283,6 +286,11 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         self.__dict__.pop("feature_names_in_", None)
         if labels is not None and all(isinstance(label, str) for label in labels):
             self.feature_names_in_ = np.array(labels, dtype=object)
+
+    def _least_multiplier(self, result: fitting.Result, term: str) -> float:
+        """At t = 0 every large multiplier is valid, and only the varied term's is the least."""
+        along = result.problem.at(result.problem.form, result.levels[0]).over(term)
+        return float(self.solve(along, "t", np.zeros(1)).assessment.lam[0])
 
     def _facts(self) -> dict[str, str]:
         return {}

@@ -13,6 +13,7 @@ from convexreg.expressions.checks import (
     lists_values,
     require_convex,
     require_convex_constraint,
+    require_numbers,
     sizes_of_sides,
     without_infinities,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "recognize_rows",
     "require_convex",
     "require_convex_constraint",
+    "require_numbers",
     "sizes_of_sides",
     "without_infinities",
 ]

@@ -28,12 +28,21 @@ def require_convex(expression: cp.Expression, variable: cp.Variable, name: str) 
             "Write it with cvxpy's functions, not NumPy's."
         )
     if not expression.is_convex():
+        require_numbers(expression, name)  # a NaN has no sign
         raise ValueError(
             f"The {name} is not convex by CVXPY's rules (DCP): its curvature is "
             f"{expression.curvature.lower()}. Rewrite it with convex atoms."
         )
     if any(other is not variable for other in expression.variables()):
         raise ValueError(f"The {name} may depend on its arguments alone, not on other variables.")
+
+
+def require_numbers(expression: cp.Expression, name: str) -> None:
+    for leaf in (*expression.parameters(), *expression.constants()):
+        if leaf.value is None:
+            raise ValueError(f"The {name} has a parameter without a value, {leaf.name()}.")
+        if not np.isfinite(leaf.value.sum()):
+            raise ValueError(f"The {name} holds NaN or infinity.")
 
 
 def require_convex_constraint(constraint: Any, label: str) -> None:

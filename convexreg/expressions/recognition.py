@@ -86,7 +86,7 @@ def _probes(size: int, scales: Any) -> Floats:
 
 
 def _require_equal(theirs: Any, ours: Any, terms: Any) -> None:
-    if not np.all(np.abs(theirs - ours) <= AGREEMENT * terms):
+    if not np.all((np.abs(theirs - ours) <= AGREEMENT * terms) & (terms < np.inf)):
         raise Unrecognized("its value differs from that of the atoms that it was read as")
 
 

@@ -42,11 +42,6 @@ class Problem:
 
     #: How a kind of problem that is not convex is solved and certified.
     procedure: ClassVar[Any] = None
-    #: Whether a subclass declares more than its parts show, so that only CVXPY can solve it.
-    redeclared: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        cls.redeclared = cls.declare is not Problem.declare and cls.procedure is None
 
     def __post_init__(self) -> None:
         state, risk, design = self.__dict__, self.risk, self.design
@@ -120,6 +115,11 @@ class Problem:
     def declare(self, frame: Frame | None = None) -> Declaration:
         """In CVXPY: as a textbook writes it, or in a solver's frame."""
         return declare(self, frame or textbook_frame(self))
+
+    @property
+    def redeclared(self) -> bool:
+        """Whether a subclass declares more than its parts show, so that only CVXPY can solve it."""
+        return type(self).declare is not Problem.declare and self.procedure is None
 
     def levels(self, varied: Any = None) -> list[Any]:
         """Each term's level; the varied term's may be given, as a number, array or parameter."""

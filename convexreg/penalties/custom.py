@@ -38,6 +38,8 @@ class CustomPenalty(Penalty):
                 "Wrap it in cp.sum."
             )
         self.atoms, self.unrecognized = _read(self._expression, self._beta, design)
+        if self.atoms is None:
+            expressions.require_numbers(self._expression, name)
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
         return self.function(expressions.named(beta, self.weights, self.locate))
@@ -56,6 +58,8 @@ def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penal
             raise ValueError(f"The {name} must be convex.")
         given = with_atoms(given, design)
         return given if (weights == 1).all() else _Scaled(given, weights)
+    if isinstance(given, type) and issubclass(given, Penalty):
+        raise TypeError(f"The {name} must be an instance: write {given.__name__}(...).")
     if not callable(given):
         raise TypeError(
             f"The {name} must be a function, such as lambda b: cp.norm1(b), or a Penalty."

@@ -99,6 +99,9 @@ class BestSubset(Selector):
             n_points = min(n_points, FIRST_SIZES + 1)
         return np.arange(least, max(least, sizes[-1]) + 1)[:n_points]
 
+    def prices(self, over: str | None) -> dict[str, float]:
+        return super().prices(over) | ({"ridge": self.ridge} if self.ridge else {})
+
     def _big_m(self, design: Design) -> Floats | None:
         if self.big_m is None:
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -12,12 +13,20 @@ from convexreg import fitting
 from convexreg.arrays import Floats, Indices, Mask
 from convexreg.design import Columns, Design
 from convexreg.estimators.base import Estimator, estimator
-from convexreg.model import Form, Problem
+from convexreg.model import Form, Problem, Term
 from convexreg.parameters import check_levels
+from convexreg.penalties import Elastic
 from convexreg.subset.path import half_rss, r_squared
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.problem import SubsetProblem
 from convexreg.summary import number
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _AlongTerm(Problem):
+    """The convex problem on all the columns, which gives a further term its grid of levels."""
+
+    selection: Problem
 
 
 @estimator
@@ -43,8 +52,27 @@ class Selector(Estimator):
 
     tuned_over: ClassVar[str] = "k"
 
+    def varying(self, design: Design, over: str | None) -> Problem:
+        found = super().varying(design, over)
+        if over is None:
+            return found
+        terms = Term(Elastic.none(design.p)), *found.terms[1:]
+        parts = terms, found.loss, found.constraints, found.names, found.varied
+        return _AlongTerm(found.design, *parts, selection=found.over(None))
+
+    def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
+        if not isinstance(problem, _AlongTerm):
+            return super().solve(problem, form, levels)
+        own, points = problem.selection, []
+        for level in levels:  # each has a search of its own
+            posed = replace(own, terms=(own.terms[0], *problem.at(form, level).terms[1:]))
+            points.append(self.solve(posed, own.form, np.array([own.level])))
+        joined = fitting.Result.join(points)
+        joined.assessment.varied = problem.varied
+        return joined
+
     def levels(self, problem: Problem, name: str, values: Floats) -> tuple[Form, Floats]:
-        if name not in ("k", "lam"):
+        if name not in ("k", "lam") and not problem.varied:
             raise ValueError(f"{type(self).__name__} has no level {name}; its size is k.")
         if name == "k" and np.any(values % 1):
             raise ValueError(f"k must be a whole number; got {values[values % 1 > 0][0]:g}.")
@@ -76,6 +104,12 @@ class Selector(Estimator):
         if result.problem.form == "t":  # a count of groups has no multiplier
             del self._sensitivity[0]
         self.r_squared_ = float(r_squared(half_rss(result), result.problem.design)[0])
+
+    def _least_multiplier(self, result: fitting.Result, term: str) -> float:
+        assert isinstance(result.problem, SubsetProblem)
+        on_subset = result.problem.solve_on(result.solution.selected[0] > 0)
+        along, settings = on_subset.problem.over(term).at("t"), fitting.Settings(tol=result.tol)
+        return float(fitting.solve(along, np.zeros(1), settings).assessment.lam[0])
 
     def _facts(self) -> dict[str, str]:
         chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)

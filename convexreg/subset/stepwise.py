@@ -72,7 +72,14 @@ class Stepwise(Selector):
             )
         return problem
 
+    def varying(self, design: Design, over: str | None) -> Problem:
+        if over is not None and self.k is None:
+            raise ValueError("To tune a term of Stepwise, give it a size k.")
+        return super().varying(design, over)
+
     def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
+        if problem.varied:
+            return super().solve(problem, form, levels)
         if form != "t":
             raise ValueError("Stepwise takes k, not lam.")
         return self._walk(problem, levels, Greedy(self.direction, None))

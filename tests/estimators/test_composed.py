@@ -94,6 +94,26 @@ def test_any_budget_can_be_swapped_for_its_multiplier_and_any_price_for_its_budg
 
 
 @pytest.mark.parametrize(
+    "model",
+    [
+        cr.Lasso(lam=2.0),
+        cr.Lasso(t=3.0),
+        cr.OLS(),
+        cr.MCP(lam=2.0),
+        cr.BestSubset(k=6, keep=["site", "dose"]),
+    ],
+    ids=repr,
+)
+def test_a_budget_of_zero_reads_back_the_least_price_that_keeps_it(data, model):
+    def fitted(**level):
+        term = cr.Term(lambda b: cp.norm2(b[["site", "dose"]]), **level)
+        return clone(model).set_params(terms={"off": term}).fit(*data[:2]).terms_.loc["off"]
+
+    least = fitted(t=0)["lam"]
+    assert fitted(lam=1.001 * least)["t"] == 0 < fitted(lam=0.999 * least)["t"]
+
+
+@pytest.mark.parametrize(
     ("key", "positions"),
     [
         ("dose", [3]),
@@ -241,6 +261,10 @@ def test_the_summary_shows_the_loss_the_terms_and_the_constraints(data):
         ({"a": cr.Term(cp.abs, lam=1)}, ValueError, "term 'a' must be a scalar"),
         ({"a": cr.Term(lambda b: -cp.tv(b), lam=1)}, ValueError, "term 'a' is not convex"),
         ({"a": cr.Term("tv", lam=1)}, TypeError, "term 'a' must be a function"),
+        ({"a": cr.Term(cr.Penalty, lam=1)}, TypeError, "term 'a' must be an instance"),
+        ({"a": cr.Term(lambda b: np.inf * cp.tv(b), lam=1)}, ValueError, "NaN or infinity"),
+        ({"a": cr.Term(lambda b: np.nan * cp.tv(b), lam=1)}, ValueError, "NaN or infinity"),
+        ({"a": cr.Term(lambda b: cp.tv(b) + cp.Parameter(), t=1)}, ValueError, "without a value"),
         ({"a__b": cr.Term(cp.tv, lam=1)}, ValueError, "cannot be named 'a__b'"),
         ({"k": cr.Term(cp.tv, lam=1)}, ValueError, "cannot be named 'k'"),
         ({"a": cr.Term(lambda b: cp.norm2(b - 9), t=1)}, ValueError, "budget|infeasible"),

@@ -102,6 +102,19 @@ def test_dantzigs_terms_are_priced_against_its_norm_and_so_are_not_scaled():
     assert_close(tuned.best_score_, expected, 1e-7)
 
 
+@pytest.mark.parametrize("level", ["lam", "t"])
+@pytest.mark.parametrize("kind", [cr.BestSubset, cr.Stepwise])
+def test_a_term_of_a_subset_is_tuned_at_its_size(kind, level):
+    def model(value, share):
+        ridge = {"ridge": 4.0 * share} if kind is cr.BestSubset else {}
+        return kind(k=2, terms=smooth(**{level: value * share ** (level == "lam")}), **ridge)
+
+    tuned = cr.Tuned(model(1, 1), cv=FOLDS, over=f"smooth__{level}", grid=[6.0, 2.0]).fit(X, y)
+    expected = [cv_error(lambda share, value=value: model(value, share)) for value in (6.0, 2.0)]
+    assert_close(tuned.scores_["score"], expected, 1e-7)
+    assert np.count_nonzero(tuned.coef_) == 2
+
+
 def test_budgets_of_a_term_are_tuned_beside_a_share():
     model = cr.Lasso(s=0.8, terms=smooth(lam=1.0))
     tuned = cr.Tuned(model, cv=FOLDS, over="smooth", grid={"smooth__t": [2.0, 7.0]}).fit(X, y)
@@ -229,3 +242,6 @@ def test_pilots_resamples_and_simulations_keep_the_loss_and_the_terms():
     assert_close(by_model.coef_, by_slopes.coef_, 1e-7)
     samples = cr.bootstrap(model, X, y, n_resamples=3).samples
     assert_close(np.abs(np.diff(samples)).sum(axis=1), np.ones(3), 1e-7)
+    fixed = cr.Ridge(lam=1.0, terms={"off": cr.Term(cp.norm1, t=0.0)})
+    results = cr.simulate(cr.scenarios.devine(1), {"fixed": fixed}, n_reps=2).results
+    assert (results["zeros"] == 8).all()
