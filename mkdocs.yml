@@ -20,11 +20,11 @@ plugins:
               warnings: false
 nav:
   - Getting started: index.md
+  - Declaring your own model: declaring.md
   - The two forms and duality: duality.md
   - The certificate: certificate.md
   - Estimators: estimators.md
   - Your data: data.md
-  - Declaring your own model: declaring.md
   - Solvers: solvers.md
   - Benchmarking solvers: benchmarking.md
   - Tuning: tuning.md
