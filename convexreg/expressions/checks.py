@@ -41,7 +41,7 @@ def require_numbers(expression: cp.Expression, name: str) -> None:
     for leaf in (*expression.parameters(), *expression.constants()):
         if leaf.value is None:
             raise ValueError(f"The {name} has a parameter without a value, {leaf.name()}.")
-        if not np.isfinite(leaf.value.sum()):
+        if not np.isfinite(np.sum(leaf.value)):
             raise ValueError(f"The {name} holds NaN or infinity.")
 
 

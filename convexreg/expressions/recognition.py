@@ -181,7 +181,7 @@ class _Reader:
             arg = arg.args[0]
         pieces = self._pieces(arg, 1.0 if arg.is_convex() else -1.0)
         if len(pieces) > 1:  # only max(v, 0) will do
-            pieces, lower = [piece for piece in pieces if not piece.is_zero], 0 * weights
+            pieces, lower = [each for each in pieces if not each.is_zero] or pieces[:1], 0 * weights
         if len(pieces) != 1:
             raise Unrecognized(f"it squares {describe(arg)}")
         self._kinks(pieces[0], lower, upper, 0.5 / np.where(used, weights, 1.0))
