@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexreg.arrays import Floats, Mask
+from convexreg.arrays import Floats, Indices, Mask
 from convexreg.model import Problem, Solution
 from convexreg.subset import search
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.relaxations import RefitSearch
+from convexreg.subset.search import restrictions
 from convexreg.subset.solver_base import (
     SubsetSolver,
     no_subset,
@@ -52,20 +53,27 @@ class BranchAndBound(SubsetSolver):
         def run(
             data: search.SearchData | None, constant: float, slack: float = gap * problem.null_value
         ) -> tuple[Solution, search.Selection]:
-            seconds = deadline - time.monotonic()
+            seconds, offset = deadline - time.monotonic(), constant
             if data is None:
                 found = RefitSearch(problem, caps, prices, 2 * slack, n_best).run(seconds, report)
             else:
-                settings: dict[str, Any] = {"n_best": n_best, "time_limit": seconds}
+                relaxed, given, unbeaten = _restricted(problem, data)
+                offset += given.offset
                 found = search.search(
-                    data, caps, prices, slack=2 * slack, report=report, **settings
+                    relaxed,
+                    caps,
+                    prices,
+                    slack=2 * slack,
+                    n_best=n_best,
+                    time_limit=seconds,
+                    restrictions=given,
+                    unbeaten=unbeaten,
+                    report=report,
                 )
             if len(lacking := levels[np.isinf(found.objectives)]):
                 raise no_subset(problem, lacking[-1], self.name, found.finished)
             solution = problem.solutions(problem.selection(found.subsets))
-            solution = replace(
-                solution, bound=(found.bounds + constant) / 2, iterations=found.nodes
-            )
+            solution = replace(solution, bound=(found.bounds + offset) / 2, iterations=found.nodes)
             if 0 < gap <= problem.tol and found.finished:  # then the caller wants "optimal" too
                 allowed = problem.tol * problem.left_to_remove(solution).min()
                 if slack > allowed:
@@ -73,6 +81,8 @@ class BranchAndBound(SubsetSolver):
                     return closer if closer[1].finished else (solution, found)
             return solution, found
 
+        if is_native(problem) and problem.constraints and problem.whole is None:
+            raise no_subset(problem, levels[-1], self.name, True)
         with progress_bar(problem, progress) as show:
             solution, found = problem.searched(run) if is_native(problem) else run(None, 0.0)
         if n_best == 1:
@@ -86,4 +96,23 @@ class BranchAndBound(SubsetSolver):
 
 def is_native(problem: SubsetProblem) -> bool:
     """Whether the compiled search can do it."""
-    return problem.unrestricted and problem.rules is None
+    linear = problem.rows is not None or not problem.constraints
+    return problem.plain and linear and (problem.rules is None or problem.rules.linear)
+
+
+def _restricted(
+    problem: SubsetProblem, data: search.SearchData
+) -> tuple[search.SearchData, restrictions.Restrictions, Indices | None]:
+    """The data, the restrictions and the unbeaten groups that the search takes."""
+    penalty, given, unbeaten = problem.penalty, restrictions.UNRESTRICTED, None
+    if (rows := problem.rows) and (whole := problem.whole):
+        matrix, best = rows.matrix[:, np.argsort(penalty.codes, kind="stable")], whole.solution
+        data, given = restrictions.with_constraints(
+            data, matrix, rows.bound, rows.equality, best.duals[0]
+        )
+        if whole.bound == whole.cost:
+            unbeaten = np.flatnonzero(penalty.support(best.beta)[0, penalty.optional])
+    if rules := problem.rules:
+        allowed = rules.bound - rules.matrix @ penalty.kept
+        given = restrictions.with_rules(given, data, rules.matrix[:, penalty.optional], allowed)
+    return data, given, unbeaten

@@ -197,8 +197,7 @@ class _Rounds:
 def relaxed_optima(problem: SubsetProblem, sizes: Floats) -> Floats:
     """The optimum at each size with the binaries let go between 0 and 1."""
     if not problem.plain:  # with no big-M, they can all be as small as they like
-        whole = problem.refit(np.ones(len(problem.penalty.kept), bool))
-        return np.full(len(sizes), whole.bound if whole else np.inf)
+        return np.full(len(sizes), problem.whole.bound if problem.whole else np.inf)
     try:
         box = problem.box()
     except NoBoxError:

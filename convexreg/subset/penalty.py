@@ -25,6 +25,8 @@ class SubsetSize(Penalty):
         self.groups, self.labels, self.kept, self.ridge = groups, labels, kept, ridge
         #: The groups that there is a choice about.
         self.optional = np.flatnonzero(~kept)
+        #: For each column, its group's place among those; −1 if it is kept.
+        self.codes = np.where(kept, -1, np.cumsum(~kept) - 1)[groups]
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
         raise ValueError(

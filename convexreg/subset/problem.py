@@ -287,6 +287,11 @@ class SubsetProblem(Problem):
                 self._fits[key] = None
         return self._fits[key]
 
+    @property
+    def whole(self) -> Fit | None:
+        """The fit on all groups, which no subset beats."""
+        return self.refit(np.ones(len(self.penalty.kept), bool))
+
     def _fit(self, selected: Mask) -> Fit:
         if self.unrestricted:
             solution, gap, kkt = self.solutions(selected[None]), 0.0, 0.0
@@ -357,8 +362,7 @@ class SubsetProblem(Problem):
         return len(self.design.response) > max(2000, 4 * self.design.p)
 
     def _arrays(self) -> search.SearchData:
-        design, penalty = self.design, self.penalty
-        codes = np.where(penalty.kept, -1, np.cumsum(~penalty.kept) - 1)[penalty.groups]
+        design, penalty, codes = self.design, self.penalty, self.penalty.codes
         if not self._tall:
             require_room(len(design.response), design.p, "A dense copy of X")
             return search.arrange(

@@ -149,14 +149,15 @@ def test_big_m_holds_the_fit_on_every_support(seed, shape, standardize):
         (lambda b: [b >= 0, cp.sum(b) == 1], 5),  # p > n: the constraints alone bound β
     ],
 )
-def test_constraints_equal_brute_force(constraints, rows):
+@pytest.mark.parametrize("solver", ["branch_and_bound", "scip"])
+def test_constraints_equal_brute_force(constraints, rows, solver):
     A, b = X[:rows] - X[:rows].mean(axis=0), y[:rows] - y[:rows].mean()
     values = []
     for support in itertools.combinations(range(6), 2):
         coef = np.eye(6)[:, support] @ cp.Variable(2)
         values.append(minimum(cp.norm(A @ coef - b), constraints(coef)) ** 2 / 2)
-    fit = cr.BestSubset(k=2, constraints=constraints).fit(X[:rows], y[:rows])
-    assert (fit.certificate_.status, fit.certificate_.solver) == ("optimal", "scip")
+    fit = cr.BestSubset(k=2, constraints=constraints, solver=solver).fit(X[:rows], y[:rows])
+    assert (fit.certificate_.status, fit.certificate_.solver) == ("optimal", solver)
     assert fit.certificate_.primal == pytest.approx(min(values), rel=1e-6)
     assert np.count_nonzero(fit.coef_) <= 2
 

@@ -115,8 +115,11 @@ def test_constraints_far_from_the_data_are_not_called_infeasible(centre, radius,
 
 
 @pytest.mark.parametrize("rules", [positive, lambda b: [cp.sum(b) == 3]])
-def test_an_exact_fit_under_constraints(rules):
-    fit = cr.BestSubset(k=2, constraints=rules).fit(np.c_[X, np.ones(40)], X[:, 1] + 2 * X[:, 4])
+@pytest.mark.parametrize("solver", ["auto", "scip"])
+def test_an_exact_fit_under_constraints(rules, solver):
+    fit = cr.BestSubset(k=2, constraints=rules, solver=solver).fit(
+        np.c_[X, np.ones(40)], X[:, 1] + 2 * X[:, 4]
+    )
     assert fit.certificate_.status == "optimal"
     assert_close(fit.coef_, [0, 1, 0, 0, 2, 0, 0], 1e-7)
 
@@ -132,7 +135,7 @@ def test_a_bound_above_the_objective_is_an_error(monkeypatch):
 
     monkeypatch.setattr(program.ScaledProgram, "solve", boastful)
     with pytest.raises(cr.SolverError, match=r"lower bound.*is wrong"):
-        cr.BestSubset(k=2, selection_constraints=lambda z: [z[0] == 0]).fit(X, y)
+        cr.BestSubset(k=2, solver="scip", selection_constraints=lambda z: [z[0] == 0]).fit(X, y)
 
 
 def test_a_bound_that_is_close_only_beside_a_huge_y_is_not_a_proof():
@@ -159,7 +162,7 @@ def test_a_limit_of_scip_keeps_the_subset(limit, rng):
     best = cr.BestSubset(k=8).fit(X, y)
     barred = np.flatnonzero(cr.Stepwise(k=8).fit(X, y).support_ & ~best.support_)
     assert len(barred)  # so the subset is SCIP's, and not the greedy one that it starts from
-    model = cr.BestSubset(k=8, selection_constraints=lambda z: [z[barred] == 0])
+    model = cr.BestSubset(k=8, solver="scip", selection_constraints=lambda z: [z[barred] == 0])
     with pytest.warns(ConvergenceWarning, match="stopped at its limit"):
         proof = model.set_params(solver_options=limit).fit(X, y).certificate_
     assert proof.status == "limit"
@@ -167,10 +170,10 @@ def test_a_limit_of_scip_keeps_the_subset(limit, rng):
     assert proof.primal == pytest.approx(np.sum((y - model.predict(X)) ** 2) / 2)
 
 
-@pytest.mark.parametrize("constraints", [None, lambda b: [b >= -10]])
-def test_the_gap_option_stops_early(constraints, rng):
+@pytest.mark.parametrize("solver", ["auto", "scip"])
+def test_the_gap_option_stops_early(solver, rng):
     X, y = hard(rng)
-    model = cr.BestSubset(k=8, constraints=constraints, solver_options={"gap": 0.5})
+    model = cr.BestSubset(k=8, solver=solver, solver_options={"gap": 0.5})
     with pytest.warns(ConvergenceWarning):
         assert 1e-6 < model.fit(X, y).certificate_.gap <= 0.5 + 1e-12
     assert model.set_params(k=2, tol=0.5).fit(X, y).certificate_.status == "optimal"
@@ -179,19 +182,19 @@ def test_the_gap_option_stops_early(constraints, rng):
 @pytest.mark.parametrize("progress", [True, False])
 def test_progress_under_constraints(progress, rng, monkeypatch, capsys):
     monkeypatch.setattr(solver_base, "QUIET_SECONDS", 0)
-    model = cr.BestSubset(k=12, constraints=lambda b: [b >= -10], time_limit=2)
+    model = cr.BestSubset(k=12, constraints=lambda b: [b >= -10], time_limit=2, solver="scip")
     with pytest.warns(ConvergenceWarning):
         model.set_params(solver_options={"progress": progress}).fit(*hard(rng))
     assert ("nodes, gap" in capsys.readouterr().err) == progress
 
 
-@pytest.mark.parametrize("constraints", [None, positive])
+@pytest.mark.parametrize("solver", ["auto", "scip"])
 @pytest.mark.parametrize(
     "options", [{"gapp": 0.1}, {"gap": "small"}, {"progress": "no"}, {"limits/nodes": "few"}]
 )
-def test_a_mistyped_option_is_named(options, constraints):
+def test_a_mistyped_option_is_named(options, solver):
     with pytest.raises(ValueError, match=f"option '?{next(iter(options))}"):
-        cr.BestSubset(k=2, constraints=constraints, solver_options=options).fit(X, y)
+        cr.BestSubset(k=2, solver=solver, solver_options=options).fit(X, y)
 
 
 def test_a_cone_that_scip_lacks_goes_to_the_search():

@@ -68,8 +68,7 @@ def check_scaled_problem(seed):
     if kind < 4:
         model.constraints = lambda b: [b >= lower, b <= upper]
     assert_best(model, X, y, costs)
-    if kind in (0, 4):
-        assert_best(model.set_params(constraints=None, solver="auto"), X, y, costs)
+    assert_best(model.set_params(solver="auto"), X, y, costs)
 
 
 @pytest.mark.parametrize("seed", [*range(16), 145])
@@ -132,14 +131,15 @@ def test_a_level_that_no_column_can_fit_changes_nothing(model):
     "barred",
     [{"selection_constraints": lambda z: [z[0] == 0]}, {"constraints": lambda b: [b[0] == 0]}],
 )
-def test_a_dominant_column_that_is_kept_out_hides_nothing(barred):
+@pytest.mark.parametrize("solver", ["auto", "scip"])
+def test_a_dominant_column_that_is_kept_out_hides_nothing(barred, solver):
     """It is orthogonal to the others, so it adds the same large number to every objective."""
     X, y, _ = draw(3, 32)
     X[:, 0] = hadamard(32)[1]
     X[:, 1:] -= np.outer(X[:, 0], X[:, 0] @ X[:, 1:] / 32)
     costs = costs_by_subset(X, y)
     best = min((s for s in costs if len(s) == 3 and 0 not in s), key=costs.get)
-    fit = cr.BestSubset(k=3, **barred).fit(X, y + 1e5 * X[:, 0])
+    fit = cr.BestSubset(k=3, solver=solver, **barred).fit(X, y + 1e5 * X[:, 0])
     assert tuple(np.flatnonzero(fit.coef_)) == best
 
 

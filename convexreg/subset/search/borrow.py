@@ -14,6 +14,7 @@ from convexreg.jit import njit
 from convexreg.subset.search.data import SearchData, kernel
 from convexreg.subset.search.incumbents import Incumbents
 from convexreg.subset.search.node import Node
+from convexreg.subset.search.restrictions import Restrictions
 
 
 @intrinsic
@@ -41,9 +42,19 @@ def borrow_data(data: SearchData) -> SearchData:
 
 @njit(inline="always")
 def borrow_incumbents(incumbents: Incumbents) -> Incumbents:
-    caps, prices, slack, rss, members, limits, winners = incumbents
+    caps, prices, slack, given, rss, members, limits, winners = incumbents
     rss, members, limits, winners = borrow(rss), borrow(members), borrow(limits), borrow(winners)
-    return Incumbents(borrow(caps), borrow(prices), slack, rss, members, limits, winners)
+    given = Restrictions(
+        borrow(given.pointers),
+        borrow(given.indices),
+        borrow(given.entries),
+        borrow(given.bounds),
+        borrow(given.rules),
+        borrow(given.allowed),
+        borrow(given.response),
+        given.offset,
+    )
+    return Incumbents(borrow(caps), borrow(prices), slack, given, rss, members, limits, winners)
 
 
 @njit(inline="always")

@@ -7,7 +7,7 @@ of work, never on the clock. So a search that finishes takes the same steps on e
 import heapq
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,10 +17,12 @@ import numba
 import numpy as np
 
 from convexreg.subset.search import wide
+from convexreg.subset.search.constrained import constrained_rss
 from convexreg.subset.search.data import SearchData, arrange, copies, rows_of
 from convexreg.subset.search.factor import SubsetQR
 from convexreg.subset.search.greedy import backward, forward, swaps
 from convexreg.subset.search.incumbents import Incumbents, fork, merge, no_incumbents, offer
+from convexreg.subset.search.restrictions import UNRESTRICTED, Restrictions, obeys_rules
 from convexreg.subset.search.subtrees import (
     MAX_BUDGET,
     MIN_RIDGE,
@@ -95,15 +97,21 @@ def search(
     slack: float = 0.0,
     n_best: int = 1,
     time_limit: float = np.inf,
+    restrictions: Restrictions = UNRESTRICTED,
+    unbeaten: Iterable[int] | None = None,
     report: Callable[[Selection], None] | None = None,
 ) -> Selection:
     """For each i, minimize RSS + prices[i] × size over the subsets of at most caps[i] groups.
 
     Objectives are proved to within `slack`. With `n_best` > 1, it also lists that many subsets of
     each size. `report` is called about twice a second with the state of the search.
+    `unbeaten` are the groups that the constrained fit on all groups uses, if they are known.
+    A goal that nothing feasible serves has the objective inf.
     """
     _compile()
-    return _Search(data, caps, prices, slack, n_best, time_limit).run(report)
+    return _Search(data, caps, prices, slack, n_best, time_limit, restrictions, unbeaten).run(
+        report
+    )
 
 
 @cache
@@ -111,6 +119,17 @@ def _compile() -> None:
     """Run a tiny search, so that compiling never counts against a time limit."""
     data = arrange(lambda columns: np.eye(4)[:, columns], np.ones(4), np.arange(4))
     _Search(data, np.array([3]), np.zeros(1), 0.0, 1, np.inf).run(None)
+
+
+def _value(data: SearchData, restrictions: Restrictions, groups: tuple[int, ...]) -> float:
+    columns = rows_of(data, groups)
+    if not obeys_rules(restrictions, columns):
+        return np.inf
+    return (
+        constrained_rss(data, restrictions, columns)
+        if len(restrictions.bounds)
+        else data.lengths[0]
+    )
 
 
 class _Search:
@@ -122,15 +141,25 @@ class _Search:
         slack: float,
         n_best: int,
         time_limit: float,
+        restrictions: Restrictions = UNRESTRICTED,
+        unbeaten: Iterable[int] | None = None,
     ) -> None:
         self.data, self.deadline = data, time.monotonic() + time_limit
         (rows, n), prices = data.vectors.shape, np.array(prices, float)
         caps = np.minimum(caps, len(data.starts) - 1)
-        if n_best == 1:  # no best subset costs more than the empty one, or has a needless group
+        self.restricted = len(restrictions.bounds) + len(restrictions.allowed) > 0
+        self.unbeaten = None if unbeaten is None else tuple(sorted(unbeaten))
+        if n_best == 1:  # no best subset costs more than a known one, or has a needless group
+            known = {(): data.lengths[0]}
+            if self.restricted:
+                tried = {(), self.unbeaten or ()} if prices.any() else set()
+                known = {groups: _value(data, restrictions, groups) for groups in tried}
             with np.errstate(divide="ignore", invalid="ignore"):
-                caps = np.fmin(caps, data.lengths[0] / prices)
-            caps = caps if data.ridge else np.minimum(caps, n)
-        self.incumbents = no_incumbents(caps.astype(np.int64), prices, float(slack), n_best)
+                for groups, rss in known.items():
+                    caps = np.fmin(caps, len(groups) + abs(rss) / prices)
+            caps = caps if data.ridge or self.restricted else np.minimum(caps, n)
+        caps = caps.astype(np.int64)
+        self.incumbents = no_incumbents(caps, prices, float(slack), n_best, restrictions)
         self.price = float(prices[0]) if len(prices) == 1 else 0.0
         self.relax = data.ridge > MIN_RIDGE * data.lengths[1:].max(initial=0)
         self.narrow = MAX_DENSE_RIDGE if self.relax and rows > n + 1 else MAX_DENSE
@@ -145,9 +174,15 @@ class _Search:
         data, forced = self.data, rows_of(self.data, ())
         offer(self.incumbents, data, forced)
         free = np.arange(data.starts[0], len(data.vectors), dtype=np.int32)
-        if self.incumbents.rss.shape[1] == 1 and not data.ridge:
+        if self.incumbents.rss.shape[1] == 1 and not data.ridge and not self.restricted:
             free = free[~copies(data)[free]]
         root = Subtree(forced, free, 0, np.zeros(len(self.incumbents.limits)))
+        if self.unbeaten is not None and len(self.unbeaten) < len(root.lower_bounds):
+            # Every subset that holds these ties with them, and no other bound would show that.
+            columns = rows_of(data, self.unbeaten)
+            offer(self.incumbents, data, columns)
+            least = constrained_rss(data, self.incumbents.restrictions, columns)
+            root.lower_bounds[:] = least if least < np.inf else 0.0
         if len(free) > ALWAYS_POLISH:
             self._polish()
         with one_blas_thread():  # the subtrees fill the cores
@@ -255,4 +290,4 @@ class _Search:
         lower_bounds[lower_bounds >= incumbents.limits] = np.inf
         finished = bool(np.all(lower_bounds == np.inf) or not objectives_of(incumbents).any())
         found = selection_of(incumbents, lower_bounds, self.nodes, finished)
-        return replace(found, bounds=np.maximum(found.bounds, 0))
+        return replace(found, bounds=np.maximum(found.bounds, np.minimum(found.objectives, 0)))

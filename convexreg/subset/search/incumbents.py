@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convexreg.subset.search.constrained import constrained_rss
 from convexreg.subset.search.data import RESPONSE, SearchData, kernel, residual_on
+from convexreg.subset.search.restrictions import UNRESTRICTED, Restrictions, obeys_rules
 
 TIE = 1e-12  # objectives within this share of the RSS are equal, and the smaller subset wins
 MAX_ENTRIES = 10_000_000  # of `members`, which every running subtree copies
@@ -17,13 +19,20 @@ class Incumbents(NamedTuple):
     caps: np.ndarray
     prices: np.ndarray
     slack: float  # an improvement smaller than this is not looked for
+    restrictions: Restrictions
     rss: np.ndarray  # [size, place], ascending in place; inf where empty
     members: np.ndarray  # [size, place, :size], the groups in ascending order
     limits: np.ndarray  # [size]: only an RSS below this can serve a goal
     winners: np.ndarray  # [goal]: the size of its best subset
 
 
-def no_incumbents(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: int) -> Incumbents:
+def no_incumbents(
+    caps: np.ndarray,
+    prices: np.ndarray,
+    slack: float,
+    n_best: int,
+    restrictions: Restrictions = UNRESTRICTED,
+) -> Incumbents:
     """No incumbents yet. With `n_best` > 1 it lists that many subsets of every size."""
     sizes = caps.max() + 1
     if n_best * sizes**2 > MAX_ENTRIES:
@@ -34,18 +43,13 @@ def no_incumbents(caps: np.ndarray, prices: np.ndarray, slack: float, n_best: in
     rss = np.full((sizes, n_best), np.inf)
     members = np.zeros((sizes, n_best, sizes), np.int32)
     return Incumbents(
-        caps, prices, slack, rss, members, np.full(sizes, np.inf), np.zeros_like(caps)
+        caps, prices, slack, restrictions, rss, members, np.full(sizes, np.inf), np.zeros_like(caps)
     )
 
 
 def fork(incumbents: Incumbents) -> Incumbents:
     """A copy for one subtree to write to."""
-    return Incumbents(
-        incumbents.caps,
-        incumbents.prices,
-        incumbents.slack,
-        *(part.copy() for part in incumbents[3:]),
-    )
+    return Incumbents._make([*incumbents[:4], *(part.copy() for part in incumbents[4:])])
 
 
 def merge(incumbents: Incumbents, other: Incumbents) -> None:
@@ -57,6 +61,8 @@ def merge(incumbents: Incumbents, other: Incumbents) -> None:
 @kernel
 def offer(incumbents: Incumbents, data: SearchData, columns: np.ndarray) -> int:
     """Evaluate and enter the subset of `columns` (whole groups, in any order). Return the work."""
+    if not obeys_rules(incumbents.restrictions, columns):
+        return len(columns) * len(incumbents.restrictions.allowed)
     ordered = np.empty(len(columns), np.int64)  # so that a subset always gets the same value
     for column in columns:
         place = 0
@@ -69,7 +75,12 @@ def offer(incumbents: Incumbents, data: SearchData, columns: np.ndarray) -> int:
         if group >= 0 and data.starts[group] == column:
             groups[size] = group
             size += 1
-    enter(incumbents, groups[:size], residual_on(data, ordered, RESPONSE)[1])
+    if len(incumbents.restrictions.bounds):
+        value = constrained_rss(data, incumbents.restrictions, ordered)
+    else:
+        value = residual_on(data, ordered, RESPONSE)[1]
+    if value < np.inf:
+        enter(incumbents, groups[:size], value)
     return 2 * data.vectors.shape[1] * (len(columns) + 2) ** 2
 
 

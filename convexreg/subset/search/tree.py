@@ -24,6 +24,7 @@ from convexreg.subset.search.node import (
     open_room,
 )
 from convexreg.subset.search.perspective import descend, raise_lower_bounds, score, set_slopes
+from convexreg.subset.search.restrictions import propagate
 
 MAX_INVERTED = 2048  # inverting more columns than this would hold up Ctrl-C
 NODE_WORK = 2000  # work is counted in matrix entries touched, plus this for each node
@@ -72,7 +73,16 @@ def explore(
         nodes += 1
         work += NODE_WORK + state.count**2
 
+        banned = required = -1
+        if len(incumbents.restrictions.allowed):
+            chosen, free = node.chosen[: state.taken], node.tags[ROW, 1 : state.count]
+            banned, required = propagate(
+                incumbents.restrictions, chosen, free, node.lower_bounds[size:]
+            )
         room = open_room(node.lower_bounds, limits, size, groups)
+        if room > 0 and banned >= 0:
+            bar(node, move_group_last(data, node, edges, banned + 1))
+            continue
         if room > 0:
             group_effects(node.gram, edges, groups, scratch.gains)
             if node.lower_bounds[size + 1] < limits[size + 1]:
@@ -81,6 +91,11 @@ def explore(
             work += scan_pairs(data, incumbents, node, scratch.slopes, scratch.pivots)
         if open_room(node.lower_bounds, limits, size, groups) == 0:
             depth -= 1
+            continue
+
+        if required >= 0:
+            state.size += 1
+            choose(data, node, move_group_last(data, node, edges, required + 1), shift)
             continue
 
         dependent = 0
@@ -114,6 +129,15 @@ def explore(
         node.state.size += 1
         choose(data, node, width, shift)
     return depth, nodes, work
+
+
+@kernel
+def move_group_last(data: SearchData, node: Node, edges: np.ndarray, first: int) -> int:
+    """`move_last` for the group whose first position this is."""
+    group = 0
+    while edges[group] < first:
+        group += 1
+    return move_last(data, node, first, edges[group + 1])
 
 
 @kernel

@@ -1,0 +1,157 @@
+"""Linear constraints on the slopes and on the choice of groups, for the exact search.
+
+The tree bounds a relaxation that is again plain least squares. Each equality is a heavy row of the
+data, and the Lagrangian term of the fit on all columns is absorbed in y. Neither raises the RSS of
+a feasible β. Only a subset that this leaves a chance gets its constrained fit.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lstsq
+
+from convexreg.arrays import ratio
+from convexreg.subset.search.data import DEPENDENT, SearchData, kernel
+
+# The most that a heavy row adds to a column's squared length, as a multiple of that. The multipliers
+# do most of its work, and a heavier one leaves the perspective relaxation no diagonal to use.
+HEAVY = 2.0
+RULE_TOLERANCE = 1e-9  # each rule is scaled so that its entries are at most 1
+
+
+class Restrictions(NamedTuple):
+    """Gβ ≤ bounds and rules @ z ≤ allowed, both with a column for each row of the data.
+
+    A group's entry in a rule stands in its first column.
+    """
+
+    pointers: np.ndarray  # G by columns, as in a CSC matrix
+    indices: np.ndarray
+    entries: np.ndarray
+    bounds: np.ndarray
+    rules: np.ndarray
+    allowed: np.ndarray
+    response: np.ndarray  # y itself, without the heavy rows
+    offset: float  # the search counts every RSS this much lower
+
+
+_EMPTY, _NO_INDICES = np.zeros(0), np.zeros(0, np.int64)
+UNRESTRICTED = Restrictions(
+    _NO_INDICES, _NO_INDICES, _EMPTY, _EMPTY, np.zeros((0, 0)), _EMPTY, _EMPTY, 0.0
+)
+
+
+def with_rules(
+    given: Restrictions, data: SearchData, matrix: np.ndarray, bound: np.ndarray
+) -> Restrictions:
+    """Add matrix @ z ≤ bound, with a column for each group."""
+    rules = np.zeros((len(bound), len(data.vectors)))
+    rules[:, data.starts[:-1]] = matrix
+    rules = np.vstack([given.rules.reshape(-1, len(data.vectors)), rules])
+    return given._replace(rules=rules, allowed=np.append(given.allowed, bound))
+
+
+def with_constraints(
+    data: SearchData, matrix: Any, bound: np.ndarray, equality: np.ndarray, multipliers: np.ndarray
+) -> tuple[SearchData, Restrictions]:
+    """The relaxed data, for matrix @ β ≤ bound with equality where asked.
+
+    The sparse matrix has a column for each of X's, in the data's order. Any `multipliers` of half
+    the RSS are valid, and those of the fit on all columns are the best for the root.
+    """
+    vectors = data.vectors
+    if vectors.shape[1] > len(vectors):  # fewer rows make every constrained fit quicker
+        vectors = np.linalg.qr(vectors.T, mode="r").T  # type: ignore[union-attr]
+    response, rows = vectors[0].copy(), matrix[equality].toarray()
+    largest = np.abs(rows * ratio(1.0, np.sqrt(data.lengths[1:]))).max(axis=1)
+    heavy = np.column_stack([bound[equality], rows]).T * ratio(HEAVY**0.5, largest)
+    vectors = np.ascontiguousarray(np.hstack([vectors, heavy]))
+
+    multipliers = np.where(equality, multipliers, np.maximum(multipliers, 0.0))
+    offset = 0.0
+    if (move := _absorbed(vectors, -(multipliers @ matrix), data.ridge)) is not None:
+        offset = -move @ (2 * vectors[0] + move) - 2 * multipliers @ bound
+        vectors[0] += move
+
+    matrix = sparse.vstack([matrix, -matrix[equality]], format="csr")
+    bound, columns = np.append(bound, -bound[equality]), matrix.tocsc()
+    pointers = np.append(0, columns.indptr).astype(np.int64)
+    given = pointers, columns.indices.astype(np.int64), columns.data, bound
+    restrictions = Restrictions(*given, UNRESTRICTED.rules, _EMPTY, response, float(offset))
+    relaxed = data._replace(vectors=vectors, lengths=np.vecdot(vectors, vectors))
+    return relaxed, with_rules(restrictions, data, *_implied_rules(data, matrix, bound))
+
+
+def _absorbed(vectors: np.ndarray, slopes: np.ndarray, ridge: float) -> np.ndarray | None:
+    """The change d in y with X'd = slopes, if there is one."""
+    if not slopes.any():
+        return None
+    lengths = np.linalg.norm(vectors[1:], axis=1)
+    units = ratio(1.0, lengths, 1.0)
+    columns = vectors[1:] * units[:, None]
+    move = lstsq(columns, slopes * units, cond=DEPENDENT**0.5)[0]
+    size = np.linalg.norm(move)
+    solved = np.abs(columns @ move - slopes * units).max() <= 1e-13 * size
+    # With a ridge term, nearly dependent columns can call for a change that drowns y.
+    return move if solved and not (ridge and size > 10 * np.linalg.norm(vectors[0])) else None
+
+
+def _implied_rules(data: SearchData, matrix: Any, bound: np.ndarray) -> tuple[Any, Any]:
+    """A row that β = 0 breaks needs groups enough, given how far the bounds let each slope go."""
+    single = np.flatnonzero(np.diff(matrix.indptr) == 1)
+    columns, entries = matrix.indices[matrix.indptr[single]], matrix.data[matrix.indptr[single]]
+    reach = np.full((2, matrix.shape[1]), np.inf)  # downwards, and upwards
+    np.minimum.at(reach, (1 * (entries > 0), columns), np.maximum(bound[single], 0) / abs(entries))
+    rows = matrix[bound < 0].toarray() / -bound[bound < 0, None]
+    shares = np.abs(rows) * np.where(rows > 0, reach[0], np.where(rows < 0, reach[1], 0.0))
+    totals = np.cumsum(np.pad(np.minimum(shares, 1.0), ((0, 0), (1, 0))), axis=1)
+    totals = totals[:, data.starts - 1]
+    return -np.minimum(np.diff(totals), 1.0), totals[:, 0] - 1
+
+
+@kernel
+def obeys_rules(restrictions: Restrictions, columns: np.ndarray) -> bool:
+    for rule in range(len(restrictions.allowed)):
+        if excess(restrictions, rule, columns) > 0:
+            return False
+    return True
+
+
+@kernel
+def excess(restrictions: Restrictions, rule: int, columns: np.ndarray) -> float:
+    """By how much the subset of these columns breaks the rule."""
+    total = -restrictions.allowed[rule] - RULE_TOLERANCE
+    for column in columns:
+        total += restrictions.rules[rule, column]
+    return total
+
+
+@kernel
+def propagate(
+    restrictions: Restrictions, chosen: np.ndarray, free: np.ndarray, lower_bounds: np.ndarray
+) -> tuple[int, int]:
+    """Close the sizes at which some rule must fail. Entry r of `lower_bounds` is for r more groups.
+
+    Return the places in `free` of a group that must be barred and one that must be chosen; or −1.
+    """
+    banned = required = -1
+    for rule in range(len(restrictions.allowed)):
+        over, row = excess(restrictions, rule, chosen), restrictions.rules[rule]
+        least, most_help = over, 0.0  # `least` is the excess with every group that helps
+        for column in free:
+            entry = row[int(column)]
+            if entry < 0:
+                least += entry
+                most_help = -entry if -entry > most_help else most_help
+        for room in range(len(lower_bounds)):
+            if least <= 0 and over <= room * most_help:
+                break
+            lower_bounds[room] = np.inf
+        for place in range(len(free)):
+            entry = row[int(free[place])]
+            if entry > 0 and least + entry > 0:
+                banned = place
+            elif entry < 0 and least - entry > 0:
+                required = place
+    return banned, required
