@@ -58,7 +58,7 @@ class BranchAndBound(SubsetSolver):
                 found = RefitSearch(problem, caps, prices, 2 * slack, n_best).run(seconds, report)
             else:
                 relaxed, given, unbeaten = _restricted(problem, data)
-                offset += given.offset
+                offset += given.offset if given else 0.0
                 found = search.search(
                     relaxed,
                     caps,
@@ -102,9 +102,11 @@ def is_native(problem: SubsetProblem) -> bool:
 
 def _restricted(
     problem: SubsetProblem, data: search.SearchData
-) -> tuple[search.SearchData, restrictions.Restrictions, Indices | None]:
+) -> tuple[search.SearchData, restrictions.Restrictions | None, Indices | None]:
     """The data, the restrictions and the unbeaten groups that the search takes."""
-    penalty, given, unbeaten = problem.penalty, restrictions.UNRESTRICTED, None
+    if problem.unrestricted and problem.rules is None:
+        return data, None, None
+    penalty, given, unbeaten = problem.penalty, restrictions.NOTHING_YET, None
     if (rows := problem.rows) and (whole := problem.whole):
         matrix, best = rows.matrix[:, np.argsort(penalty.codes, kind="stable")], whole.solution
         data, given = restrictions.with_constraints(
@@ -115,4 +117,4 @@ def _restricted(
     if rules := problem.rules:
         allowed = rules.bound - rules.matrix @ penalty.kept
         given = restrictions.with_rules(given, data, rules.matrix[:, penalty.optional], allowed)
-    return data, given, unbeaten
+    return *restrictions.without_constant(data, given), unbeaten

@@ -28,13 +28,12 @@ from convexreg.subset import search
 from convexreg.subset.box import Box, FullFit, coefficient_box, coefficient_ranges
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.rules import GroupLocator, SelectionRules
+from convexreg.subset.search.data import FAINT
 from convexreg.tolerances import ROUNDING
 
 T = TypeVar("T")
 
 RANK_TOLERANCE = search.DEPENDENT**0.5
-# If no column explains this share of y, the subsets differ only in the last digits of their RSS.
-FAINT = 1e-6
 # A ridge term that is a smaller share of the diagonal tightens no bound, and its cones stall SCIP.
 MIN_PERSPECTIVE = 1e-3
 BROKEN = "The solver chose a subset that is too large or breaks a constraint."

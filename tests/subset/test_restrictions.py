@@ -14,7 +14,7 @@ from convexreg.subset.search import driver
 
 
 def least_cost(Z, y, ridge, G, h, A, b):
-    """min ½‖y − Zβ‖² + ridge·‖β‖² with Gβ ≤ h and Aβ = b, by a steep penalty on the slacks' errors."""
+    """min ½‖y − Zβ‖² + ridge·‖β‖² with Gβ ≤ h and Aβ = b, by a steep penalty on violations."""
     if not Z.shape[1]:
         return y @ y / 2 if (h >= 0).all() and not b.any() else np.inf
     if linprog(np.zeros(Z.shape[1]), G, h, A, b, bounds=(None, None)).status == 2:

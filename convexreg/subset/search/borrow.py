@@ -40,20 +40,20 @@ def borrow_data(data: SearchData) -> SearchData:
     )
 
 
+@kernel
+def borrow_restrictions(given: Restrictions | None) -> Restrictions | None:
+    if given is None:
+        return None
+    slopes = borrow(given.pointers), borrow(given.indices), borrow(given.entries)
+    rules = borrow(given.rules), borrow(given.allowed)
+    return Restrictions(*slopes, borrow(given.bounds), *rules, borrow(given.response), given.offset)
+
+
 @njit(inline="always")
 def borrow_incumbents(incumbents: Incumbents) -> Incumbents:
     caps, prices, slack, given, rss, members, limits, winners = incumbents
     rss, members, limits, winners = borrow(rss), borrow(members), borrow(limits), borrow(winners)
-    given = Restrictions(
-        borrow(given.pointers),
-        borrow(given.indices),
-        borrow(given.entries),
-        borrow(given.bounds),
-        borrow(given.rules),
-        borrow(given.allowed),
-        borrow(given.response),
-        given.offset,
-    )
+    given = borrow_restrictions(given)
     return Incumbents(borrow(caps), borrow(prices), slack, given, rss, members, limits, winners)
 
 

@@ -7,14 +7,27 @@ needs no feasible start, takes redundant rows, and is at every step below the op
 
 import numpy as np
 
-from convexreg.subset.search.data import DEPENDENT, SearchData, dot, kernel
-from convexreg.subset.search.restrictions import Restrictions
+from convexreg.subset.search.data import DEPENDENT, RESPONSE, SearchData, dot, kernel, residual_on
+from convexreg.subset.search.restrictions import Restrictions, excess
 
 # As shares of the terms that went into a number: what rounding leaves of one that is 0, and what
 # it may leave after a solve.
 NOISE, CANCELLED_OUT = 1e-15, 1e-12
 # A direction that moves no fitted value counts as one that is this much cheaper than the others.
 CHEAPER = 1e6
+ZERO = RESPONSE  # an integer that Numba does not take for a literal
+
+
+@kernel
+def rss_of(data: SearchData, given: Restrictions | None, columns: np.ndarray) -> float:
+    """The value of a subset; inf if it is not feasible."""
+    if given is not None:  # Numba compiles this only for a search that has some
+        for rule in range(len(given.allowed)):
+            if excess(given, rule, columns) > 0:
+                return np.inf
+        if len(given.bounds):
+            return constrained_rss(data, given, columns)
+    return residual_on(data, columns, RESPONSE)[1]
 
 
 @kernel
@@ -140,7 +153,7 @@ def _least_distance(
     active, prices = np.zeros(count + 1, np.int64), np.zeros(count + 1)
     basis, weights = np.zeros((count + 2, count)), np.zeros((count + 2, count + 1))
     unused = np.zeros((count + 2, count + 1))
-    size, built, entering = np.int64(0), np.int64(0), -1
+    size, built, entering = ZERO, ZERO, -1
     for _ in range(20 * (rows + count) + 1):
         if entering < 0:
             entering = _most_violated(normals, slacks, terms, move, active[:size])

@@ -20,6 +20,9 @@ DEPENDENT = 1e-22
 # A Gram entry that has shrunk to this share of itself is computed again from the data.
 CANCELLED = 1e-7
 
+# If no column explains this share of y, the subsets differ only in the last digits of their RSS.
+FAINT = 1e-6
+
 # The response's row. A plain 0 would make Numba compile its callee a second time.
 RESPONSE: Any = np.int64(0)
 
@@ -52,9 +55,9 @@ def arrange(
     return SearchData(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))
 
 
-def without_noise(data: SearchData) -> tuple[SearchData, float]:
-    """The data with y projected on the span of all columns, and the RSS that this takes away."""
-    columns = data.vectors[1:][data.lengths[1:] > 0]
+def without_noise(data: SearchData, usable: Any = True) -> tuple[SearchData, float]:
+    """The data with y projected on the span of the `usable` columns, and the RSS taken away."""
+    columns = data.vectors[1:][usable & (data.lengths[1:] > 0)]
     basis = orth((columns / np.linalg.norm(columns, axis=1, keepdims=True)).T, DEPENDENT**0.5)
     vectors = np.vstack([basis @ (data.vectors[0] @ basis), data.vectors[1:]])
     noise = data.vectors[0] - vectors[0]

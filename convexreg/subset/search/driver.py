@@ -17,12 +17,12 @@ import numba
 import numpy as np
 
 from convexreg.subset.search import wide
-from convexreg.subset.search.constrained import constrained_rss
+from convexreg.subset.search.constrained import constrained_rss, rss_of
 from convexreg.subset.search.data import SearchData, arrange, copies, rows_of
 from convexreg.subset.search.factor import SubsetQR
 from convexreg.subset.search.greedy import backward, forward, swaps
 from convexreg.subset.search.incumbents import Incumbents, fork, merge, no_incumbents, offer
-from convexreg.subset.search.restrictions import UNRESTRICTED, Restrictions, obeys_rules
+from convexreg.subset.search.restrictions import NOTHING_YET, Restrictions, with_rules
 from convexreg.subset.search.subtrees import (
     MAX_BUDGET,
     MIN_RIDGE,
@@ -97,7 +97,7 @@ def search(
     slack: float = 0.0,
     n_best: int = 1,
     time_limit: float = np.inf,
-    restrictions: Restrictions = UNRESTRICTED,
+    restrictions: Restrictions | None = None,
     unbeaten: Iterable[int] | None = None,
     report: Callable[[Selection], None] | None = None,
 ) -> Selection:
@@ -108,28 +108,19 @@ def search(
     `unbeaten` are the groups that the constrained fit on all groups uses, if they are known.
     A goal that nothing feasible serves has the objective inf.
     """
-    _compile()
-    return _Search(data, caps, prices, slack, n_best, time_limit, restrictions, unbeaten).run(
-        report
-    )
+    _compile(restrictions is not None)
+    work = _Search(data, caps, prices, slack, n_best, time_limit, restrictions, unbeaten)
+    return work.run(report)
 
 
 @cache
-def _compile() -> None:
+def _compile(restricted: bool) -> None:
     """Run a tiny search, so that compiling never counts against a time limit."""
     data = arrange(lambda columns: np.eye(4)[:, columns], np.ones(4), np.arange(4))
-    _Search(data, np.array([3]), np.zeros(1), 0.0, 1, np.inf).run(None)
-
-
-def _value(data: SearchData, restrictions: Restrictions, groups: tuple[int, ...]) -> float:
-    columns = rows_of(data, groups)
-    if not obeys_rules(restrictions, columns):
-        return np.inf
-    return (
-        constrained_rss(data, restrictions, columns)
-        if len(restrictions.bounds)
-        else data.lengths[0]
+    restrictions = (
+        with_rules(NOTHING_YET, data, np.ones((1, 4)), np.array([3])) if restricted else None
     )
+    _Search(data, np.array([3]), np.zeros(1), 0.0, 1, np.inf, restrictions).run(None)
 
 
 class _Search:
@@ -141,19 +132,21 @@ class _Search:
         slack: float,
         n_best: int,
         time_limit: float,
-        restrictions: Restrictions = UNRESTRICTED,
+        restrictions: Restrictions | None = None,
         unbeaten: Iterable[int] | None = None,
     ) -> None:
         self.data, self.deadline = data, time.monotonic() + time_limit
         (rows, n), prices = data.vectors.shape, np.array(prices, float)
         caps = np.minimum(caps, len(data.starts) - 1)
-        self.restricted = len(restrictions.bounds) + len(restrictions.allowed) > 0
+        self.restricted = restrictions is not None
         self.unbeaten = None if unbeaten is None else tuple(sorted(unbeaten))
         if n_best == 1:  # no best subset costs more than a known one, or has a needless group
-            known = {(): data.lengths[0]}
+            known: dict[tuple[int, ...], float] = {(): data.lengths[0]}
             if self.restricted:
                 tried = {(), self.unbeaten or ()} if prices.any() else set()
-                known = {groups: _value(data, restrictions, groups) for groups in tried}
+                known = {
+                    groups: rss_of(data, restrictions, rows_of(data, groups)) for groups in tried
+                }
             with np.errstate(divide="ignore", invalid="ignore"):
                 for groups, rss in known.items():
                     caps = np.fmin(caps, len(groups) + abs(rss) / prices)
@@ -177,11 +170,12 @@ class _Search:
         if self.incumbents.rss.shape[1] == 1 and not data.ridge and not self.restricted:
             free = free[~copies(data)[free]]
         root = Subtree(forced, free, 0, np.zeros(len(self.incumbents.limits)))
-        if self.unbeaten is not None and len(self.unbeaten) < len(root.lower_bounds):
+        given = self.incumbents.restrictions
+        if given and self.unbeaten is not None and len(self.unbeaten) < len(root.lower_bounds):
             # Every subset that holds these ties with them, and no other bound would show that.
             columns = rows_of(data, self.unbeaten)
             offer(self.incumbents, data, columns)
-            least = constrained_rss(data, self.incumbents.restrictions, columns)
+            least = constrained_rss(data, given, columns)
             root.lower_bounds[:] = least if least < np.inf else 0.0
         if len(free) > ALWAYS_POLISH:
             self._polish()

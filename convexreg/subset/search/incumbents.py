@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg.subset.search.constrained import constrained_rss
-from convexreg.subset.search.data import RESPONSE, SearchData, kernel, residual_on
-from convexreg.subset.search.restrictions import UNRESTRICTED, Restrictions, obeys_rules
+from convexreg.subset.search.constrained import rss_of
+from convexreg.subset.search.data import SearchData, kernel
+from convexreg.subset.search.restrictions import Restrictions
 
 TIE = 1e-12  # objectives within this share of the RSS are equal, and the smaller subset wins
 MAX_ENTRIES = 10_000_000  # of `members`, which every running subtree copies
@@ -19,7 +19,7 @@ class Incumbents(NamedTuple):
     caps: np.ndarray
     prices: np.ndarray
     slack: float  # an improvement smaller than this is not looked for
-    restrictions: Restrictions
+    restrictions: Restrictions | None
     rss: np.ndarray  # [size, place], ascending in place; inf where empty
     members: np.ndarray  # [size, place, :size], the groups in ascending order
     limits: np.ndarray  # [size]: only an RSS below this can serve a goal
@@ -31,7 +31,7 @@ def no_incumbents(
     prices: np.ndarray,
     slack: float,
     n_best: int,
-    restrictions: Restrictions = UNRESTRICTED,
+    restrictions: Restrictions | None = None,
 ) -> Incumbents:
     """No incumbents yet. With `n_best` > 1 it lists that many subsets of every size."""
     sizes = caps.max() + 1
@@ -61,8 +61,6 @@ def merge(incumbents: Incumbents, other: Incumbents) -> None:
 @kernel
 def offer(incumbents: Incumbents, data: SearchData, columns: np.ndarray) -> int:
     """Evaluate and enter the subset of `columns` (whole groups, in any order). Return the work."""
-    if not obeys_rules(incumbents.restrictions, columns):
-        return len(columns) * len(incumbents.restrictions.allowed)
     ordered = np.empty(len(columns), np.int64)  # so that a subset always gets the same value
     for column in columns:
         place = 0
@@ -75,10 +73,7 @@ def offer(incumbents: Incumbents, data: SearchData, columns: np.ndarray) -> int:
         if group >= 0 and data.starts[group] == column:
             groups[size] = group
             size += 1
-    if len(incumbents.restrictions.bounds):
-        value = constrained_rss(data, incumbents.restrictions, ordered)
-    else:
-        value = residual_on(data, ordered, RESPONSE)[1]
+    value = rss_of(data, incumbents.restrictions, ordered)
     if value < np.inf:
         enter(incumbents, groups[:size], value)
     return 2 * data.vectors.shape[1] * (len(columns) + 2) ** 2

@@ -12,10 +12,11 @@ from scipy import sparse
 from scipy.linalg import lstsq
 
 from convexreg.arrays import ratio
-from convexreg.subset.search.data import DEPENDENT, SearchData, kernel
+from convexreg.subset.search.data import DEPENDENT, FAINT, SearchData, kernel, without_noise
+from convexreg.subset.search.node import ROW, Node
 
-# The most that a heavy row adds to a column's squared length, as a multiple of that. The multipliers
-# do most of its work, and a heavier one leaves the perspective relaxation no diagonal to use.
+# The most that a heavy row adds to a column's squared length, as a multiple of that. The
+# multipliers do most of its work, and a heavier one would switch the perspective relaxation off.
 HEAVY = 2.0
 RULE_TOLERANCE = 1e-9  # each rule is scaled so that its entries are at most 1
 
@@ -37,7 +38,7 @@ class Restrictions(NamedTuple):
 
 
 _EMPTY, _NO_INDICES = np.zeros(0), np.zeros(0, np.int64)
-UNRESTRICTED = Restrictions(
+NOTHING_YET = Restrictions(
     _NO_INDICES, _NO_INDICES, _EMPTY, _EMPTY, np.zeros((0, 0)), _EMPTY, _EMPTY, 0.0
 )
 
@@ -62,7 +63,7 @@ def with_constraints(
     """
     vectors = data.vectors
     if vectors.shape[1] > len(vectors):  # fewer rows make every constrained fit quicker
-        vectors = np.linalg.qr(vectors.T, mode="r").T  # type: ignore[union-attr]
+        vectors = np.transpose(np.linalg.qr(vectors.T, mode="r"))
     response, rows = vectors[0].copy(), matrix[equality].toarray()
     largest = np.abs(rows * ratio(1.0, np.sqrt(data.lengths[1:]))).max(axis=1)
     heavy = np.column_stack([bound[equality], rows]).T * ratio(HEAVY**0.5, largest)
@@ -78,7 +79,7 @@ def with_constraints(
     bound, columns = np.append(bound, -bound[equality]), matrix.tocsc()
     pointers = np.append(0, columns.indptr).astype(np.int64)
     given = pointers, columns.indices.astype(np.int64), columns.data, bound
-    restrictions = Restrictions(*given, UNRESTRICTED.rules, _EMPTY, response, float(offset))
+    restrictions = Restrictions(*given, NOTHING_YET.rules, _EMPTY, response, float(offset))
     relaxed = data._replace(vectors=vectors, lengths=np.vecdot(vectors, vectors))
     return relaxed, with_rules(restrictions, data, *_implied_rules(data, matrix, bound))
 
@@ -110,12 +111,17 @@ def _implied_rules(data: SearchData, matrix: Any, bound: np.ndarray) -> tuple[An
     return -np.minimum(np.diff(totals), 1.0), totals[:, 0] - 1
 
 
-@kernel
-def obeys_rules(restrictions: Restrictions, columns: np.ndarray) -> bool:
-    for rule in range(len(restrictions.allowed)):
-        if excess(restrictions, rule, columns) > 0:
-            return False
-    return True
+def without_constant(data: SearchData, given: Restrictions) -> tuple[SearchData, Restrictions]:
+    """Move to the offset a part of y that dwarfs the rest, and that no permitted column can fit."""
+    least = np.minimum(given.rules, 0).sum(axis=1) - given.allowed - RULE_TOLERANCE
+    banned = ((given.rules > 0) & (given.rules > -least[:, None])).any(axis=0)
+    usable = ~np.isin(data.group_of, data.group_of[banned]) & (data.lengths > 0)
+    usable[0] = False
+    gains = (data.vectors[usable] @ data.vectors[0]) ** 2 / data.lengths[usable]
+    if not usable.any() or gains.max() >= FAINT * data.lengths[0]:
+        return data, given
+    data, noise = without_noise(data, usable[1:])
+    return data, given._replace(offset=given.offset + noise)
 
 
 @kernel
@@ -128,14 +134,16 @@ def excess(restrictions: Restrictions, rule: int, columns: np.ndarray) -> float:
 
 
 @kernel
-def propagate(
-    restrictions: Restrictions, chosen: np.ndarray, free: np.ndarray, lower_bounds: np.ndarray
-) -> tuple[int, int]:
-    """Close the sizes at which some rule must fail. Entry r of `lower_bounds` is for r more groups.
+def propagate(restrictions: Restrictions | None, node: Node) -> tuple[int, int]:
+    """Close the sizes at which some rule must fail.
 
-    Return the places in `free` of a group that must be barred and one that must be chosen; or −1.
+    Return the positions of a group that must be barred and of one that must be chosen; or 0.
     """
-    banned = required = -1
+    banned = required = 0
+    if restrictions is None:
+        return banned, required
+    chosen, free = node.chosen[: node.state.taken], node.tags[ROW, 1 : node.state.count]
+    lower_bounds = node.lower_bounds[node.state.size :]
     for rule in range(len(restrictions.allowed)):
         over, row = excess(restrictions, rule, chosen), restrictions.rules[rule]
         least, most_help = over, 0.0  # `least` is the excess with every group that helps
@@ -151,7 +159,7 @@ def propagate(
         for place in range(len(free)):
             entry = row[int(free[place])]
             if entry > 0 and least + entry > 0:
-                banned = place
+                banned = place + 1
             elif entry < 0 and least - entry > 0:
-                required = place
+                required = place + 1
     return banned, required

@@ -73,15 +73,10 @@ def explore(
         nodes += 1
         work += NODE_WORK + state.count**2
 
-        banned = required = -1
-        if len(incumbents.restrictions.allowed):
-            chosen, free = node.chosen[: state.taken], node.tags[ROW, 1 : state.count]
-            banned, required = propagate(
-                incumbents.restrictions, chosen, free, node.lower_bounds[size:]
-            )
+        banned, required = propagate(incumbents.restrictions, node)
         room = open_room(node.lower_bounds, limits, size, groups)
-        if room > 0 and banned >= 0:
-            bar(node, move_group_last(data, node, edges, banned + 1))
+        if room > 0 and banned > 0:
+            bar(node, move_group_last(data, node, edges, banned))
             continue
         if room > 0:
             group_effects(node.gram, edges, groups, scratch.gains)
@@ -93,9 +88,9 @@ def explore(
             depth -= 1
             continue
 
-        if required >= 0:
+        if required > 0:
             state.size += 1
-            choose(data, node, move_group_last(data, node, edges, required + 1), shift)
+            choose(data, node, move_group_last(data, node, edges, required), shift)
             continue
 
         dependent = 0
