@@ -18,10 +18,11 @@ from convexreg.expressions.checks import (
     without_infinities,
 )
 from convexreg.expressions.names import named, named_variable
-from convexreg.expressions.recognition import recognize, recognize_rows
+from convexreg.expressions.recognition import agree, recognize, recognize_rows
 
 __all__ = [
     "Balancer",
+    "agree",
     "evaluate",
     "has_asymptote",
     "is_comparison",

@@ -7,6 +7,7 @@ convex function of an affine map.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -76,6 +77,14 @@ def recognize_rows(constraint: cp.Constraint, variable: cp.Variable, scales: Any
         )
         _require_equal(theirs, ours, terms)
     return found
+
+
+def agree(
+    first: Callable[[Floats], Floats], second: Callable[[Floats], Floats], scales: Floats
+) -> bool:
+    """Whether two sums of positive terms have the same values, at points of about these scales."""
+    probes = _probes(len(scales), scales)
+    return np.allclose(first(probes), second(probes), rtol=AGREEMENT, atol=0)
 
 
 def _probes(size: int, scales: Any) -> Floats:

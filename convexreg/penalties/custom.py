@@ -65,7 +65,9 @@ def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penal
             f"The {name} must be a function, such as lambda b: cp.norm1(b), or a Penalty."
         )
     custom = CustomPenalty(given, design, weights, name)
-    return (custom.atoms and _as_named(custom.atoms, design.p)) or custom
+    if custom.atoms is None or (named := _as_named(custom.atoms, design.p)) is None:
+        return custom
+    return named if expressions.agree(named.value, custom.value, _scales(design)) else custom
 
 
 def with_atoms(penalty: Penalty, design: Design) -> Penalty:
@@ -83,11 +85,14 @@ def _read(
     expression: cp.Expression, beta: cp.Variable, design: Design
 ) -> tuple[AtomSum | None, str | None]:
     """The atoms, or why there are none."""
-    scales = (design.y_norm or 1.0) * design.inverse_norms
     try:
-        return expressions.recognize(expression, beta, scales), None
+        return expressions.recognize(expression, beta, _scales(design)), None
     except Unrecognized as reason:
         return None, str(reason)
+
+
+def _scales(design: Design) -> Floats:
+    return (design.y_norm or 1.0) * design.inverse_norms
 
 
 class _Scaled(Penalty):
@@ -123,7 +128,7 @@ def _as_named(function: AtomSum, p: int) -> Penalty | None:
             groups = atom
         elif not isinstance(atom, Kinks) or not _add_kinks(atom, l1, l2, jumps):
             return None
-    if function.constant or (groups is not None) + l2.any() + jumps.any() > 1:
+    if function.constant or np.count_nonzero([groups is not None, l2.any(), jumps.any()]) > 1:
         return None
     if groups is not None:
         return _as_groups(groups, l1)

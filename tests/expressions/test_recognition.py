@@ -156,6 +156,29 @@ def test_a_sum_of_atoms_of_affine_maps_is_recognized(recipe, seed):
     assert_read_rightly(built(recipe, seed))
 
 
+PLAIN = {
+    "lasso": cp.norm1,
+    "ridge": cp.sum_squares,
+    "group": lambda b: cp.norm2(b[:3]),
+    "overlap": lambda b: cp.norm2(b[2:]),
+    "fused": cp.tv,
+    "one jump": lambda b: cp.abs(b[1] - b[2]),
+    "one side": lambda b: cp.pos(b[0]),
+    "huber": lambda b: cp.huber(b[0]),
+    "constant": lambda b: cp.Constant(1.0),
+}
+
+
+@pytest.mark.parametrize("first", PLAIN)
+def test_no_part_of_a_sum_is_lost_on_the_way_to_a_named_penalty(first):
+    betas = np.random.default_rng(0).normal(size=(3, P)) * 2
+    for second in PLAIN.values():
+        model = cr.Regression(penalty=lambda b, other=second: PLAIN[first](b) + 0.5 * other(b))
+        with patch.object(expressions, "agree", return_value=True):  # without the safety net
+            penalty = model.problem(model.prepare(X, y)).penalty
+        assert_close(penalty.value(betas), [model.penalty(cp.Constant(b)).value for b in betas])
+
+
 @contextmanager
 def nothing_recognized():
     with patch.object(recognition, "_require_equal", side_effect=Unrecognized("it is hidden")):
