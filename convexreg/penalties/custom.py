@@ -128,7 +128,7 @@ def _as_named(function: AtomSum, p: int) -> Penalty | None:
             groups = atom
         elif not isinstance(atom, Kinks) or not _add_kinks(atom, l1, l2, jumps):
             return None
-    if function.constant or np.count_nonzero([groups is not None, l2.any(), jumps.any()]) > 1:
+    if function.constant or (groups is not None) + int(l2.any()) + int(jumps.any()) > 1:
         return None
     if groups is not None:
         return _as_groups(groups, l1)
