@@ -168,7 +168,7 @@ def test_a_penalty_class_is_an_estimator_and_a_term_of_dantzig(penalty):
     fit, beta = Own(lam=9.0).fit(X, y), cp.Variable(4)
     minimum(cp.sum_squares(y - y.mean() - Z @ beta) / 2 + 9 * penalty.expression(beta))
     assert_close(fit.standardized_coef_, beta.value, 1e-5)
-    assert (fit.certificate_.solver == "newton") == isinstance(penalty, Downside)
+    assert (fit.certificate_.basis == "closed form") == isinstance(penalty, Downside)
     assert_close(cr.Regression(penalty=penalty, lam=9.0).fit(X, y).coef_, fit.coef_, 1e-6)
     assert cr.Tuned(Own(), cv=2).fit(X, y).score(X, y) > 0.8
 
