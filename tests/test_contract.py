@@ -101,12 +101,12 @@ ROWS = {
         any_width=False,
     ),
     "fused": Row(
-        cr.FusedLasso(l1_ratio=0.3), lambda b, Z, y: 0.3 * cp.norm1(b) + 0.7 * cp.tv(b), "interior"
+        cr.FusedLasso(l1_ratio=0.3), lambda b, Z, y: 0.3 * cp.norm1(b) + 0.7 * cp.tv(b), "pivoting"
     ),
-    "total variation": Row(cr.FusedLasso(l1_ratio=0), lambda b, Z, y: cp.tv(b), "interior"),
-    "trend": Row(cr.GeneralizedLasso(D=bends), lambda b, Z, y: cp.norm1(cp.diff(b, 2)), "interior"),
+    "total variation": Row(cr.FusedLasso(l1_ratio=0), lambda b, Z, y: cp.tv(b), "pivoting"),
+    "trend": Row(cr.GeneralizedLasso(D=bends), lambda b, Z, y: cp.norm1(cp.diff(b, 2)), "pivoting"),
     "tall D": Row(
-        cr.GeneralizedLasso(D=TALL), lambda b, Z, y: cp.norm1(TALL @ b), "interior", any_width=False
+        cr.GeneralizedLasso(D=TALL), lambda b, Z, y: cp.norm1(TALL @ b), "pivoting", any_width=False
     ),
     "smooth": Row(
         cr.SmoothLasso(c=0.2),
@@ -123,7 +123,7 @@ ROWS = {
     "custom": Row(
         cr.Regression(penalty=cp.norm_inf),
         lambda b, Z, y: cp.max(cp.abs(b)),
-        "newton",
+        "pivoting",
     ),
     "unrecognized": Row(
         cr.Regression(penalty=lambda b: cp.sum_largest(cp.abs(b), 2)),

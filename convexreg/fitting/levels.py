@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,9 +16,13 @@ from convexreg.losses import Loss
 from convexreg.model import Problem, Term
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
+from convexreg.solvers.pivoting import Pivoting
 
 # These are properties of the problem, so the fastest solver finds them for all the others.
 FASTEST = Settings()
+PIVOTING = Pivoting()
+# The grid starts this much higher, or rounding could leave its first fit just short of null.
+HAIR = 1e-10
 
 
 def budget_range(problem: Problem) -> tuple[float, float]:
@@ -41,9 +46,15 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
     design, top = problem.design, problem.lam_max
     if top is None and (surrogate := problem.convex_surrogate()) is not problem:
         return lam_grid(surrogate, count, min_ratio)  # it starts as the lasso does
+    span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
+    if top is None and (knot := _first_knot(problem)) is not None:
+        # Constraints can put that knot far from where the data pull against the penalty.
+        usual = _unconstrained_top(problem) or knot
+        top = knot or usual
+        span *= min(usual / top, 1.0) if top and min_ratio is None else 1.0
+        return (top or 1.0) * span ** (np.arange(count) / max(count - 1, 1))
     if top is None:
         top = _least_lam_of_the_null_fit(problem)
-    span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
     if top is None or top == np.inf:
         top, weakest = _multipliers_near_the_ends(problem)
         if min_ratio is None and min(top, weakest) > 0:
@@ -66,6 +77,23 @@ def pilot(design: Design, loss: Loss) -> Floats:
     return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
 
 
+def _first_knot(problem: Problem) -> float | None:
+    """The λ at which a piecewise-linear path starts to move; 0 if it never does."""
+    if PIVOTING.unsuited(problem) or PIVOTING.needs_search(problem) or PIVOTING.slow(problem, 2):
+        return None
+    try:
+        return PIVOTING.first_knot(problem) * (1 + HAIR)
+    except SolverError:
+        return None
+
+
+def _unconstrained_top(problem: Problem) -> float | None:
+    if not problem.constraints:
+        return None
+    free = replace(problem, constraints=None)
+    return _first_knot(free) if free.lam_max is None else free.lam_max
+
+
 def _least_lam_of_the_null_fit(problem: Problem) -> float | None:
     """The multiplier at t = 0, for a recognized penalty that has no smaller value."""
     atoms = problem.penalty.atoms
@@ -75,8 +103,7 @@ def _least_lam_of_the_null_fit(problem: Problem) -> float | None:
         top = float(solve(problem.at("t"), np.zeros(1), FASTEST).assessment.lam[0])
     except (SolverError, ValueError):  # such as where another budget rules that fit out
         return None
-    # A hair more, or rounding could leave the first fit just short of null.
-    return top * (1 + 1e-10)
+    return top * (1 + HAIR)
 
 
 def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:

@@ -51,7 +51,7 @@ class Problem:
             self.constraints.on(design) if self.constraints else None
         )
         #: What solving has shown of the problem at all its levels. Its copies by `at` share this.
-        self.known: dict[str, float]
+        self.known: dict[str, Any]
         state["known"] = {}
         #: The user's constraints as a matrix, if there are any and all are linear.
         self.rows: LinearRows | None

@@ -13,6 +13,7 @@ from convexreg.solvers.factorization import Factorization
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.solvers.interior import Interior
 from convexreg.solvers.newton import Newton
+from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.signal import Signal
 
 # The solvers that ship, with their ranks for "auto".
@@ -21,6 +22,7 @@ _SHIPPED = {
     Homotopy(): 20.0,
     Signal(): 25.0,
     Descent(): 30.0,
+    Pivoting(): 40.0,
     Interior(): 50.0,
     Newton(): 60.0,
     CvxpySolver("CLARABEL"): 80.0,

@@ -1,0 +1,105 @@
+"""A quadratic plus kinks, exactly: linear constraints, fusion, quantiles, Huber and Dantzig."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg.arrays import Floats
+from convexreg.atoms import Kinks, Maxima
+from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
+from convexreg.model import Problem, Solution
+from convexreg.model.terms import NO_BUDGET
+from convexreg.solvers.base import Solver
+from convexreg.solvers.pivoting.layout import Layout, explicit_parts, is_ceiling, is_curved
+from convexreg.solvers.pivoting.walk import Walk
+
+#: The most variables that may be off their knots at once.
+MAX_BASIC = 3000
+
+
+class Pivoting(Solver):
+    name = "pivoting"
+    exact = True
+
+    def unsuited(self, problem: Problem) -> str | None:
+        design = problem.design
+        if not problem.recognized:
+            return "it needs a loss, penalties and constraints that are all recognized"
+        for index, part in explicit_parts(problem):
+            if not all(isinstance(atom, Kinks | Maxima) for atom in part.function.atoms):
+                return "it needs piecewise linear or quadratic functions of single rows"
+            budgeted = part.form == "t" and part.level != NO_BUDGET
+            if budgeted and index != problem.varied_part and not is_ceiling(part):
+                return "it takes no second budget, except on a maximum"
+        entries = min(len(design.response), 2 * design.p) * design.p
+        if _most_basic(problem) > MAX_BASIC or entries > MAX_SPARSE_FACTOR_ENTRIES:
+            return "X is too large for it"
+        return None
+
+    def needs_search(self, problem: Problem) -> bool:
+        return is_curved(problem)
+
+    def slow(self, problem: Problem, points: int) -> bool:
+        """Where nearly every variable of a wide problem is basic, each pivot is dear."""
+        rows = 0 if problem.design.is_identity else problem.design.n
+        return problem.recognized and _most_basic(problem) > 500 + rows
+
+    def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
+        self.refuse_options(options)
+        if is_curved(problem):
+            solve_at = self.follower(problem)
+            return Solution.join([solve_at(lam) for lam in levels.tolist()])
+        layout = problem.known.pop(f"layout by {problem.form}", None) or Layout(problem)
+        walk, points = Walk(layout), []
+        if walk.layout.ceiling:
+            return walk.solution(walk.visit(levels))
+        if problem.budgeted:
+            budgets = levels
+        else:  # the limit of the path is the optimum of least penalty
+            points += [walk.visit(levels[levels > 0])] if levels[0] > 0 else []
+            budgets = np.full(np.count_nonzero(levels == 0), np.inf)
+        if not points:
+            walk.rise_until(budgets[0])
+        points += [walk.spend(budget) for budget in budgets.tolist()]
+        return walk.solution(np.vstack(points) if len(points) > 1 else points[0])
+
+    def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
+        self.refuse_options(options)
+        walks: list[Walk] = []
+
+        def solve_at(lam: float) -> Solution:
+            layout = Layout(problem.at("lam", lam))
+            if walks:
+                walks[0].reprice(layout)
+            else:
+                walks.append(Walk(layout))
+            return walks[0].solution(walks[0].visit(np.array([lam])))
+
+        return solve_at
+
+    def first_knot(self, problem: Problem) -> float:
+        """The least λ at which the penalty is as small as the constraints allow."""
+        # A path is about to follow, and takes the layout over. The copy keeps out a cycle.
+        alone = problem.at("lam", 1.0)
+        alone.__dict__["known"] = {}
+        walk = Walk(Layout(alone))
+        problem.known["layout by lam"] = walk.layout
+        walk.rise_until(-np.inf)
+        return float(walk.spend(-np.inf)[0, -1])
+
+
+def _most_basic(problem: Problem) -> int:
+    """It takes a row of the data, a square or a row on several variables to free each."""
+    count = len(problem.design.response)
+    for index, part in explicit_parts(problem):
+        for atom in part.function.atoms if index else ():
+            if isinstance(atom, Kinks) and sparse.issparse(atom.matrix):
+                several = np.diff(atom.matrix.tocsr().indptr) > 1
+                count += int(np.count_nonzero(several | (atom.softness > 0)))
+            else:
+                count += len(atom)
+    return min(count, problem.design.p)
