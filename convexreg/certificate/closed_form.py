@@ -56,8 +56,11 @@ def prove(
 def complementarity(problem: Problem, betas: Floats, duals: Floats, allowance: Allowance) -> Floats:
     """How far the linear constraints are from being met, and tight wherever they have a price."""
     assert problem.rows is not None
-    rows = problem.rows.atom
-    return rows.mismatch(rows.argument(betas), duals, 1.0, rows.terms(allowance.sizes(betas)))
+    rows, used = problem.rows.unsettled(betas, duals)
+    if not len(used):
+        return np.zeros(len(betas))
+    terms = rows.terms(allowance.sizes(betas))
+    return rows.mismatch(rows.argument(betas), duals[:, used], 1.0, terms)
 
 
 def _bound(
@@ -112,7 +115,7 @@ def _free_part(problem: Problem, correlations: Floats) -> Floats:
 def feasible_duals(problem: Problem, solution: Solution) -> Floats | None:
     if problem.rows is None or solution.duals is None:
         return None
-    return np.where(problem.rows.equality, solution.duals, np.maximum(solution.duals, 0.0))
+    return np.maximum(solution.duals, problem.rows.atom.lower)
 
 
 def lagrangian(problem: Problem, betas: Floats, duals: Floats | None) -> tuple[Floats, Any, Floats]:
@@ -120,8 +123,7 @@ def lagrangian(problem: Problem, betas: Floats, duals: Floats | None) -> tuple[F
     losses, correlations = problem.design.evaluate(betas)
     if problem.rows is None or duals is None:
         return losses, 0.0, correlations
-    correlations -= duals @ problem.rows.matrix
-    return losses, -np.vecdot(duals, problem.rows.excess(betas)), correlations
+    return losses, problem.rows.charge(betas, duals, correlations), correlations
 
 
 def _least_lagrangian(problem: Problem, duals: Floats | None, slopes: Floats) -> Floats:

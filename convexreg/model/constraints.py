@@ -120,16 +120,18 @@ class Constraints:
         through 0, which has no scale of its own, gets all of that where β is far smaller.
         """
         lengths = self.design.lengths
-        fitted = np.linalg.norm(betas * lengths, axis=1)
-        small, large = (
-            np.abs(betas) + np.outer(norm, 1 / lengths)
-            for norm in (np.minimum(norms, fitted), np.minimum(norms, fitted + 1e-4 * norms))
-        )
-        if (rows := self.linear) is None:
+        fitted = np.sqrt(np.einsum("ij,ij,j->i", betas, betas, lengths**2))
+        moves = np.minimum(norms, fitted), np.minimum(norms, fitted + 1e-4 * norms)
+        if self.linear is None:
+            small, large = (np.abs(betas) + np.outer(move, 1 / lengths) for move in moves)
             return np.array([self._violation(*at) for at in zip(betas, small, large, strict=True)])
-        excess = rows.excess(betas)
-        excess = np.where(rows.equality, np.abs(excess), excess)
-        terms = np.where(rows.bound == 0, rows.atom.terms(large), rows.atom.terms(small))
+        rows = self.linear.unsettled(betas)[0]
+        if not len(rows):
+            return np.zeros(len(betas))
+        excess = rows.argument(betas)
+        excess = np.where(rows.lower < 0, np.abs(excess), excess)
+        move = np.where(rows.offset == 0, moves[1][:, None], moves[0][:, None])
+        terms = rows.terms(np.abs(betas)) + move * (rows.magnitudes @ (1 / lengths))
         return ratio(excess, terms).max(axis=1, initial=0.0)
 
     def _violation(self, beta: Floats, small: Floats, large: Floats) -> float:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.atoms import Kinks
+from convexreg.jit import njit
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,27 @@ class LinearRows:
 
     def excess(self, betas: Floats) -> Floats:
         return (self.matrix @ betas.T).T - self.bound
+
+    def charge(self, betas: Floats, duals: Floats, correlations: Floats) -> Floats:
+        """Take A'μ off the correlations, and return the slack μ'(b − Aβ)."""
+        duals = duals.reshape(len(betas), len(self.bound))  # kernels check no index
+        return _charge(*self._arrays, betas, duals, correlations)
+
+    def unsettled(self, betas: Floats, duals: Floats | None = None) -> tuple[Kinks, Indices]:
+        """The rows that at some point are violated, or have both room and a multiplier.
+
+        A path leaves most bounds either met exactly or unpriced, and those need no tolerance.
+        """
+        duals = np.zeros((0, 0)) if duals is None else duals.reshape(len(betas), len(self.bound))
+        rows = np.flatnonzero(_unsettled(*self._arrays, betas, duals, self.equality))
+        if 2 * len(rows) >= len(self.bound):
+            return self.atom, np.arange(len(self.bound))
+        return Kinks.constraints(self.matrix[rows], self.bound[rows], self.equality[rows]), rows
+
+    @cached_property
+    def _arrays(self) -> tuple[Any, Any, Floats, Floats]:
+        layout = self.matrix.indptr.astype(np.uintp), self.matrix.indices.astype(np.uintp)
+        return *layout, self.matrix.data, self.bound
 
     @cached_property
     def atom(self) -> Kinks:
@@ -57,3 +80,47 @@ class LinearRows:
         multipliers = np.zeros((len(betas), len(self.bound)))
         multipliers[:, rows] = np.maximum(push, 0) * (betas[:, columns] == 0) / np.abs(entries)
         return multipliers
+
+
+@njit(cache=True)
+def _charge(
+    starts: Any,
+    columns: Any,
+    entries: Floats,
+    bound: Floats,
+    betas: Floats,
+    duals: Floats,
+    correlations: Floats,
+) -> Floats:
+    slacks = np.zeros(len(betas))
+    for point in range(len(betas)):
+        for row in range(len(bound)):
+            dual, total = duals[point, row], 0.0
+            if dual != 0:
+                for entry in range(starts[row], starts[row + 1]):
+                    total += entries[entry] * betas[point, columns[entry]]
+                    correlations[point, columns[entry]] -= dual * entries[entry]
+                slacks[point] += dual * (bound[row] - total)
+    return slacks
+
+
+@njit(cache=True)
+def _unsettled(
+    starts: Any,
+    columns: Any,
+    entries: Floats,
+    bound: Floats,
+    betas: Floats,
+    duals: Floats,
+    equality: Mask,
+) -> Mask:
+    found = equality.copy()
+    for point in range(len(betas)):
+        for row in range(len(bound)):
+            if not found[row]:
+                total, dual = 0.0, duals[point, row] if len(duals) else 0.0
+                for entry in range(starts[row], starts[row + 1]):
+                    total += entries[entry] * betas[point, columns[entry]]
+                met = (total == bound[row]) & (0 <= dual < np.inf)
+                found[row] = not (met | ((total < bound[row]) & (dual == 0)))
+    return found
