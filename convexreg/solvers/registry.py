@@ -22,7 +22,7 @@ _SHIPPED = {
     Homotopy(): 20.0,
     Signal(): 25.0,
     Descent(): 30.0,
-    Pivoting(): 40.0,
+    Pivoting(): 32.0,
     Interior(): 50.0,
     Newton(): 60.0,
     CvxpySolver("CLARABEL"): 80.0,

@@ -37,10 +37,6 @@ class Interior(Solver):
                     return "it takes a budget only on a piecewise linear function"
         return None
 
-    def slow(self, problem: Problem, points: int) -> bool:
-        """It starts each point of a path afresh."""
-        return points > 1 and not problem.design.is_identity
-
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
         run = _Run(problem)

@@ -14,11 +14,14 @@ from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.model import Problem, Solution
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.base import Solver
-from convexreg.solvers.pivoting.layout import Layout, explicit_parts, is_ceiling, is_curved
+from convexreg.solvers.pivoting.layout import (
+    MAX_BASIC,
+    Layout,
+    explicit_parts,
+    is_ceiling,
+    is_curved,
+)
 from convexreg.solvers.pivoting.walk import Walk
-
-#: The most variables that may be off their knots at once.
-MAX_BASIC = 3000
 
 
 class Pivoting(Solver):
@@ -44,9 +47,14 @@ class Pivoting(Solver):
         return is_curved(problem)
 
     def slow(self, problem: Problem, points: int) -> bool:
-        """Where nearly every variable of a wide problem is basic, each pivot is dear."""
-        rows = 0 if problem.design.is_identity else problem.design.n
-        return problem.recognized and _most_basic(problem) > 500 + rows
+        """A large basis makes pivots dear, and one fit of another loss takes one for each row."""
+        design = problem.design
+        if not problem.recognized:
+            return True
+        if points == 1 and not problem.loss.squared and design.n * design.p > 20_000:
+            return True
+        rows = 0 if design.is_identity else design.n
+        return _most_basic(problem) > rows + (100 if points == 1 else 600)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
@@ -57,6 +65,8 @@ class Pivoting(Solver):
         walk, points = Walk(layout), []
         if walk.layout.ceiling:
             return walk.solution(walk.visit(levels))
+        if not layout.system.rates.any():  # there is no penalty
+            return walk.solution(walk.visit(0 * levels if problem.budgeted else levels))
         if problem.budgeted:
             budgets = levels
         else:  # the limit of the path is the optimum of least penalty
@@ -94,12 +104,12 @@ class Pivoting(Solver):
 
 def _most_basic(problem: Problem) -> int:
     """It takes a row of the data, a square or a row on several variables to free each."""
-    count = len(problem.design.response)
+    count, dense_fit = len(problem.design.response), not problem.penalty.sparse
     for index, part in explicit_parts(problem):
         for atom in part.function.atoms if index else ():
             if isinstance(atom, Kinks) and sparse.issparse(atom.matrix):
                 several = np.diff(atom.matrix.tocsr().indptr) > 1
-                count += int(np.count_nonzero(several | (atom.softness > 0)))
+                count += int(np.count_nonzero(several | (atom.softness > 0) & dense_fit))
             else:
                 count += len(atom)
     return min(count, problem.design.p)

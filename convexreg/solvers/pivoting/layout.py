@@ -18,6 +18,9 @@ from convexreg.solvers.pivoting import staircases
 from convexreg.solvers.pivoting.basis import PARKED, Basis, System
 from convexreg.solvers.pivoting.staircases import Corners
 
+#: The most variables that may be off their knots at once, and the most rows on theirs.
+MAX_BASIC = 3000
+
 
 class Rows(NamedTuple):
     """Kinks at v = Ax − offset − θ·drift. Their slopes are times θ where `priced` is 1."""
@@ -263,7 +266,7 @@ class Layout:
 
     def first_basis(self) -> Basis:
         at, tread, basic = self._start
-        size, (variables, rows) = len(at), self.ranks
+        size, (variables, rows) = len(at), np.minimum(self.ranks, MAX_BASIC)
         rising = np.where(basic | (np.arange(size) < len(self.units)), 1, -1)
         below, above = (np.where(at == PARKED, tread, at + side * rising) for side in (-1, 1))
         order = (variables + rows + 8) | 1

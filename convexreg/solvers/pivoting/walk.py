@@ -18,7 +18,7 @@ FAILURES: dict[int, Callable[[], SolverError]] = {
     legs.INFEASIBLE: partial(ReportedInfeasible, "it found the problem infeasible"),
     legs.UNBOUNDED: partial(ReportedUnbounded, "it found the problem unbounded"),
     legs.INACCURATE: partial(SolverError, "its basis is too nearly singular"),
-    legs.ENDLESS: partial(SolverError, "its pivots do not end"),
+    legs.ENDLESS: partial(SolverError, "its pivots do not end, or its basis grows too large"),
 }
 # A share of the penalty's scale that is rounding.
 UNSPENT = 1e-12
