@@ -12,6 +12,7 @@ from convexreg.arrays import Floats
 from convexreg.atoms import Kinks, Maxima
 from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.model import Problem, Solution
+from convexreg.model.risk import RowRisk
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.base import Solver
 from convexreg.solvers.pivoting.layout import (
@@ -47,12 +48,14 @@ class Pivoting(Solver):
         return is_curved(problem)
 
     def slow(self, problem: Problem, points: int) -> bool:
-        """A large basis makes pivots dear, and one fit of another loss takes one for each row."""
-        design = problem.design
+        """A large basis makes pivots dear, and another loss takes about one for each row."""
+        design, problem = problem.design, problem.convex_surrogate()
         if not problem.recognized:
             return True
-        if points == 1 and not problem.loss.squared and design.n * design.p > 20_000:
-            return True
+        if not problem.loss.squared and design.n * design.p > 20_000:
+            many = design.n > 200 * points and isinstance(problem.risk, RowRisk)
+            if points == 1 or many or problem.risk.is_sparse:
+                return True
         rows = 0 if design.is_identity else design.n
         return _most_basic(problem) > rows + (100 if points == 1 else 600)
 

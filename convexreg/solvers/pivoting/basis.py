@@ -16,6 +16,8 @@ from convexreg.jit import njit
 
 # The entries of Basis.counts.
 FIRST, LAST, WATCHED, PIVOTS = 0, 1, 2, 3
+# The rows of Basis.lines; a rate is in the row RATE further on.
+FIXED, LOW, HIGH, RATE = 0, 1, 2, 3
 #: The step that holds an unknown at z = 0 in the middle of a tread, until it has cause to move.
 PARKED = 0
 VECTORIZED: Any = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
@@ -48,6 +50,8 @@ class Basis(NamedTuple):
     at: Indices
     below: Indices
     above: Indices
+    #: Those three steps' values at θ = 0, and then their rates, where a scan finds them in order.
+    lines: Floats
     z: Floats
     w: Floats
     free: Floats
@@ -123,7 +127,7 @@ def _residuals(
             out[indices[entry]] -= factor * entries[entry]
     for at in range(len(wanted)):
         k = wanted[at]
-        lists[2, wanted_xs], lists[3, wanted_us] = k, k - p
+        lists[2, np.uintp(wanted_xs)], lists[3, np.uintp(wanted_us)] = k, k - p
         wanted_xs, wanted_us = wanted_xs + (k < p), wanted_us + ((p <= k) & (k < p + count))
     if len(system.gram):
         _subtract_product(system.gram, system.gram, z, lists[0, :xs], lists[2, :wanted_xs], out)
@@ -171,11 +175,11 @@ def solve(
             break
     watch, count = basis.watch[: basis.counts[WATCHED]], 0
     for at in range(len(watch)):
-        picks[count] = watch[at]
-        count += not basic[watch[at]]
+        picks[np.uintp(count)] = watch[at]
+        count += not basic[np.uintp(watch[at])]
     _residuals(system, basic, q, z, used, picks[:count], out)
     for at in range(len(watch)):
-        k = watch[at]
+        k = np.uintp(watch[at])
         free[k] = z[k] if basic[k] else out[k]
     return converged
 
@@ -195,7 +199,7 @@ def tableau_column(system: System, basis: Basis, j: int, column: Floats) -> floa
         size = 0.0
         for k in range(len(z)):
             size += z[k] * z[k]
-        if not 0 < abs(column[j]) < 1e-5 * size:
+        if not 1e-14 * size < abs(column[j]) < 1e-5 * size:
             break
     return size
 

@@ -31,13 +31,13 @@ class Rows(NamedTuple):
     upper: Floats
     softness: Floats
     priced: Floats
-    #: Of their multipliers among the solution's `subgradients`; −1 for none.
+    #: Of their multipliers among those that are reported; negative for none.
     places: Indices
 
     @classmethod
     def of(cls, count: int, *fields: Any) -> Rows:
         *numbers, first = fields
-        places = first + np.arange(count) * (first >= 0)
+        places = first + np.arange(count)
         return cls._make([*(np.full(count, each, float) for each in numbers), places])
 
     @classmethod
@@ -87,7 +87,8 @@ class Layout:
                 self.units, _power_of_two(norm / design.centred.total_weight**0.5)
             )
         self.scale = float(_power_of_two(2 * problem.objective_scale))
-        self.origin = risk.null_intercept if risk.has_intercept else 0.0
+        # Not so near the null fit's intercept, itself inexact, that it could stay parked there.
+        self.origin = risk.null_intercept + 1e-6 * self.units[-1] if risk.has_intercept else 0.0
         #: Where each part's multipliers are among the `subgradients`.
         self.ends: dict[int, slice] = {}
 
@@ -95,13 +96,16 @@ class Layout:
         by_gram = squared and design.p <= 1.5 * len(design.response)
         blocks = list(self._blocks())
         if squared and not by_gram:
-            rows = Rows.of(len(design.response), design.response, 0, -np.inf, np.inf, 1, 0, -1)
+            count = len(design.response)
+            rows = Rows.of(count, design.response, 0, -np.inf, np.inf, 1, 0, -count)
             blocks.append((design.matrix(), rows))
         self._assemble(self._sort(blocks), design.gram() if by_gram else np.zeros((0, 0)))
 
     def _blocks(self) -> Iterator[tuple[Any, Rows]]:
         """Each atom as kinks, with its price or its budget worked in."""
         place, curved = 0, is_curved(self.problem)
+        if self.problem.closed_form:  # its certificate needs only the constraints' multipliers
+            place -= sum(map(len, self.problem.penalty.atoms.atoms))
         for index, part in self.parts.items():
             varied, first = index == self.problem.varied_part and not curved, place
             for atom in part.function.atoms:
@@ -135,7 +139,7 @@ class Layout:
         both = sparse.hstack([sparse.csr_array(atom.matrix), -above], format="csr")
         matrix = both if sparse.issparse(atom.matrix) else both.toarray()
         yield matrix, Rows.of(count, atom.offset, 0, 0, np.inf, 0, 0, place)
-        yield maxima, Rows.of(groups, 0, 0, *[price * atom.weights] * 2, 0, varied, -1)
+        yield maxima, Rows.of(groups, 0, 0, *[price * atom.weights] * 2, 0, varied, -groups)
 
     def _sort(self, blocks: list[tuple[Any, Rows]]) -> list[Floats]:
         """Into sparse rows, one variable's corners and squares, and the dense matrices returned."""
@@ -277,12 +281,18 @@ class Layout:
             at.copy(),
             below,
             above,
+            self.lines(at, below, above),
             np.zeros(size),
             np.zeros(size),
             np.zeros(size),
             np.arange(size),
             np.array([variables + 4, variables + 4, size, 0]),
             np.zeros(2),
+        )
+
+    def lines(self, *steps: Indices) -> Floats:
+        return np.array(
+            [each[at] for each in (self.system.steps, self.system.rates) for at in steps]
         )
 
     def submatrix(self, members: Indices, basic: Any) -> Floats:
@@ -312,11 +322,16 @@ class Layout:
         problem, p, x = self.problem, self.problem.design.p, self.variables(points)
         duals, rows = np.zeros((len(x), self.width)), self.rows
         pull_units, thetas = self.scale / self.units, points[:, -1]
-        staircases.share_out(x, points, pull_units, self.corners, self.entries, self.places, duals)
+        if (self.places >= 0).any():
+            staircases.share_out(
+                x, points, pull_units, self.corners, self.entries, self.places, duals
+            )
         shown = np.flatnonzero(rows.places >= 0)
         duals[:, rows.places[shown]] = points[:, len(self.units) + shown] * self.row_units[shown]
         curved, factors, own = self.squares
-        duals[:, own.places] = (x[:, curved] * factors - own.offset) / own.softness
+        if len(shown := np.flatnonzero(own.places >= 0)):
+            slopes = (x[:, curved] * factors - own.offset) / own.softness
+            duals[:, own.places[shown]] = slopes[:, shown]
 
         count, prices = 1 + len(problem.terms), np.ones((len(x), max(self.parts) + 1))
         for index, part in self.parts.items():
@@ -337,10 +352,10 @@ class Layout:
         return Solution(
             x[:, :p],
             lam=prices[:, problem.varied_part],
-            intercept=x[:, p] if problem.risk.has_intercept else None,
+            intercept=problem.risk.intercepts(x[:, : p + 1]),
             duals=multipliers,
             prices=prices[:, :count],
-            subgradients=duals,
+            subgradients=None if problem.closed_form else duals,
             iterations=pivots,
         )
 

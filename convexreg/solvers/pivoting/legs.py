@@ -9,13 +9,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Mask
 from convexreg.jit import njit
 from convexreg.solvers.pivoting.basis import (
     FIRST,
+    FIXED,
+    HIGH,
     LAST,
+    LOW,
     PARKED,
     PIVOTS,
+    RATE,
+    VECTORIZED,
     WATCHED,
     Basis,
     System,
@@ -45,21 +50,23 @@ def settle(
     system: System, basis: Basis, theta: float, driven: int, distance: float, rounds: int
 ) -> bool:
     """The point of this basis at θ, with one fixed value moved. Returns whether it converged."""
-    z, w, q, p = basis.z, basis.w, np.empty(len(basis.z)), len(system.columns)
-    steps, rates, at, basic, given = system.steps, system.rates, basis.at, basis.basic, system.q
+    z, w, free, q, p = basis.z, basis.w, basis.free, np.empty(len(basis.z)), len(system.columns)
+    lines, basic, given = basis.lines, basis.basic, system.q
     used, count = np.empty(len(z) + 1, np.intp), 0
     for k in range(len(z)):
-        fixed = steps[at[k]] + theta * rates[at[k]] + (distance if k == driven else 0.0)
+        fixed = lines[FIXED, k] + theta * lines[FIXED + RATE, k] + distance * (k == driven)
         z[k], w[k] = z[k] if basic[k] else fixed, fixed if basic[k] else 0.0
-        q[k], used[count] = given[k] - w[k], k
-        count += basic[k] | (fixed != 0)
-    accurate = solve(system, basis, q, z, used[:count], basis.free, rounds)
+        q[k] = given[k] - w[k]
+    for k in range(len(z)):
+        used[np.uintp(count)] = k
+        count += basic[k] | (z[k] != 0)
+    accurate = solve(system, basis, q, z, used[:count], free, rounds)
     primal = dual = 0.0
-    for k in basis.watch[: basis.counts[WATCHED]]:
-        if k < p:
-            primal = max(primal, abs(z[k]))
+    for k in used[:count]:
+        primal = max(primal, abs(z[k]) if k < p else 0.0)
         dual = max(dual, abs(w[k] if k < p else z[k]))
-        w[k] = w[k] if basic[k] else basis.free[k]
+    for k in range(p):
+        w[k] = w[k] if basic[k] else free[k]
     basis.noise[0] = 1e-12 * dual + 2e-14 * (1 + primal)
     basis.noise[1] = 1e-12 * primal + 2e-15
     return accurate
@@ -73,24 +80,24 @@ def _blocker(
 
     Among ties the fastest wins, which makes the largest pivot.
     """
-    steps, rates, free, p = system.steps, system.rates, basis.free, len(system.columns)
+    lines, free, basic, p = basis.lines, basis.free, basis.basic, len(system.columns)
     watch, least = basis.watch[: basis.counts[WATCHED]], 0.0
-    below, above, basic, noises = basis.below, basis.above, basis.basic, basis.noise
-    if skip >= 0:
-        for k in watch:
-            least = max(least, NEGLIGIBLE * abs(moves[k]))
-    found, found_side, when, best = -1, 0, left, np.inf
-    for k in watch:
-        noise = noises[np.intp(basic[k] == (k < p))]
-        for side in (-1, 1):
-            edge = above[k] if side > 0 else below[k]
-            speed = side * (moves[k] - pace * rates[edge])
-            gap = side * (steps[edge] + theta * rates[edge] - free[k])
-            if (speed * left - gap > noise) & (speed > least) & (k != skip):
+    dual, primal = basis.noise[0], basis.noise[1]
+    for at in range(len(watch) if skip >= 0 else 0):
+        least = max(least, NEGLIGIBLE * abs(moves[watch[at]]))
+    found, found_side, when, best, seed = -1, 0, left, np.inf, 7919 * basis.counts[PIVOTS]
+    for at in range(len(watch)):
+        k = np.uintp(watch[at])
+        noise = primal if basic[k] == (watch[at] < p) else dual
+        for edge in range(LOW, HIGH + 1):
+            side, rate = 1 if edge == HIGH else -1, lines[edge + RATE, k]
+            speed = side * (moves[k] - pace * rate)
+            gap = side * (lines[edge, k] + theta * rate - free[k])
+            if (speed * left - gap > noise) & (speed > least) & (gap < best * speed):
                 gap = max(gap, 0.0)
-                key = (gap + 0.01 * noise * _jitter(k + 7919 * basis.counts[PIVOTS])) / speed
-                if key < best:
-                    found, found_side, when, best = k, side, min(gap / speed, left), key
+                key = (gap + 0.01 * noise * _jitter(watch[at] + seed)) / speed
+                if key < best and watch[at] != skip:
+                    found, found_side, when, best = watch[at], side, min(gap / speed, left), key
     return found, found_side, when
 
 
@@ -102,18 +109,20 @@ def _jitter(seed: int) -> float:
 
 
 @njit(cache=True)
-def _place(basis: Basis, k: int, step: int, basic: bool, p: int) -> None:
-    rising = 1 if basic or k < p else -1
+def _place(system: System, basis: Basis, k: int, step: int, basic: bool) -> None:
+    rising = 1 if basic or k < len(system.columns) else -1
     basis.at[k], basis.basic[k] = step, basic
     basis.below[k], basis.above[k] = step - rising, step + rising
+    for line, at in enumerate((step, step - rising, step + rising)):
+        basis.lines[line, k], basis.lines[line + RATE, k] = system.steps[at], system.rates[at]
 
 
 @njit(cache=True, error_model="numpy")
-def _spending(system: System, basis: Basis, moves: Floats, total: float) -> float:
+def _spending(basis: Basis, moves: Floats, total: float) -> float:
     """How fast the function that θ prices rises along these moves; 0 if that is rounding."""
     weights = largest = 0.0
     for k in basis.watch[: basis.counts[WATCHED]]:
-        weight = system.rates[basis.at[k]] * (1 if basis.basic[k] else -1)
+        weight = basis.lines[FIXED + RATE, k] * (1 if basis.basic[k] else -1)
         total, weights = total + weight * moves[k], weights + abs(weight)
         largest = max(largest, abs(moves[k]))
     return total if total > 1e-13 * weights * largest else 0.0
@@ -135,8 +144,8 @@ def follow(
     moves, columns = np.empty(len(free)), np.empty((2, len(free)))
     pair, edges, inverse = np.empty(2, np.intp), np.empty(2, np.intp), np.empty((2, 2))
     for k in watch:
-        low = steps[basis.below[k]] + start * rates[basis.below[k]]
-        high = steps[basis.above[k]] + start * rates[basis.above[k]]
+        low = basis.lines[LOW, k] + start * basis.lines[LOW + RATE, k]
+        high = basis.lines[HIGH, k] + start * basis.lines[HIGH + RATE, k]
         margin = margins[np.intp(basic[k] == (k < p))]
         margin = min(margin, MARGIN) if low - MARGIN <= free[k] <= high + MARGIN else margin
         inset = min(margin, (high - low) / 4) * _jitter(k)
@@ -151,7 +160,7 @@ def follow(
     for _ in range(1000 + 50 * len(free)):
         theta = end - left * pace
         j, side, length = _blocker(system, basis, theta, pace, moves, left, np.intp(-1))
-        room -= length * _spending(system, basis, moves, 0.0) if room < np.inf else 0.0
+        room -= length * _spending(basis, moves, 0.0) if room < np.inf else 0.0
         if room < 0:
             stop[NEAR], stop[FAR], stop[DRIVEN] = theta, end - (left - length) * pace, -1
             return SPENT
@@ -180,9 +189,13 @@ def follow(
                 drift[k] = sign * column[k]
             r, side, length = _blocker(system, basis, theta, 0.0, drift, span, j)
             if length == np.inf:
-                return INFEASIBLE if basic[j] == (j < p) else UNBOUNDED
+                primal, edge_rate = basic[j] == (j < p), pace * rates[edges[0]]
+                if abs(moves[j] - edge_rate) * left > 1e4 * basis.noise[np.intp(primal)]:
+                    return INFEASIBLE if primal else UNBOUNDED
+                moves[j] = edge_rate  # only rounding moved it, as it may a redundant row
+                continue
             own = -sign * rates[edges[0]]
-            room -= length * _spending(system, basis, drift, own) if room < np.inf else 0.0
+            room -= length * _spending(basis, drift, own) if room < np.inf else 0.0
             if room < 0:
                 stop[NEAR], stop[FAR], stop[DRIVEN], stop[DISTANCE] = theta, theta, j, turn * length
                 return SPENT
@@ -192,7 +205,7 @@ def follow(
                 change = sign * turn * pace * (rates[beyond] - rates[at[j]])
                 for k in watch:
                     moves[k] += change * column[k]
-                _place(basis, j, beyond, basic[j], p)
+                _place(system, basis, j, beyond, basic[j])
                 basis.counts[PIVOTS] += 1
                 continue
             driven, count = fixed + turn * length, 2
@@ -216,70 +229,100 @@ def follow(
             k, change = pair[a], inverse[a, 0] * lags[0] + inverse[a, 1] * lags[1]
             free[k] = steps[at[k]] + theta * rates[at[k]] if a else driven
             moves[k] = pace * rates[at[k]] + (change if basic[k] else -change)
-            _place(basis, k, edges[a], not basic[k], p)
+            _place(system, basis, k, edges[a], not basic[k])
     return ENDLESS
 
 
-@njit(cache=True, error_model="numpy")
-def _watch_near(system: System, basis: Basis, theta: float, reach: Floats, worst: Floats) -> None:
-    """Watch whatever is within reach of a bound at θ, and note the worst violation of each kind."""
-    steps, rates, free, p = system.steps, system.rates, basis.free, len(system.columns)
-    count, worst[0], worst[1] = 0, MARGIN, MARGIN
-    for k in range(len(free)):
-        low, high, basic = basis.below[k], basis.above[k], basis.basic[k]
-        gap = min(
-            free[k] - (steps[low] + theta * rates[low]), steps[high] + theta * rates[high] - free[k]
-        )
-        primal = np.intp(basic == (k < p))
-        if -gap > 2 * basis.noise[primal]:
-            worst[primal] = max(worst[primal], MARGIN - gap)
-        basis.watch[count] = k
-        count += basic | (gap <= reach[np.intp(k >= p)]) | (basis.at[k] == PARKED)
+@njit(**VECTORIZED)
+def measure(basis: Basis, p: int, theta: float, gaps: Floats, worst: Floats) -> bool:
+    """How far inside its bounds each free value is at θ; and whether all are, but for rounding.
+
+    `worst` gets the largest violation of a dual value and of a primal one.
+    """
+    lines, free, basic, violated = basis.lines, basis.free, basis.basic, 0
+    dual, primal = 2 * basis.noise[0], 2 * basis.noise[1]
+    for k in range(len(gaps)):
+        under = free[k] - (lines[LOW, k] + theta * lines[LOW + RATE, k])
+        over = lines[HIGH, k] + theta * lines[HIGH + RATE, k] - free[k]
+        gaps[k] = under if under < over else over
+        violated += not gaps[k] >= -(primal if basic[k] == (k < p) else dual)
+    worst[0] = worst[1] = MARGIN
+    for k in range(len(gaps) if violated else 0):
+        kind = np.intp(basic[k] == (k < p))
+        worst[kind] = max(worst[kind], MARGIN - gaps[k])
+    return violated == 0
+
+
+@njit(cache=True)
+def _watch_near(basis: Basis, p: int, gaps: Floats, reach: Floats) -> None:
+    watch, basic, at, count, variables, rows = (
+        basis.watch,
+        basis.basic,
+        basis.at,
+        0,
+        reach[0],
+        reach[1],
+    )
+    for k in range(len(gaps)):
+        watch[np.uintp(count)] = k
+        count += basic[k] | (gaps[k] <= (variables if k < p else rows)) | (at[k] == PARKED)
     basis.counts[WATCHED] = count
+
+
+@njit(**VECTORIZED)
+def _mean_move(free: Floats, basic: Mask, before: Floats) -> tuple[float, int]:
+    """Of the free values that are not basic, since they were noted in `before`; and how many."""
+    total, count = 0.0, 0
+    for k in range(len(free)):
+        counted = (before[k] < np.inf) & (not basic[k])
+        total += abs(free[k] - before[k]) if counted else 0.0
+        count, before[k] = count + counted, np.inf if basic[k] else free[k]
+    return total / max(count, 1), count
 
 
 @njit(cache=True, error_model="numpy")
 def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> tuple[int, int]:
     """Record z, the variables' w and θ, at each θ. Returns how many it did, and how it ended."""
-    free, basic, p = basis.free, basis.basic, len(system.columns)
-    reach, margins, before, stop = np.empty(2), np.empty(2), np.empty(len(free)), np.empty(4)
-    typical = np.empty(2)
+    free, basic, watch, z, w = basis.free, basis.basic, basis.watch, basis.z, basis.w
+    p, before, gaps = len(system.columns), np.empty(len(free)), np.empty(len(free))
+    reach, typical, margins, stop = np.empty(2), np.empty(2), np.empty(2), np.empty(4)
     reach[0], reach[1], typical[0], typical[1] = np.inf, np.inf, 0.0, 0.0
+    for k in range(len(free)):
+        before[k] = np.inf
     for point in range(len(thetas)):
         theta, start, ended = thetas[point], thetas[max(point - 1, 0)], ARRIVED
-        _watch_near(system, basis, theta, reach, margins)
+        measure(basis, p, theta, gaps, margins)
         margins[0] = margins[1] = MARGIN
         for attempt in range(100):
             if point or attempt:
+                _watch_near(basis, p, gaps, reach)
                 ended = follow(system, basis, start, theta, margins, np.inf, stop)
             if INFEASIBLE <= ended <= UNBOUNDED and basis.counts[WATCHED] < len(free):
                 reach[0] = reach[1] = np.inf
             elif ended != ARRIVED:
                 return point, ended
             for k in range(len(free)):
-                basis.watch[k] = k
+                watch[k] = k
             basis.counts[WATCHED] = len(free)
             if not settle(system, basis, theta, np.intp(-1), 0.0, np.intp(ROUNDS)):
                 return point, INACCURATE
-            _watch_near(system, basis, theta, reach, margins)
-            if margins[0] == margins[1] == MARGIN:
+            if measure(basis, p, theta, gaps, margins):
                 break
             start, reach[0], reach[1] = theta, 2 * reach[0], 2 * reach[1]
         else:
             return point, ENDLESS
 
         for side in range(2):
-            total, count = 0.0, 0
-            for k in range(p * side, len(free) if side else p):
-                if point and not basic[k] and before[k] < np.inf:
-                    total, count = total + abs(free[k] - before[k]), count + 1
-                before[k] = np.inf if basic[k] else free[k]
-                points[point, k] = basis.z[k]
+            first, last = p * side, len(free) if side else p
+            move, count = _mean_move(free[first:last], basic[first:last], before[first:last])
             # A linear programme may stand still for a level, so the past is forgotten slowly.
-            typical[side] = max(total / max(count, 1), 0.8 * typical[side])
+            typical[side] = max(move, 0.8 * typical[side])
             few = count < basis.counts[LAST] - basis.counts[FIRST] + 64
             reach[side] = np.inf if few or typical[side] < MARGIN else REACH * typical[side]
+        record, pulls = points[point], points[point, len(z) :]
+        for k in range(len(z)):
+            record[k] = z[k]
         for k in range(p):
-            points[point, len(free) + k] = basis.w[k]
-        points[point, -1] = theta
+            pulls[k] = w[k]
+        pulls[p] = theta
     return len(thetas), ARRIVED

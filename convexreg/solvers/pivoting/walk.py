@@ -41,7 +41,8 @@ class Walk:
 
     def reprice(self, layout: Layout) -> None:
         """Go on from this basis, in a problem with the same staircases and another K."""
-        self.layout = layout
+        self.layout, basis = layout, self.basis
+        basis.lines[:] = layout.lines(basis.at, basis.below, basis.above)
         self._refactor()
 
     def visit(self, thetas: Floats) -> Floats:
@@ -98,11 +99,16 @@ class Walk:
                 return point
             room = max(budget - self._spent(point)[0], 0.0) + noise
         self.theta = float(stop[legs.NEAR])
-        far = self._point(stop[legs.FAR], int(stop[legs.DRIVEN]), stop[legs.DISTANCE])
+        driven = int(stop[legs.DRIVEN])
+        far = self._point(stop[legs.FAR], driven, stop[legs.DISTANCE])
         near = self._point(self.theta)
         if left <= 1e-3 * noise:  # the same fit, without the rounding of a point at a knot
             near[:, : len(layout.units)] = start[:, : len(layout.units)]
             return near
+        if driven >= 0 and self.basis.basic[driven]:  # it is on a riser now, which fixes its z
+            edges = [self.basis.below[driven], self.basis.above[driven]]
+            ends = layout.system.steps[edges] + self.theta * layout.system.rates[edges]
+            near[0, driven] = far[0, driven] = ends[np.abs(ends - near[0, driven]).argmin()]
         least, most = self._spent(np.vstack([near, far]))
         share = (budget - least) / (most - least) if most > least else 0.0
         return near + np.clip(share, 0.0, 1.0) * (far - near)
@@ -119,15 +125,13 @@ class Walk:
 
     def _is_last(self) -> bool:
         """Whether the fit would stay as it is at a price that is far higher."""
-        system, basis, theta = self.layout.system, self.basis, 1e4 * self.theta
+        layout, theta = self.layout, 1e4 * self.theta
         here, there = self._spent(np.vstack([self._point(self.theta), self._point(theta)]))
-        low, high = (
-            system.steps[at] + theta * system.rates[at] for at in (basis.below, basis.above)
+        optimal = legs.measure(
+            self.basis, len(layout.units), theta, np.empty(self.size), np.empty(2)
         )
-        worst = np.maximum(low - basis.free, basis.free - high).max()
         self._point(self.theta)
-        unspent = 1e4 * UNSPENT * self.layout.problem.penalty_scale
-        return bool(worst <= 2 * basis.noise.max() and abs(here - there) <= unspent)
+        return optimal and abs(here - there) <= 1e4 * UNSPENT * layout.problem.penalty_scale
 
     def _spent(self, points: Floats) -> Floats:
         problem = self.layout.problem
