@@ -3,6 +3,7 @@
     python benchmarks/best_subset.py peers [--diabetes64 FILE] [--only NAME]
     python benchmarks/best_subset.py wide --l0bnb PYTHON
     python benchmarks/best_subset.py hard [--diabetes64 FILE]
+    python benchmarks/best_subset.py tracking [--seed SEED]
 
 `peers` needs Rscript with leaps. L0BnB needs NumPy 1, so PYTHON is another environment's. FILE is
 the quadratic diabetes design of Efron et al. (2004), from the R package lars, as a CSV with a
@@ -168,11 +169,42 @@ def hard(options, folder):
         print(f"diabetes64, all sizes: {time.perf_counter() - started:.1f} s, {path}")
 
 
+def make_returns(n, p, seed):
+    """Daily returns from a market and four more factors, and an index of unequal weights."""
+    rng = np.random.default_rng(seed)
+    loadings = np.vstack([rng.uniform(0.5, 1.5, p), 0.4 * rng.normal(size=(4, p))])
+    X = 0.01 * rng.normal(size=(n, 5)) @ loadings
+    X += rng.normal(size=(n, p)) * rng.uniform(0.01, 0.025, p)
+    weights = rng.lognormal(0, 1.5, p)
+    return X, X @ weights / weights.sum() + 1e-4 * rng.normal(size=n)
+
+
+def tracking(options, folder):
+    """10 of 100 assets, long only and fully invested, against a search with Σβ = 1 as a row."""
+    first = int(options.seed or np.random.default_rng().integers(10**6))
+    settings = {"k": 10, "fit_intercept": False, "solver_options": {"progress": False}}
+    invested = cr.BestSubset(**settings, constraints=lambda b: [b >= 0, cp.sum(b) == 1])
+    invested.fit(*make_returns(50, 12, 0))  # compiles
+    for seed in range(first, first + 5):
+        X, y = make_returns(750, 100, seed)
+        heavy = np.vstack([X, np.full(100, 100.0)]), np.append(y, 100.0)
+        ours, fit = best_time(lambda: invested.fit(X, y), 0.3)  # noqa: B023
+        theirs, free = best_time(lambda: cr.BestSubset(**settings).fit(*heavy), 0.3)  # noqa: B023
+        assert fit.certificate_.status == "optimal"
+        assert free.certificate_.dual <= fit.certificate_.primal  # that one is a relaxation
+        print(
+            f"seed {seed}: {ours:.3f} s; with a heavy row {theirs:.3f} s, "
+            f"{free.certificate_.status} (ratio {ours / theirs:.2f}); the same assets: "
+            f"{fit.selected_ == free.selected_}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    parts = {"peers": peers, "wide": wide, "hard": hard}
+    parts = {"peers": peers, "wide": wide, "hard": hard, "tracking": tracking}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("part", choices=parts)
-    for option in ("--diabetes64", "--l0bnb", "--only"):
+    for option in ("--diabetes64", "--l0bnb", "--only", "--seed"):
         parser.add_argument(option)
     options = parser.parse_args()
     if options.part == "wide" and not options.l0bnb:

@@ -18,10 +18,9 @@ greedy = cr.Stepwise().path(X, y, ks=range(1, 7))
 missed = path.ks[~np.isclose(greedy.losses, path.losses)]
 print(f"\nForward stepwise misses the best subset at k = {missed.tolist()}.")
 
-# With constraints it goes to SCIP: non-negative slopes, and not both of bmi and bp.
-bmi, bp = X.columns.get_indexer(["bmi", "bp"])
+# Non-negative slopes, and not both of bmi and bp.
 constrained = cr.BestSubset(
-    k=3, constraints=lambda b: [b >= 0], selection_constraints=lambda z: [z[bmi] + z[bp] <= 1]
+    k=3, constraints=lambda b: [b >= 0], selection_constraints=lambda z: [z["bmi"] + z["bp"] <= 1]
 ).fit(X, y)
 print(f"Under constraints: {constrained.selected_}, {constrained.certificate_.status}.")
 

@@ -1,6 +1,8 @@
 """The compiled search under linear constraints and linear rules, against brute force."""
 
 import itertools
+import runpy
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -24,7 +26,8 @@ def least_cost(Z, y, ridge, G, h, A, b):
     slacks = np.eye(len(rows))[:, -len(h) :]
     span = orth(rows, 1e-14)  # β is free, so its columns are projected out
     slacks, target = (each - span @ (span.T @ each) for each in (slacks, target))
-    slacks[:, np.linalg.norm(slacks, axis=0) < 1e-11] = 0
+    # This keeps a huge slack from fitting y with its rounding.
+    slacks, target = np.vstack([slacks, 1e-12 * np.eye(len(h))]), np.append(target, 0 * h)
     return nnls(slacks, target, maxiter=1000)[1] ** 2 / 2
 
 
@@ -172,6 +175,36 @@ def test_ties_and_forced_choices_are_not_enumerated(model):
     model = cr.BestSubset(**model, time_limit=None)
     problem = model.posed(model.prepare(*portfolio(60)))
     assert model.solve(problem, "t", np.array([problem.level])).solution.iterations < 2000
+
+
+def test_the_index_tracking_example_obeys_its_limits(tmp_path, monkeypatch):
+    script = Path(__file__).parents[2] / "examples" / "index_tracking.py"
+    monkeypatch.chdir(tmp_path)
+    fit = runpy.run_path(str(script), run_name="__main__")["fit"]
+    assert (fit.certificate_.status, fit.k_) == ("optimal", 8)
+    assert (fit.coef_.sum(), fit.coef_.min(), fit.coef_.max()) == pytest.approx((1, 0, 0.16))
+    assert (tmp_path / "index_tracking.png").stat().st_size > 10_000
+
+
+def test_bounds_that_bind_on_absent_columns_do_not_hide_a_subset():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 14)) + 0.5 * rng.normal(size=(60, 1))
+    y = X @ np.resize([1.0, -1.0], 14) + rng.normal(size=60)
+    for ridge in (0, 5):
+        model = cr.BestSubset(k=4, ridge=ridge, constraints=lambda b: [b >= -0.4, b <= 0.6])
+        own, other = (model.set_params(solver=name).fit(X, y).coef_ for name in ("auto", "scip"))
+        np.testing.assert_allclose(own, other, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", [202, 631, 664, 759, 904, 1075])
+def test_dependent_columns_in_odd_units(seed):
+    case, rng = Case(seed), np.random.default_rng(seed)
+    units = 10.0 ** rng.integers(-4, 5, case.X.shape[1])
+    case.model.constraints = lambda b: [case.G * units @ b <= case.h, case.A * units @ b == case.b]
+    sizes = [k for k in case.sizes if case.best(k) < np.inf]
+    path = case.model.path(case.X * units, case.y, ks=sizes)
+    assert path.losses == case.approx([case.best(k) for k in sizes])
+    assert path.gaps.max() < 1e-8
 
 
 def test_caps_that_need_more_groups_are_found_infeasible_at_once():

@@ -75,13 +75,56 @@ def with_constraints(
         offset = -move @ (2 * vectors[0] + move) - 2 * multipliers @ bound
         vectors[0] += move
 
+    prices = (
+        np.zeros(len(data.starts) - 1)
+        if move is None
+        else _absence_prices(data, matrix, bound, multipliers)
+    )
+    relaxed, places, surplus = _with_prices(data._replace(vectors=vectors), prices)
+
     matrix = sparse.vstack([matrix, -matrix[equality]], format="csr")
     bound, columns = np.append(bound, -bound[equality]), matrix.tocsc()
-    pointers = np.append(0, columns.indptr).astype(np.int64)
-    given = pointers, columns.indices.astype(np.int64), columns.data, bound
-    restrictions = Restrictions(*given, NOTHING_YET.rules, _EMPTY, response, float(offset))
-    relaxed = data._replace(vectors=vectors, lengths=np.vecdot(vectors, vectors))
-    return relaxed, with_rules(restrictions, data, *_implied_rules(data, matrix, bound))
+    counts = np.zeros(len(relaxed.vectors) + 1, np.int64)
+    counts[1 + places[1:]] = np.diff(columns.indptr)
+    given = np.cumsum(counts), columns.indices.astype(np.int64), columns.data, bound
+    restrictions = Restrictions(
+        *given, NOTHING_YET.rules, _EMPTY, response, float(offset - surplus)
+    )
+    return relaxed, with_rules(restrictions, relaxed, *_implied_rules(data, matrix, bound))
+
+
+def _absence_prices(
+    data: SearchData, matrix: Any, bound: np.ndarray, multipliers: np.ndarray
+) -> np.ndarray:
+    """For each group, what the Lagrangian term would wrongly credit to a subset without it.
+
+    A bound βⱼ ≤ u with u > 0 is in truth βⱼ ≤ u·zⱼ, which leaves no slack where βⱼ is left out.
+    """
+    single = np.flatnonzero((np.diff(matrix.indptr) == 1) & (bound * multipliers > 0))
+    groups = data.group_of[1 + matrix.indices[matrix.indptr[single]]]
+    return np.bincount(1 + groups, 2 * (bound * multipliers)[single], len(data.starts))[1:]
+
+
+def _with_prices(data: SearchData, prices: np.ndarray) -> tuple[SearchData, np.ndarray, float]:
+    """Data whose RSS is higher by the price of each absent group, and by a constant.
+
+    Each price is a new entry of y, which a new column of that group alone can fit.
+    Also return the places of the old rows, and the constant.
+    """
+    priced, (rows, n) = np.flatnonzero(prices), data.vectors.shape
+    lengths = np.vecdot(data.vectors, data.vectors)[data.starts[priced]]
+    lengths[lengths == 0] = 1.0
+    unfitted = prices[priced] * data.ridge / lengths
+    vectors = np.pad(data.vectors, (0, len(priced)))
+    vectors[0, n:], vectors[rows:, n:] = np.sqrt(prices[priced] + unfitted), np.diag(lengths**0.5)
+    group_of = np.append(data.group_of, priced)
+    order = np.argsort(group_of, kind="stable")
+    vectors, group_of = vectors[order], group_of[order]
+    starts = np.searchsorted(group_of, np.arange(len(data.starts)))
+    data = data._replace(
+        vectors=vectors, lengths=np.vecdot(vectors, vectors), starts=starts, group_of=group_of
+    )
+    return data, np.flatnonzero(order < rows), unfitted.sum()
 
 
 def _absorbed(vectors: np.ndarray, slopes: np.ndarray, ridge: float) -> np.ndarray | None:
