@@ -17,7 +17,8 @@ EPSILON = float(np.finfo(float).eps)
 
 def ratio(top: Any, bottom: Any, otherwise: float = 0.0) -> Floats:
     """top / bottom, and `otherwise` where bottom is not positive."""
-    out = np.full(np.broadcast(top, bottom).shape, otherwise)
+    out = np.empty(np.broadcast(top, bottom).shape)
+    out.fill(otherwise)
     return np.divide(top, bottom, out=out, where=bottom > 0)
 
 

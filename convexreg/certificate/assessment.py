@@ -70,10 +70,11 @@ def assess(problem: Problem, levels: Floats, solution: Solution) -> Assessment:
         found.violation = np.maximum(found.violation, violation)
     primal, dual, kkt = found.primal, found.dual, found.kkt
     found.gap = (primal - dual) / np.maximum(np.abs(primal), problem.null_value or np.inf)
-    if found.gap.min() < 0:
+    if np.count_nonzero(found.gap < 0):
         # Only rounding, or a point that is not quite feasible, can get below a true bound.
-        noise = EXACT_GAP + ROUNDING * allowance.gross / problem.response_norm
-        kkt[-found.gap > 10 * noise + 100 * np.maximum(kkt, found.violation)] = np.inf
+        if np.count_nonzero(found.gap < -EXACT_GAP):
+            noise = EXACT_GAP + ROUNDING * allowance.gross / problem.response_norm
+            kkt[-found.gap > 10 * noise + 100 * np.maximum(kkt, found.violation)] = np.inf
         np.minimum(dual, primal, out=dual, where=kkt < np.inf)
         np.maximum(found.gap, 0.0, out=found.gap)
     return found
@@ -88,7 +89,7 @@ def _by_coefficients(
     primal, zeros = losses + levels * values if priced else losses, np.zeros(len(levels))
     parts = losses, values[:, None], lams[:, None]
     found = Assessment("closed form", *parts, primal, dual, zeros, kkt, zeros)
-    if not priced and (values > levels * (1 + 4 * ROUNDING)).any():
+    if not priced and np.count_nonzero(values > levels * (1 + 4 * ROUNDING)):
         floor = CANCELLING * problem.penalty_scale * (levels == 0)
         found.violation, strict = _overspent(values, levels, leeway(problem, solution), floor)
         found.kkt = np.maximum(kkt, strict)

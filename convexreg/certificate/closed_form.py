@@ -43,8 +43,8 @@ def prove(
     if problem.form == "t":
         dual -= lams * levels
         # What is left of the budget is worth λ times as much, and counts against the residuals.
-        left = lams * np.maximum(np.abs(values - levels) - ROUNDING * levels, 0.0)
-        kkt = np.maximum(kkt, ratio(left, 2 * losses + CANCELLING * lams * levels))
+        if np.count_nonzero((left := np.abs(values - levels) - ROUNDING * levels) > 0):
+            kkt = np.maximum(kkt, ratio(lams * left, 2 * losses + CANCELLING * lams * levels))
     if forced is not None:
         # The optimum is then the null fit, or the one point that is feasible.
         null = None if problem.lam_max is None else problem.null_fit[0][None]
@@ -77,13 +77,13 @@ def _bound(
     that puts g = Z'r − A'μ into the domain of the conjugate of λP.
     """
     penalty, (loss, slack, correlations) = problem.penalty, at_betas
-    primal, usable = loss + lams * values, lams > 0
+    primal, usable = loss + lams * values, lams
     # The conjugate is infinite unless g vanishes along the free directions: move until it does.
     if penalty.null_space is not None and _free_part(problem, correlations).max() > 1e-13:
         betas = betas + problem.free_step(correlations)
         loss, slack, correlations = lagrangian(problem, betas, duals)
-        usable &= _free_part(problem, correlations) < EXACT_GAP
-    shrink = usable * lams / np.maximum(penalty.required_level(correlations, lams), 1e-300)
+        usable = lams * (_free_part(problem, correlations) < EXACT_GAP)
+    shrink = usable / np.maximum(penalty.required_level(correlations, lams), 1e-300)
     linear = shrink * np.vecdot(betas, correlations)
     linear -= penalty.conjugate(correlations, shrink, lams)
     kept = shrink * (2 - shrink)
@@ -92,7 +92,7 @@ def _bound(
     # Where λ is as small as the rounding in g, shrinking all of r gives away too much. The bound
     # min over β of f(β) + μ'(Aβ − b) + u'β, less the conjugate at u, corrects g alone.
     noise = EXACT_GAP * problem.response_norm**2
-    if (loose := primal - dual > 0.1 * noise).any():
+    if np.count_nonzero(loose := primal - dual > 0.1 * noise):
         loose &= ((1 - kept) * loss > 0.01 * noise) | (lams * values < 1e3 * noise)
         if loose.any() and problem.design.can_factor:
             slopes = penalty.into_domain(correlations, shrink, lams)

@@ -63,7 +63,7 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
             rows, means = _subtract_mean(X, shares)
             if data.weights is not None:
                 rows *= root_weights[:, None]
-            squares = np.einsum("ij,ij->j", rows, rows)
+            squares = _column_squares(rows)
         if not squares.sum() + y_squares < np.inf:
             require_finite(X, data.columns)
             raise ValueError("The squares of X or y overflow float64. Rescale the data.")
@@ -148,6 +148,11 @@ def _centre_sparse(
         order = np.argsort(np.argsort(full, kind="stable"))
         rows = sparse.hstack([rows[:, ~full], block], format="csc")[:, order]
     return rows, offset if offset.any() else None, means, squares
+
+
+def _column_squares(rows: Floats) -> Floats:
+    # einsum reads a large matrix in order, but takes longer to start than a small one needs.
+    return np.vecdot(rows.T, rows.T) if rows.size < 1000 else np.einsum("ij,ij->j", rows, rows)
 
 
 def _subtract_mean(values: Floats, shares: Floats) -> tuple[Floats, Floats]:

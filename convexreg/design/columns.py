@@ -44,8 +44,9 @@ class Columns(Stored):
             return cls(table.shape[1])
         labels, present = table.columns.tolist(), {}
         for label, dtype in zip(labels, table.dtypes.tolist(), strict=True):
-            if isinstance(dtype, pd.CategoricalDtype):
-                values = table[label] if kept is None else table[label][kept]
+            if dtype.type is pd.CategoricalDtype.type:  # also that of an Arrow dictionary
+                values = _as_categories(table[label])
+                values = values if kept is None else values[kept]
                 present[label] = values.value_counts(sort=False) > 0
         return cls.of_levels(labels, present, fit_intercept)
 
@@ -165,7 +166,7 @@ class Columns(Stored):
         )
 
     def _dummies(self, values: pd.Series) -> Floats:
-        levels = self.levels[values.name]
+        levels, values = self.levels[values.name], _as_categories(values)
         if missing := int(values.isna().sum()):
             raise missing_levels(values.name, missing)
         codes = pd.Index(levels).get_indexer(values)
@@ -188,7 +189,7 @@ def as_table(X: Any) -> Any:
         require_unique_names(X)
         if 0 in X.shape:
             raise ValueError(f"X is empty: its shape is {X.shape}.")
-        return _with_categories(X)
+        return X
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(float), np.nan)
     X = check_array(X, accept_sparse="csc", dtype=None, ensure_all_finite=False, input_name="X")
@@ -240,17 +241,11 @@ def as_floats(values: pd.Series, what: str | None = None) -> Floats:
     )
 
 
-def _with_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame, with its Arrow dictionary columns as pandas' own categories."""
-    dictionaries = [
-        frame.columns[index]
-        for index, dtype in enumerate(frame.dtypes.to_numpy())
-        if isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type
-    ]
-    frame = frame.copy(deep=False) if dictionaries else frame
-    for label in dictionaries:
-        frame[label] = _from_dictionary(frame[label])
-    return frame
+def _as_categories(values: pd.Series) -> pd.Series:
+    """An Arrow dictionary column as pandas' own categories, and any other as it is."""
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.type is pd.CategoricalDtype.type:
+        return pd.Series(_from_dictionary(values), values.index, name=values.name)
+    return values
 
 
 def _as_pandas(values: Any) -> Any:

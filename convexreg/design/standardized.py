@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio
+from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design.centring import Centred, centre
 from convexreg.design.columns import Columns
 from convexreg.design.inputs import Data, read_data
@@ -99,13 +99,12 @@ class Design:
 
     @cached_property
     def inverse_norms(self) -> Floats:
-        """1 / ‖zⱼ‖. A zero column gets the value of a typical standardized one."""
-        return ratio(1.0, self.norms, self.centred.total_weight**-0.5)
+        return 1 / self.lengths
 
     @cached_property
     def lengths(self) -> Floats:
-        """‖zⱼ‖, with that typical value for a zero column."""
-        return 1 / self.inverse_norms
+        """‖zⱼ‖. A zero column gets the length of a standardized one."""
+        return np.where(self.norms > 0, self.norms, self.centred.total_weight**0.5)
 
     @cached_property
     def locator(self) -> Locator:

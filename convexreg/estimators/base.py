@@ -239,7 +239,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
 
     def _automatic_solvers(self, problem: Problem, points: int) -> list[Solver]:
         """Those that "auto" considers, in its order."""
-        return fitting.procedure_for(problem).automatic_solvers(problem, points)
+        return list(fitting.procedure_for(problem).automatic_solvers(problem, points))
 
     def _at_own_level(self, problem: Problem) -> Problem:
         name, value = self._given_level()
@@ -274,13 +274,16 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         self.certificate_ = result.certificate()
         if not self.lam_ > 0:  # NaN for a subset, whose slopes are not shrunk either
             design.columns.warn_of_absent_levels()
-        self.multipliers_, self._sensitivity = [], sensitivity.entries(result)
+        limited = problem.constraints or problem.form == "t" or not problem.plain
+        self.multipliers_, self._sensitivity = [], sensitivity.entries(result) if limited else []
         if problem.constraints and solution.duals is not None:
             self.multipliers_ = problem.constraints.pack(
                 problem.constraints.split(solution.duals[0])
             )
-        both = zip(result.assessment.lams[0, 1:], result.assessment.values[0, 1:], strict=True)
-        self._term_levels = dict(zip(problem.names, both, strict=True)) if problem.names else {}
+        self._term_levels = {
+            name: (result.assessment.lams[0, term], result.assessment.values[0, term])
+            for term, name in enumerate(problem.names, 1)
+        }
         self._columns, self._n_rows = design.columns, design.n
         self.n_features_in_, labels = design.columns.count, design.columns.labels
         self.__dict__.pop("feature_names_in_", None)

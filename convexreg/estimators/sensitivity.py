@@ -14,12 +14,14 @@ from convexreg.model import Part
 # this relative size in the coefficients does not reach it.
 REACH = 1e-4
 #: A name; the column of each entry, or −1; and the entries' slacks and multipliers.
-Entries = tuple[Any, np.ndarray, np.ndarray, np.ndarray]
+Entries = tuple[Any, np.ndarray, Any, Any]
+NO_COLUMN = np.array([-1])
 
 
 def entries(result: Result) -> list[Entries]:
     """Of the first point: each budget, and then each of the user's constraints."""
-    problem, solution, found, listed = result.problem, result.solution, result.assessment, []
+    problem, solution, found = result.problem, result.solution, result.assessment
+    listed: list[Entries] = []
     levels, inexact = problem.levels(result.levels[0]), found.basis == "conic residuals"
     for part, (form, level) in enumerate(problem.roles(levels)):
         if form == "t":
@@ -30,7 +32,7 @@ def entries(result: Result) -> list[Entries]:
             price = solution.lam[0] if own else found.lams[0, part - 1]
             if inexact and level - value > REACH * problem.part_scales[part]:
                 price = 0.0
-            listed.append((name, np.array([-1]), np.array([level - value]), np.array([price])))
+            listed.append((name, NO_COLUMN, [level - value], [price]))
     if constraints := problem.constraints:
         duals = (
             np.full(sum(constraints.sizes), np.nan) if solution.duals is None else solution.duals[0]

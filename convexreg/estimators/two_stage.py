@@ -124,7 +124,8 @@ class RelaxedLasso(Shrinkage):
     def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
         problem, first = problem.at(form), super().solve(problem, form, levels)
         solutions, raws = (
-            [each.take([k]) for k in range(len(levels))] for each in (first.solution, first.raw)
+            [each.take(slice(k, k + 1)) for k in range(len(levels))]
+            for each in (first.solution, first.raw)
         )
         found, supports = first.assessment, dict[bytes, list[int]]()
         for point, beta in enumerate(first.solution.beta):
@@ -139,8 +140,9 @@ class RelaxedLasso(Shrinkage):
             betas = np.zeros((len(points), len(chosen)))
             betas[:, chosen] = second.solution.beta if part else second.solution.beta[:, chosen]
             for row, point in enumerate(points):
-                solutions[point] = replace(second.solution.take([row]), beta=betas[row])
-                raws[point] = replace(second.raw.take([row]), beta=betas[row])
+                for kept, new in (solutions, second.solution), (raws, second.raw):
+                    kept[point] = new.take(slice(row, row + 1))
+                    kept[point].beta = betas[row : row + 1]
             found.lams[points, 1:] = second.assessment.lams[:, 1:]
             for name in ("loss", "values", "primal", "dual", "gap", "kkt", "violation"):
                 getattr(found, name)[points] = getattr(second.assessment, name)

@@ -24,6 +24,7 @@ from convexreg.model.existence import require_optimum
 from convexreg.solvers import CvxpySolver, Solver, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.registry import automatic_solvers
+from convexreg.tolerances import EXACT_KKT
 
 
 @dataclass(frozen=True)
@@ -114,18 +115,19 @@ class Procedure:
             raise SolverError("it returned coefficients that are not finite")
         solution = self.with_evidence(problem, levels, raw, solver)
         found = self.assess(problem, levels, solution) if solver.exact else None
-        if found is None or not (exact := found.exact).all():
+        proved = tol >= EXACT_KKT  # as long as every point is exact
+        if found is None or np.count_nonzero(exact := found.exact) < len(levels):
             points = [solution.take([point]) for point in range(len(levels))]
             for point in range(len(levels)) if found is None else np.flatnonzero(~exact):
                 points[point] = self.refine(
                     problem.at(problem.form, levels[point]), points[point], tol
                 )
             solution = Solution.join(points)
-            found = self.assess(problem, levels, solution)
+            found, proved = self.assess(problem, levels, solution), False
         if len(hidden := _hidden_penalties(problem, levels, found)):
             solution = _from_least_penalty(problem, levels, solution, found, hidden)
-            found = self.assess(problem, levels, solution)
-        if not found.error.max() <= tol and found.status != "heuristic":
+            found, proved = self.assess(problem, levels, solution), False
+        if not (proved or found.error.max() <= tol or found.status == "heuristic"):
             figures = diagnosis.figures(problem, levels, found, tol)
             if found.status != "limit":
                 raise SolverError(f"its answer could not be certified: {figures}")

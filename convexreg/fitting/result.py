@@ -83,7 +83,7 @@ class Result:
             parts = problem.constraints.split(raw.duals[point])
             duals |= zip(problem.constraints.names, parts, strict=True)
         figures = (found.primal, found.dual, found.gap, found.kkt, found.violation)
-        primal, dual, gap, kkt, violation = (float(figure[point]) for figure in figures)
+        primal, dual, gap, kkt, violation = [figure.item(point) for figure in figures]
         status = found.status
         if status == "limit" and found.error[point] <= self.tol:
             status = "optimal"

@@ -90,6 +90,10 @@ class DantzigProblem(Problem):
     def varied_part(self) -> int:
         return 0 if self._swapped and self.varied == 0 else super().varied_part
 
+    @property
+    def budgeted(self) -> bool:
+        return self.roles(self.levels())[self.varied_part][0] == "t"
+
     def term_lams(self, prices: Floats, losses: Floats) -> Floats:
         own = np.where(losses > 1e-9 * self.loss_scale, losses, 0.0)
         return np.column_stack([own, prices[:, 2:]])

@@ -56,10 +56,13 @@ class Problem:
         #: The user's constraints as a matrix, if there are any and all are linear.
         self.rows: LinearRows | None
         state["rows"] = rows = constraints.linear if constraints else None
-        #: Whether it is least squares with one penalty, whose dual follows from the coefficients.
+        #: Whether the objective is the squared loss and one penalty, and nothing else.
+        self.plain: bool
+        alone = len(self.terms) == 1 and not self.redeclared
+        state["plain"] = plain = alone and isinstance(risk, SquaredRisk)
+        #: Whether it is plain, and its dual follows from the coefficients.
         self.closed_form: bool
-        linear = bool(rows or not constraints)
-        state["closed_form"] = self.plain and self.penalty.closed_form and linear
+        state["closed_form"] = plain and self.penalty.closed_form and bool(rows or not constraints)
         #: The norm of the fitted values that y, or the constraints, call for. It sets every scale.
         self.response_norm: float
         state["response_norm"] = max(risk.response_norm, self._forced_norm()) or 1.0
@@ -71,9 +74,9 @@ class Problem:
 
     def at(self, form: Form, level: float = 0.0) -> Self:
         """The same model in the given form. What is cached does not depend on the level."""
-        other, terms, varied = object.__new__(type(self)), self.terms, self.varied
-        terms = (*terms[:varied], terms[varied].at(form, level), *terms[varied + 1 :])
-        other.__dict__.update(self.__dict__, terms=terms)
+        other, terms, varied = object.__new__(type(self)), list(self.terms), self.varied
+        terms[varied] = terms[varied].at(form, level)
+        other.__dict__.update(self.__dict__, terms=tuple(terms))
         return other
 
     def over(self, name: str | None) -> Self:
@@ -98,7 +101,7 @@ class Problem:
 
     @property
     def form(self) -> Form:
-        return self.terms[self.varied].form
+        return "lam" if self.terms[self.varied].t is None else "t"
 
     @property
     def level(self) -> float:
@@ -129,7 +132,7 @@ class Problem:
 
     def roles(self, levels: list[Any]) -> list[tuple[Form, Any]]:
         """For the loss and then each term: whether it has a price or a budget, and how large."""
-        return [("lam", 1.0), *((t.form, at) for t, at in zip(self.terms, levels, strict=True))]
+        return [("lam", 1.0), *[(term.form, levels[k]) for k, term in enumerate(self.terms)]]
 
     @property
     def varied_part(self) -> int:
@@ -139,7 +142,7 @@ class Problem:
     @property
     def budgeted(self) -> bool:
         """Whether the varied level is a budget, and so has a multiplier."""
-        return self.roles(self.levels())[self.varied_part][0] == "t"
+        return self.form == "t"
 
     def term_lams(self, prices: Floats, losses: Floats) -> Floats:
         """Each term's λ at each point, given the price or multiplier of each of the `roles`."""
@@ -213,11 +216,6 @@ class Problem:
         return abs(self.risk.null_value)
 
     # Least squares with one penalty.
-
-    @property
-    def plain(self) -> bool:
-        """Whether the objective is the squared loss and one penalty, and nothing else."""
-        return isinstance(self.risk, SquaredRisk) and len(self.terms) == 1 and not self.redeclared
 
     @property
     def separable(self) -> bool:

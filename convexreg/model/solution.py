@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -53,10 +53,11 @@ class Solution:
     conic_only: bool = False
 
     def __post_init__(self) -> None:
+        fields = self.__dict__
         for name in PER_POINT:
-            if (value := getattr(self, name)) is not None:
+            if fields[name] is not None:
                 axes = 2 if name in VECTORS else 1
-                setattr(self, name, np.array(value, float, copy=None, order="C", ndmin=axes))
+                fields[name] = np.array(fields[name], float, copy=None, order="C", ndmin=axes)
 
     @property
     def intercepts(self) -> Floats:
@@ -64,15 +65,19 @@ class Solution:
         return np.zeros(len(self.beta)) if self.intercept is None else self.intercept
 
     def take(self, points: Any) -> Solution:
-        """A copy with these points, in this order."""
-        fields: dict[str, Any] = {
-            name: value[points] for name in PER_POINT if (value := getattr(self, name)) is not None
-        }
-        return replace(self, **fields)
+        """These points, in this order: a view for a slice, and otherwise a copy."""
+        taken, fields = object.__new__(type(self)), self.__dict__
+        taken.__dict__.update(fields)  # which need no second check
+        for name in PER_POINT:
+            if fields[name] is not None:
+                setattr(taken, name, fields[name][points])
+        return taken
 
     @classmethod
     def join(cls, parts: Sequence[Solution]) -> Solution:
         """The points of all the parts. A field is kept if all have it, or if it is evidence."""
+        if len(parts) == 1:
+            return parts[0].take(slice(None))
         fields = {name: [getattr(part, name) for part in parts] for name in PER_POINT}
         for name in EVIDENCE:
             if given := [value for value in fields[name] if value is not None]:

@@ -149,7 +149,7 @@ def ridge_spectrum(design: Design, l2: Floats) -> tuple[Spectrum, Floats]:
     stretch = (scales * design.norms)[design.norms > 0]
     if spectrum.rank == 0:
         return spectrum, scales
-    if l2.all() and np.ptp(stretch) <= 1e-14 * stretch[0]:
+    if l2.all() and not np.count_nonzero(np.abs(stretch - stretch[0]) > 1e-14 * stretch[0]):
         values = spectrum.values * stretch[0]
         return Spectrum(values, spectrum.vectors, spectrum.projection, 0.0), scales
     unit, response = spectrum.values[:, None] * spectrum.vectors, spectrum.projection

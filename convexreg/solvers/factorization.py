@@ -33,7 +33,7 @@ class Factorization(Solver):
         least_squares = design.spectrum.solution * design.inverse_norms
         if l2 is None:
             lams = levels * (problem.form == "lam")
-            return Solution(np.tile(least_squares, (len(levels), 1)), lams)
+            return Solution(least_squares[None].repeat(len(levels), axis=0), lams)
 
         spectrum, scales = ridge_spectrum(design, l2)
         squares, pulls = spectrum.values**2, spectrum.values * spectrum.projection
@@ -57,10 +57,10 @@ def _multipliers(squares: Floats, pulls: Floats, budgets: Floats) -> Floats:
         return lams
     for _ in range(100):
         shifted = squares + lams[:, None]
-        terms = (pulls / shifted) ** 2
-        total = terms.sum(axis=1)
+        z = pulls / shifted
+        total = np.vecdot(z, z)
         excess = np.sqrt(total) / radii - 1
-        if excess.max() < 1e-14:
+        if not np.count_nonzero(short := excess >= 1e-14):
             break
-        lams += np.where(excess < 1e-14, 0.0, excess * total / (terms / shifted).sum(axis=1))
+        lams += short * excess * total / np.vecdot(z, z / shifted)
     return lams

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import insort_left
 from collections.abc import Iterator
+from operator import itemgetter
 
 from convexreg.errors import UnsuitedSolverError
 from convexreg.model import Problem
@@ -68,14 +70,15 @@ def get_solver(solver: str | Solver) -> Solver:
     )
 
 
-def automatic_solvers(problem: Problem, points: int = 1) -> list[Solver]:
-    """Those that "auto" considers, in the order in which it tries them."""
-
-    def rank(name: str) -> float:
-        usual = _auto_ranks[name]
-        return max(usual + 25, 45) if _solvers[name].slow(problem, points) else usual
-
-    return [_solvers[name] for name in sorted(_auto_ranks, key=rank)]
+def automatic_solvers(problem: Problem, points: int = 1) -> Iterator[Solver]:
+    """Those that "auto" considers, in its order. One that would be slow goes down the queue."""
+    queue = sorted(_auto_ranks.items(), key=itemgetter(1))
+    while queue:
+        name, rank = queue.pop(0)
+        if rank == _auto_ranks[name] and _solvers[name].slow(problem, points):
+            insort_left(queue, (name, max(rank + 25, 45)), key=itemgetter(1))
+        else:
+            yield _solvers[name]
 
 
 def refusal(solver: Solver, problem: Problem) -> str | None:
@@ -88,14 +91,12 @@ def refusal(solver: Solver, problem: Problem) -> str | None:
 def candidates(solver: str | Solver, problem: Problem, points: int = 1) -> Iterator[Solver]:
     """The one named solver, or for "auto" each that can do the problem, fastest first."""
     automatic = isinstance(solver, str) and solver.lower() == "auto"
-    solvers, refusals = (
-        automatic_solvers(problem, points) if automatic else [get_solver(solver)],
-        [],
-    )
-    for each in solvers:
+    suited, refusals = False, []
+    for each in automatic_solvers(problem, points) if automatic else [get_solver(solver)]:
         if (reason := refusal(each, problem)) is None:
+            suited = True
             yield each
         else:
             refusals.append(f"The solver {each.name!r} cannot do this problem: {reason}.")
-    if len(refusals) == len(solvers):
+    if not suited:
         raise UnsuitedSolverError(" ".join(refusals) + ("" if automatic else " Try solver='auto'."))

@@ -21,15 +21,15 @@ class SubsetProcedure(Procedure):
     finish = staticmethod(certify)  # type: ignore[assignment]
 
     @staticmethod
-    def automatic_solvers(problem: Any, points: int = 1) -> list[Solver]:
+    def automatic_solvers(problem: Any, points: int = 1) -> Iterator[Solver]:
         """SCIP takes what it can of the problems that the compiled search cannot."""
         search, scip = get_solver(BranchAndBound.name), MixedInteger("scip")
         own = is_native(problem) or problem.n_best > 1 or scip.unsuited(problem)
-        return [search, scip] if own else [scip, search]
+        return iter([search, scip] if own else [scip, search])
 
     def solvers(self, problem: Any, solver: str | Solver, points: int) -> Iterator[Solver]:
         if isinstance(solver, str) and solver.lower() == "auto":
-            solver = self.automatic_solvers(problem)[0]
+            solver = next(self.automatic_solvers(problem))
         if type(chosen := get_solver(solver)) is CvxpySolver:
             chosen = MixedInteger(chosen.name)
         reason = chosen.unsuited(problem)

@@ -103,9 +103,13 @@ def test_nists_certified_least_squares(public_data, name):
     X, y, intercept, estimates, errors = nist(public_data, name)
     fit = cr.OLS(fit_intercept=intercept).fit(X, y)
     ours = digits(np.r_[[fit.intercept_] * intercept, fit.coef_], estimates)
-    Q, R = np.linalg.qr(np.column_stack([np.ones(len(y)), X]) if intercept else X)
+    matrix, theirs = np.column_stack([np.ones(len(y)), X]) if intercept else X, []
+    for seed in range(9):  # the order of the rows moves QR's last digit either way
+        rows = np.random.default_rng(seed).permutation(len(y))
+        Q, R = np.linalg.qr(matrix[rows])
+        theirs.append(digits(solve_triangular(R, Q.T @ y[rows]), estimates))
     assert fit.rank_ == X.shape[1]
-    assert ours >= digits(solve_triangular(R, Q.T @ y), estimates) - 1
+    assert ours >= np.median(theirs) - 1
     if name in ("Longley", "Norris", "Pontius"):
         assert ours >= 9
     if errors.all():

@@ -84,7 +84,7 @@ def _call_clarabel(data: dict[str, Any], options: dict[str, Any]) -> Any:
     """Directly, since only its own interface can stop it between iterations."""
     import clarabel
 
-    settings, sizes, count = clarabel.DefaultSettings(), data["dims"], len(data["c"])
+    settings, sizes, square = clarabel.DefaultSettings(), data["dims"], (len(data["c"]),) * 2
     settings.max_threads = int(os.getpid() != _FIRST_PROCESS)
     for name in options.keys() - {"use_quad_obj", "accept_unknown"}:  # CVXPY's own
         setattr(settings, name, options[name])
@@ -95,7 +95,7 @@ def _call_clarabel(data: dict[str, Any], options: dict[str, Any]) -> Any:
     ]
     cones += [clarabel.ExponentialConeT()] * sizes.exp + [*map(clarabel.PowerConeT, sizes.p3d)]
     cones += [clarabel.GenPowerConeT(powers, 1) for powers in sizes.pnd]
-    curvature = sparse.triu(data.get("P", sparse.csc_array((count, count))), format="csc")
+    curvature = sparse.triu(data["P"], format="csc") if "P" in data else sparse.csc_array(square)
     solver = clarabel.DefaultSolver(curvature, data["c"], data["A"], data["b"], cones, settings)
     with _deferred_interrupt() as pressed:
         solver.set_termination_callback(lambda _: bool(pressed))

@@ -42,6 +42,7 @@ class Program:
             self.centre.norm * design.inverse_norms,
         )
         self.z, self.shift = cp.Variable(design.p), cp.Variable()
+        self.variables = [self.z, self.shift] if risk.has_intercept else [self.z]
         beta, self.intercept = cp.multiply(self.units, self.z), cp.Constant(self.centre.intercept)
         self.shift_unit = self.centre.norm / design.centred.total_weight**0.5
         if risk.has_intercept:
@@ -53,7 +54,7 @@ class Program:
             Frame(beta, self.intercept, loss, problem.levels(self.level))
         )
 
-        self.balancer = balancer = Balancer([self.z, self.shift])
+        self.balancer = balancer = Balancer(self.variables)
         given = self.declared.problem.constraints
         budgets = zip(self.declared.budgets, problem.part_scales, strict=True)
         sizes = {id(budget): size for budget, size in budgets if budget is not None}
@@ -120,7 +121,7 @@ class Program:
             ) from error
         seconds, self._seconds = self._seconds + time.perf_counter() - started, 0.0
         raw = call(self.solver, program, compiled, self.options)
-        for variable in (self.z, self.shift):
+        for variable in self.variables:
             if not any(variable is used for used in program.variables()):
                 variable.value = np.zeros(variable.shape)
         if self.z.value is None or not np.isfinite(self.z.value).all():

@@ -42,6 +42,8 @@ class Continuation:
             null = np.count_nonzero(lams >= (self.problem.lam_max or 0.0))
             betas[:null] = self.problem.null_fit[0]
             self._walk(*self._with_stepping_stones(lams[null:]), betas[null:])
+        if self.penalty.null_space is not None:  # no λ gives their conditions any leeway
+            betas += self.problem.free_step(self.design.evaluate(betas)[1])
         return Solution(betas, lams, iterations=self.sweeps)
 
     def _restart(self, lam: float) -> None:

@@ -22,7 +22,7 @@ class Homotopy(Solver):
             return NOT_PLAIN
         if elastic is None or not problem.penalty.sparse:
             return "it needs a lasso penalty"
-        if problem.signs is None:
+        if problem.constraints and problem.signs is None:
             return "it takes no constraints other than signs on penalized coefficients"
         return None
 
@@ -40,9 +40,11 @@ class Homotopy(Solver):
         betas, lams = np.zeros((len(levels), problem.design.p)), np.empty(len(levels))
         walk = Walk(problem, levels, knots=False)
         for columns, record in walk:
-            wanted = record.targets >= 0
-            rows = record.targets[wanted]
-            betas[rows[:, None], columns], lams[rows] = record.betas[wanted], record.lams[wanted]
+            wanted = (record.targets >= 0).nonzero()[0]
+            rows, found = record.targets[wanted], record.betas.take(wanted, axis=0)
+            lams[rows] = record.lams[wanted]
+            # Columns are in their own order only when they are all there.
+            betas[rows if len(columns) == problem.design.p else (rows[:, None], columns)] = found
         duals = None
         if problem.constraints:
             duals = problem.sign_multipliers(betas, problem.design.evaluate(betas)[1], lams)
