@@ -82,6 +82,10 @@ class Atom(ABC):
         """The linear constraints that say h = 0, if h is never below that."""
         return None
 
+    def gauge(self, u: Floats) -> float:
+        """The least λ with u in λ∂h(0), for multipliers u of the `zero_set`."""
+        return np.inf if u.any() else 0.0
+
     def into_domain(self, slopes: Floats) -> Floats:
         """The nearest point at which the conjugate is finite."""
         return slopes
@@ -175,6 +179,10 @@ class AtomSum:
         """The same function of matrix @ x."""
         atoms = tuple(replace(atom, matrix=atom.matrix @ matrix) for atom in self.atoms)
         return AtomSum(atoms, self.constant)
+
+    def gauge(self, u: Floats) -> float:
+        pieces = np.split(u, np.cumsum([len(atom) for atom in self.atoms])[:-1])
+        return max(atom.gauge(piece) for atom, piece in zip(self.atoms, pieces, strict=True))
 
     @cached_property
     def zero_set(self) -> AtomSum | None:

@@ -103,6 +103,9 @@ class Norms(Grouped):
     def zero_set(self) -> Kinks:
         return Kinks.constraints(self.matrix, self.offset, True)
 
+    def gauge(self, u: Floats) -> float:
+        return float((self.norms(u) / self.weights).max())
+
     def into_domain(self, slopes: Floats) -> Floats:
         return slopes * self.spread(self.weights / np.maximum(self.norms(slopes), self.weights))
 
@@ -141,6 +144,9 @@ class Maxima(Grouped):
 
     def zero_set(self) -> Kinks | None:
         return Kinks.constraints(self.matrix, self.offset, False) if self.symmetric else None
+
+    def gauge(self, u: Floats) -> float:
+        return float((np.add.reduceat(u, self.starts) / self.weights).max())
 
     def into_domain(self, slopes: Floats) -> Floats:
         """The projection on each group's simplex, by sorting."""

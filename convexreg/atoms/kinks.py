@@ -98,6 +98,11 @@ class Kinks(Atom):
         lower, upper = np.where(self.lower < 0, -np.inf, 0.0), np.where(self.upper > 0, np.inf, 0.0)
         return replace(self, lower=lower, upper=upper, softness=np.zeros(len(self)))
 
+    def gauge(self, u: Floats) -> float:
+        if u[self.softness > 0].any():  # the slope of a square is 0 there, at any price
+            return np.inf
+        return float(np.maximum(ratio(u, self.upper), ratio(-u, -self.lower)).max())
+
     def into_domain(self, slopes: Floats) -> Floats:
         return np.minimum(np.maximum(slopes, self.lower), self.upper)
 

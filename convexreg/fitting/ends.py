@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, ratio
+from convexreg.arrays import Floats
 from convexreg.atoms import Kinks
 from convexreg.certificate.assessment import assess, is_slack, objective_at
 from convexreg.errors import InfeasibleError, ReportedInfeasible, ReportedUnbounded, SolverError
@@ -210,5 +210,4 @@ def _only_multiplier(problem: Problem, point: Solution) -> Floats | None:
     matrix = sparse.csr_array(rows.matrix).sorted_indices()
     if not np.diff(matrix.indptr).all() or (np.diff(matrix.indices[matrix.indptr[:-1]]) <= 0).any():
         return None  # not in echelon form, which is the quick proof of independence
-    duals = point.subgradients[0, -len(rows) :]
-    return np.maximum(ratio(duals, rows.upper), ratio(-duals, -rows.lower)).max(keepdims=True)
+    return np.array([rows.gauge(point.subgradients[0, -len(rows) :])])

@@ -88,14 +88,13 @@ class Constraints:
         if self.linear is not None:
             return duals[0]
         assert self.parts is not None
-        return np.hstack(
-            [
-                price if part.form == "t" else dual.reshape(-1, size).sum(axis=0)
-                for part, dual, price, size in zip(
-                    self.parts, duals, prices, self.sizes, strict=True
-                )
-            ]
-        )
+        found = []
+        for part, dual, price, size in zip(self.parts, duals, prices, self.sizes, strict=True):
+            if part.form == "lam":
+                found.append(dual.reshape(-1, size).sum(axis=0))
+            else:
+                found.append(price if part.as_solved() is part else part.function.gauge(dual))
+        return np.hstack(found)
 
     def prices(self, multipliers: Floats) -> list[Any]:
         """The price of each of the `parts` at each point: 1, or the multiplier of its budget."""

@@ -139,3 +139,20 @@ def test_any_multipliers_are_moved_into_the_dual_cone(seed):
         ]
         for dual, point in zip(duals, points, strict=True):
             assert dual @ point >= -1e-12 * np.abs(dual) @ np.abs(point)
+
+
+@pytest.mark.parametrize("solver", ["auto", "clarabel"])
+@pytest.mark.parametrize("norm", [cp.norm1, cp.norm2, cp.norm_inf])
+def test_a_norm_held_at_zero_has_the_multiplier_of_a_tiny_bound(norm, solver):
+    def multiplier(bound):
+        model = cr.Ridge(lam=1, constraints=lambda b: [norm(b[:2]) <= bound], solver=solver)
+        return model.fit(X, y).multipliers_[0]
+
+    # That is the least valid one. Every larger one is valid too.
+    assert 1 - 1e-5 <= multiplier(0.0) / multiplier(1e-7) <= 1.01
+
+
+def test_a_square_held_at_zero_has_no_finite_multiplier():
+    fit = cr.Ridge(lam=1, constraints=lambda b: [cp.sum_squares(b[:2]) <= 0]).fit(X, y)
+    assert fit.multipliers_ == [np.inf]
+    assert not fit.coef_[:2].any()

@@ -119,6 +119,8 @@ class Program:
                 f"The solver {self.solver.lower()!r} cannot do this problem: it lacks the cones "
                 f"that the problem needs in this form. Try solver='auto'. ({error})"
             ) from error
+        except NotImplementedError as error:
+            raise SolverError(f"CVXPY could not compile the problem: {error}") from error
         seconds, self._seconds = self._seconds + time.perf_counter() - started, 0.0
         raw = call(self.solver, program, compiled, self.options)
         for variable in self.variables:
