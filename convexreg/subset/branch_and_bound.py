@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexreg.arrays import Floats, Indices, Mask
-from convexreg.model import Problem, Solution
+from convexreg.arrays import Floats, Indices, Mask, stack
+from convexreg.model import Constraints, Part, Problem, Solution
 from convexreg.subset import search
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.relaxations import RefitSearch
@@ -96,7 +96,8 @@ class BranchAndBound(SubsetSolver):
 
 def is_native(problem: SubsetProblem) -> bool:
     """Whether the compiled search can do it."""
-    linear = problem.rows is not None or not problem.constraints
+    readings = problem.constraints.readings if problem.constraints else []
+    linear = all(isinstance(reading, Part) and reading.form == "lam" for reading in readings)
     return problem.plain and linear and (problem.rules is None or problem.rules.linear)
 
 
@@ -107,14 +108,26 @@ def _restricted(
     if problem.unrestricted and problem.rules is None:
         return data, None, None
     penalty, given, unbeaten = problem.penalty, restrictions.NOTHING_YET, None
-    if (rows := problem.rows) and (whole := problem.whole):
-        matrix, best = rows.matrix[:, np.argsort(penalty.codes, kind="stable")], whole.solution
-        data, given = restrictions.with_constraints(
-            data, matrix, rows.bound, rows.equality, best.duals[0]
-        )
+    if problem.constraints and (whole := problem.whole):
+        best, order = whole.solution, np.argsort(penalty.codes, kind="stable")
+        matrix, *rest = _as_rows(problem.constraints, best.beta[0], best.duals[0])
+        data, given = restrictions.with_constraints(data, matrix[:, order], *rest)
         if whole.bound == whole.cost:
             unbeaten = np.flatnonzero(penalty.support(best.beta)[0, penalty.optional])
     if rules := problem.rules:
         allowed = rules.bound - rules.matrix @ penalty.kept
         given = restrictions.with_rules(given, data, rules.matrix[:, penalty.optional], allowed)
     return *restrictions.without_constant(data, given), unbeaten
+
+
+def _as_rows(constraints: Constraints, beta: Floats, duals: Floats) -> tuple[Any, ...]:
+    """The matrix, the bounds, the equalities and the multipliers at this fit, row by row."""
+    blocks, cuts = [], np.split(duals, np.cumsum(constraints.sizes)[:-1])
+    for reading, prices in zip(constraints.readings, cuts, strict=True):
+        rows: Any = reading.function.atoms[0]  # type: ignore[union-attr]
+        # A bound on an absolute value is two rows, and its multiplier is that of the nearer one.
+        sides = rows.argument(beta).reshape(-1, len(prices))
+        nearer = np.arange(len(sides))[:, None] == sides.argmax(axis=0)
+        blocks.append((rows.matrix, rows.offset, rows.lower < 0, np.ravel(nearer * prices)))
+    matrices, *others = zip(*blocks, strict=True)
+    return stack(matrices), *map(np.concatenate, others)

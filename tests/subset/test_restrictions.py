@@ -191,7 +191,8 @@ def test_bounds_that_bind_on_absent_columns_do_not_hide_a_subset():
     X = rng.normal(size=(60, 14)) + 0.5 * rng.normal(size=(60, 1))
     y = X @ np.resize([1.0, -1.0], 14) + rng.normal(size=60)
     for ridge in (0, 5):
-        model = cr.BestSubset(k=4, ridge=ridge, constraints=lambda b: [b >= -0.4, b <= 0.6])
+        model = cr.BestSubset(k=4, ridge=ridge, constraints=lambda b: [cp.abs(b - 0.1) <= 0.5])
+        assert model.fit(X, y).certificate_.solver == "branch_and_bound"
         own, other = (model.set_params(solver=name).fit(X, y).coef_ for name in ("auto", "scip"))
         np.testing.assert_allclose(own, other, atol=1e-7)
 
