@@ -72,6 +72,11 @@ class Stepwise(Selector):
             )
         return problem
 
+    def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
+        assert isinstance(problem, SubsetProblem)
+        sizes = super().grid(problem, n_points)
+        return sizes if problem.holds_zero or problem.refit(problem.penalty.kept) else sizes[1:]
+
     def varying(self, design: Design, over: str | None) -> Problem:
         if over is not None and self.k is None:
             raise ValueError("To tune a term of Stepwise, give it a size k.")

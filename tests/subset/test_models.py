@@ -115,6 +115,12 @@ def test_stepwise_counts_the_degrees_of_freedom_of_a_term():
     assert N * tuned.best_score_ == pytest.approx(bic(np.flatnonzero(tuned.coef_)))
 
 
+def test_a_stepwise_path_starts_where_it_is_feasible():
+    path = cr.Stepwise(constraints=lambda b: [cp.sum(b) == 1]).path(X, y)
+    assert path.ks.tolist() == [1, 2, 3, 4, 5]
+    assert_close(path.coefs.sum(axis=1), np.ones(P))
+
+
 def test_a_budget_and_its_multiplier_give_the_same_fit():
     model = cr.BestSubset(k=2, terms={"l1": cr.Term(cp.norm1, t=1.0)})
     fit, price = model.fit(X, y), model.terms_.lam["l1"]

@@ -17,6 +17,8 @@ from convexreg.subset.search.data import kernel
 from convexreg.subset.search.matrices import padded
 from convexreg.subset.search.node import POINT, SPARE
 
+MIN_SPARE = 0.012  # below this share of the diagonal, the inverse alone prunes faster
+
 
 def spare_diagonal(gram: np.ndarray) -> np.ndarray:
     """A large D that leaves `gram` (a lower triangle) − D positive definite; else zeros."""
@@ -26,7 +28,13 @@ def spare_diagonal(gram: np.ndarray) -> np.ndarray:
     inverse = lapack.dpotri(factor, lower=True)[0]
     unexplained = 1 / inverse.diagonal()
     correlations = inverse * np.sqrt(np.outer(unexplained, unexplained))
-    return 0.99 * unexplained / np.linalg.eigvalsh(correlations)[-1]
+    linked = (
+        np.tril(correlations, -1) != 0
+    )  # a column orthogonal to all the others can spare it all
+    crowding = np.where(
+        linked.any(axis=0) | linked.any(axis=1), np.linalg.eigvalsh(correlations)[-1], 1
+    )
+    return 0.99 * unexplained / crowding
 
 
 @kernel

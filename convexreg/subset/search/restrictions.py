@@ -14,6 +14,7 @@ from scipy.linalg import lstsq
 from convexreg.arrays import ratio
 from convexreg.subset.search.data import DEPENDENT, FAINT, SearchData, kernel, without_noise
 from convexreg.subset.search.node import ROW, Node
+from convexreg.subset.search.perspective import MIN_SPARE, spare_diagonal
 
 # The most that a heavy row adds to a column's squared length, as a multiple of that. The
 # multipliers do most of its work, and a heavier one would switch the perspective relaxation off.
@@ -114,6 +115,10 @@ def _with_prices(data: SearchData, prices: np.ndarray) -> tuple[SearchData, np.n
     priced, (rows, n) = np.flatnonzero(prices), data.vectors.shape
     lengths = np.vecdot(data.vectors, data.vectors)[data.starts[priced]]
     lengths[lengths == 0] = 1.0
+    if len(priced) and rows <= n:
+        # The perspective relaxation gives a group one diagonal, and is exact on a column that long.
+        spare = spare_diagonal(data.vectors[1:] @ data.vectors[1:].T)[data.starts[priced] - 1]
+        lengths = np.maximum(spare, MIN_SPARE * lengths)
     unfitted = prices[priced] * data.ridge / lengths
     vectors = np.pad(data.vectors, (0, len(priced)))
     vectors[0, n:], vectors[rows:, n:] = np.sqrt(prices[priced] + unfitted), np.diag(lengths**0.5)

@@ -12,12 +12,11 @@ from convexreg.subset.search.data import SearchData, gram_of
 from convexreg.subset.search.incumbents import Incumbents, offer
 from convexreg.subset.search.matrices import LANES
 from convexreg.subset.search.node import REFERENCE, ROW, SPARE, STATE, TAGS, Node, choose, open_room
-from convexreg.subset.search.perspective import spare_diagonal
+from convexreg.subset.search.perspective import MIN_SPARE, spare_diagonal
 from convexreg.subset.search.tree import Scratch, can_invert, explore
 
 STACK_BYTES = 2**27  # for each thread; a path too deep for it goes on as new subtrees
 MAX_BUDGET = 10**8  # of work, about 30 ms
-MIN_SPARE = 0.012  # below this share of the diagonal, the inverse alone prunes faster
 MIN_COUNT = 25  # with fewer columns, the search is over before a diagonal is found
 MIN_RIDGE = 1e-6  # below this share, the relaxation's scores would be mostly rounding
 
