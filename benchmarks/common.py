@@ -31,12 +31,12 @@ def standardized(X, y):
     return np.asfortranarray((X - X.mean(axis=0)) / X.std(axis=0)), y - y.mean()
 
 
-def best_time(work, budget=1.0):
+def best_time(work, budget=1.0, clock=time.perf_counter):
     """The least time in seconds, and the result. A first run is untimed unless it is long."""
     time.sleep(0.15)  # lets the threads of the previous contestant's BLAS stop spinning
     times = []
     while not times or sum(times) < budget or (len(times) < 4 and sum(times) < 3 * budget):
-        started = time.perf_counter()
+        started = clock()
         result = work()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times[1:] or times), result

@@ -13,6 +13,10 @@ class ReportedUnbounded(SolverError):
     """The solver says that the objective has no least value."""
 
 
+class OutOfDigits(SolverError):
+    """The answer is as good as float64 allows, and that is not enough for the tolerance."""
+
+
 class UnsuitedSolverError(ValueError):
     """The solver is absent, or cannot express the problem."""
 

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.csgraph import connected_components
 
-from convexreg.arrays import Floats, dense, ratio
+from convexreg.arrays import Floats, Matrix, dense, ratio, selection, stack
+from convexreg.atoms import Kinks
 from convexreg.certificate import Assessment
 from convexreg.certificate.assessment import allowance_of
 from convexreg.design import Spectrum
 from convexreg.model import Part, Problem, Solution
+from convexreg.solvers.systems import system_for
 from convexreg.tolerances import ROUNDING
 
-MAX_COLUMNS = 5000
+#: Up to this many variables, a face's basis comes from a singular value decomposition.
+FEW_VARIABLES = 300
+#: The most entries in such a basis.
+MAX_BASIS_ENTRIES = 25_000_000
 
 
 def degrees_of_freedom(problem: Problem, solution: Solution, found: Assessment) -> Floats | None:
@@ -23,7 +29,7 @@ def degrees_of_freedom(problem: Problem, solution: Solution, found: Assessment) 
     simple = problem.plain and (not problem.constraints or problem.signs is not None)
     if simple and (counted := own.degrees_of_freedom(design, solution.beta, found.lam)) is not None:
         return counted
-    if not problem.recognized or design.p > MAX_COLUMNS:
+    if not problem.recognized:
         return None
     sizes, traces = allowance_of(problem, solution).sizes(solution.beta), []
     for point, beta in enumerate(solution.beta):
@@ -33,31 +39,85 @@ def degrees_of_freedom(problem: Problem, solution: Solution, found: Assessment) 
         traces.append(
             _trace(problem, list(zip(problem.parts()[1:], prices, strict=True)), beta, sizes[point])
         )
-    return np.array(traces)
+    return None if np.isnan(traces).any() else np.array(traces)
 
 
 def _trace(problem: Problem, parts: list[tuple[Part, float]], beta: Floats, sizes: Floats) -> float:
-    design, units = problem.design, problem.design.inverse_norms
-    held, soft = [np.zeros((0, design.p))], [np.zeros((0, design.p))]
-    for index, (part, price) in enumerate(parts):
-        if price == 0:
-            continue
-        normal = np.zeros(design.p)
-        for atom in part.function.atoms:
-            rows, weights, slopes = atom.face(beta, 8 * ROUNDING * atom.terms(sizes))
-            rows, weights = dense(rows) * units, price * weights
-            held.append(rows[np.isinf(weights)])
-            soft.append(rows[weights < np.inf] * np.sqrt(weights[weights < np.inf, None]))
-            normal += slopes @ atom.matrix
-        if part.form == "t" and index >= len(problem.terms):  # a term counts as at its price
-            held.append(normal[None] * units)
-    active = np.vstack(held)
-    active *= ratio(1.0, np.linalg.norm(active, axis=1))[:, None]
-    free = linalg.null_space(active) if len(active) else np.eye(design.p)
-    fitted = (design.spectrum.values[:, None] * design.spectrum.vectors) @ free
-    both = np.vstack([fitted, np.vstack(soft) @ free])
+    """NaN if the face is too large for its basis, and no count gives its dimension."""
+    design, (held, soft) = problem.design, _face(problem, parts, beta, sizes)
+    clusters, rest = _contracted(held, design.lengths)
+    size, leading = clusters.shape[1], len(np.unique(rest.indices[rest.indptr[:-1]]))
+    if design.is_identity and not soft.shape[0] and leading == rest.shape[0]:
+        # Rows that start in different columns are independent.
+        level_is_free = Kinks.constraints(held, 0.0, True).ignores(1 / design.multiplier)
+        return size - leading - (design.fit_intercept and level_is_free)
+    if (
+        max(design.p, len(design.response) * (not design.can_factor)) * (size - leading)
+        > MAX_BASIS_ENTRIES
+    ):
+        return np.nan
+    free = clusters @ _null_space(rest, size - leading)
+    if problem.risk.is_sparse or not design.can_factor:
+        fitted = design.fitted(free.T).T
+    else:
+        fitted = (design.spectrum.values[:, None] * design.spectrum.vectors * design.lengths) @ free
+    both = np.vstack([fitted, soft @ free])
     if not both.size or np.abs(fitted).max(initial=0.0) < 1e-12:
         return 0.0
     spectrum = Spectrum.of_matrix(both, np.zeros(len(both)), design.n)
     kept = spectrum.values > 1e-12
     return float(np.square(fitted @ spectrum.vectors[kept].T / spectrum.values[kept]).sum())
+
+
+def _face(
+    problem: Problem, parts: list[tuple[Part, float]], beta: Floats, sizes: Floats
+) -> tuple[Matrix, Matrix]:
+    """The rows that are held at 0, and rows whose squares add up to the terms' curvature."""
+    held, soft = [sparse.csr_array((0, len(beta)))], [sparse.csr_array((0, len(beta)))]
+    for index, (part, price) in enumerate(parts):
+        if price == 0:
+            continue
+        normal = np.zeros(len(beta))
+        for atom in part.function.atoms:
+            rows, weights, slopes = atom.face(beta, 8 * ROUNDING * atom.terms(sizes))
+            rows, stiff = sparse.csr_array(rows), np.isinf(weights)
+            held.append(rows[stiff])
+            soft.append(rows[~stiff] * np.sqrt(price * weights[~stiff, None]))
+            normal += slopes @ atom.matrix
+        if part.form == "t" and index >= len(problem.terms):  # a term counts as at its price
+            held.append(sparse.csr_array(normal[None]))
+    return stack(held), stack(soft)
+
+
+def _contracted(held: Matrix, lengths: Floats) -> tuple[Matrix, Matrix]:
+    """A basis of the β that keep the zeros and the ties, and the other rows in that basis."""
+    (first, second, _), p = Kinks.constraints(held, 0.0, True).simple_rows, len(lengths)
+    simple = first >= 0
+    # A zero is a tie to one more node.
+    links = first[simple], np.where(second >= 0, second, p)[simple]
+    graph = sparse.coo_array((np.ones(simple.sum()), links), shape=(p + 1, p + 1))
+    count, labels = connected_components(graph, directed=False)
+    units = ratio(1.0, np.sqrt(np.bincount(labels[:p], lengths**2, count)))
+    clusters = selection(labels[:p], count, units[labels[:p]])[:, np.arange(count) != labels[p]]
+    rest = sparse.csr_array(held[~simple] @ clusters)
+    scales = ratio(1.0, np.sqrt((abs(held[~simple]) @ clusters).power(2).sum(axis=1)))
+    rest = sparse.csr_array(rest * scales[:, None])
+    rest.data[np.abs(rest.data) <= ROUNDING] = 0.0
+    rest.eliminate_zeros()
+    return clusters, rest[np.diff(rest.indptr) > 0].sorted_indices()
+
+
+def _null_space(rows: Matrix, most: int) -> Floats:
+    """An orthonormal basis, of at most this many columns. If large, from projected noise."""
+    count, size = rows.shape
+    if not count or not most:
+        return np.eye(size, most)
+    if size <= FEW_VARIABLES or (10 * rows.nnz > count * size and size**2 <= MAX_BASIS_ENTRIES):
+        return linalg.null_space(dense(rows))
+    system, zeros = system_for(rows, np.zeros((0, size))), np.zeros(count)
+    system.factor(np.full(count, min(system.stiffest, 1e22)), np.ones(size))
+    noise = np.random.default_rng(0).normal(size=(most + 10, size))
+    for _ in range(2):
+        noise = np.array([system.solve(row, zeros)[0] for row in noise])
+    vectors, values, _ = np.linalg.svd(noise.T, full_matrices=False)
+    return vectors[:, values > 1e-3]

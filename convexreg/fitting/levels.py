@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting.ends import least_budget
 from convexreg.fitting.pipeline import Settings, solve
+from convexreg.fitting.precision import value_noise
 from convexreg.losses import Loss
 from convexreg.model import Problem, Term
 from convexreg.penalties import Elastic
@@ -65,6 +66,10 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
         if weights is not None and weights.min() < weights.max():
             usual = np.abs(problem.null_fit[1]).max() / np.median(weights[weights > 0])
             span *= min(usual / top, 1.0)
+    elif top > 0 and design.is_identity and problem.lam_max is None:
+        weakest, strongest = _signal_range(problem)
+        top = min(top, strongest)
+        span = min_ratio or float(np.clip(weakest / top, 1e-12, span))
     return (top or 1.0) * span ** (np.arange(count) / max(count - 1, 1))
 
 
@@ -94,13 +99,28 @@ def _unconstrained_top(problem: Problem) -> float | None:
     return _first_knot(free) if free.lam_max is None else free.lam_max
 
 
+def _signal_range(problem: Problem) -> tuple[float, float]:
+    """A λ that only begins to smooth the noise, and the largest at which float64 allows a proof.
+
+    A trend's λ_max grows as a power of its length, far beyond the first and at last the second.
+    """
+    design, roots = problem.design, problem.design.centred.root_weights
+    signal = design.response / roots
+    steps = float(np.linalg.norm(np.diff(signal) * roots[1:]))
+    betas = signal[None] / design.multiplier
+    weakest = ratio(problem.risk.change(steps), problem.penalty.value(betas)[0], np.inf)
+    noise = value_noise(problem.penalty, betas)[0]
+    return float(weakest), float(ratio(FASTEST.tol * problem.null_value / 2, noise, np.inf))
+
+
 def _least_lam_of_the_null_fit(problem: Problem) -> float | None:
     """The multiplier at t = 0, for a recognized penalty that has no smaller value."""
     atoms = problem.penalty.atoms
     if problem.constraints or not problem.recognized or atoms.constant or atoms.zero_set is None:
         return None
+    settings = Settings(tol=1e-2) if problem.design.is_identity else FASTEST  # it only sets a grid
     try:
-        top = float(solve(problem.at("t"), np.zeros(1), FASTEST).assessment.lam[0])
+        top = float(solve(problem.at("t"), np.zeros(1), settings).assessment.lam[0])
     except (SolverError, ValueError):  # such as where another budget rules that fit out
         return None
     return top * (1 + HAIR)

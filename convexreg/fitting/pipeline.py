@@ -13,9 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from convexreg.arrays import Floats, Indices
 from convexreg.certificate import Assessment, assess
-from convexreg.errors import SolverError, UnsuitedSolverError
+from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
 from convexreg.fitting import diagnosis
 from convexreg.fitting.ends import with_ends
+from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.fitting.refinement import refine
 from convexreg.fitting.result import Result
 from convexreg.fitting.search import search
@@ -43,6 +44,8 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
         try:
             raw = procedure.raw_solution(problem, levels, solver, settings.options)
             result = procedure.finish(problem, levels, raw, solver, settings.tol)
+        except OutOfDigits:
+            raise
         except SolverError as error:
             failures[solver.name] = error
             if len(failures) == 1:
@@ -129,6 +132,11 @@ class Procedure:
             found, proved = self.assess(problem, levels, solution), False
         if not (proved or found.error.max() <= tol or found.status == "heuristic"):
             figures = diagnosis.figures(problem, levels, found, tol)
+            if only_rounding_is_left(problem, solution, found)[~(found.error <= tol)].all():
+                raise OutOfDigits(
+                    f"The fit could not be certified: {figures}. That is the rounding of the "
+                    "coefficients to float64, times so large a λ. Shrink less, or raise tol."
+                )
             if found.status != "limit":
                 raise SolverError(f"its answer could not be certified: {figures}")
             warnings.warn(f"The search stopped at its limit: {figures}.", ConvergenceWarning, 2)

@@ -16,8 +16,9 @@ from convexreg.certificate.closed_form import multipliers
 from convexreg.errors import SolverError
 from convexreg.fitting.ends import NEWTON
 from convexreg.fitting.face import solve_on_face
+from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.model import Problem, Solution
-from convexreg.tolerances import EXACT_GAP, EXACT_KKT, ROUNDING
+from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 # Relative sizes below which a coefficient or a slack is taken for 0, the likeliest first.
 THRESHOLDS = (1e-7, 1e-5, 1e-9, 1e-3, 1e-12, 0.0)
@@ -61,8 +62,8 @@ def _polished(problem: Problem, near: float, *versions: Solution) -> Solution | 
     if NEWTON.unsuited(problem) is not None:
         return None
     before = [_assess(problem, each) for each in versions]
-    if versions[0].subgradients is not None and before[0].kkt + before[0].violation <= ROUNDING:
-        return None  # its gap is the rounding of a stiff penalty's value, which no step removes
+    if only_rounding_is_left(problem, versions[0], before[0]).all():
+        return None
     try:
         polished = NEWTON.polish(problem, versions[0])
     except SolverError:

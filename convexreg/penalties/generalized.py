@@ -14,7 +14,8 @@ class Generalized(Penalty):
     """P(β) = ‖Dβ‖₁, for a sparse D with no stored zeros."""
 
     def __init__(self, D: Matrix) -> None:
-        self.D = D[np.flatnonzero(np.diff(D.indptr))]
+        counts = np.diff(D.indptr)
+        self.D = D if counts.all() else D[np.flatnonzero(counts)]
         self.atoms = AtomSum((Kinks.of(self.D, 0.0, -1.0, 1.0),))
 
     def expression(self, beta: cp.Expression) -> cp.Expression:

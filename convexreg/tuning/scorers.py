@@ -17,8 +17,9 @@ from convexreg.design import Design
 from convexreg.fitting import Result
 from convexreg.threads import one_core
 from convexreg.tuning.candidate import Candidate
-from convexreg.tuning.folds import Fold, make_folds, own_loss
+from convexreg.tuning.folds import Fold, own_loss
 from convexreg.tuning.leverage import left_out_errors
+from convexreg.tuning.signals import folds_of
 from convexreg.tuning.splits import leave_one_out
 
 #: Columns with an entry for each value, "score" among them; and why any entries are missing.
@@ -69,7 +70,7 @@ class LeaveOneOut:
         design = candidate.design
         if design.n > 1 and (blocks := left_out_errors(candidate, values)) is not None:
             return _pooled(candidate, blocks), None
-        refits = CrossValidation(partial(make_folds, leave_one_out(design.n)), self.n_jobs)
+        refits = CrossValidation(partial(folds_of, leave_one_out(design.n)), self.n_jobs)
         errors, weights, failure = refits.fold_errors(candidate, values, design.to_user)
         return _pooled(candidate, [(errors, weights)]), failure
 

@@ -29,10 +29,10 @@ from convexreg.plots.tuning import tuning_curves
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 from convexreg.tuning.candidate import Candidate, split_level
-from convexreg.tuning.folds import make_folds
 from convexreg.tuning.grids import read_grid
 from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
 from convexreg.tuning.search import Curve, choose, trace
+from convexreg.tuning.signals import folds_of
 from convexreg.tuning.splits import make_splits
 from convexreg.tuning.stream_folds import StreamSplits
 
@@ -115,7 +115,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
                 return CrossValidation(parts.folds, self.n_jobs)
             n = movable_rows()
             splits = make_splits(self.cv, n, shuffle, X, y, sample_weight, groups)
-            return CrossValidation(partial(make_folds, splits), self.n_jobs)
+            return CrossValidation(partial(folds_of, splits), self.n_jobs)
 
         if isinstance(X, Stream) and self.criterion == "cv":
             folds()  # divided before it is read, so that one pass serves the folds and the refit

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexreg.arrays import Floats, Indices
+from convexreg.arrays import Floats, Indices, Mask
 from convexreg.jit import njit
 from convexreg.solvers.interior.program import Point, Program, Step
 
 #: How much of the way to the nearest bound a step goes.
-BOLDNESS = 0.99
+BOLDNESS = 0.95
 #: The first duality gap, over the scale of the objective. Too small a one jams the steps.
-START = 30.0
+START = 15.0
 
 
 class Barrier:
@@ -33,10 +33,12 @@ class Barrier:
         self.owners = self.owners.astype(np.intp)
         self.equalities = (lower == -np.inf) & (upper == np.inf) & (program.softness == 0)
         self.is_linear = not program.softness.any()
+        #: Steps of two lengths are quicker, but with curved rows only one length is sure to work.
+        self.is_wary = False
 
         # A start on the central path gives an outlier, or a distant bound, no weight.
         self.product = START * program.curvature * program.norm**2 / max(len(self.rows), 1)
-        v = program.rows.arguments(x, np.zeros(len(lower)))
+        v = program.rows.arguments(x)
         usual = program.norm / len(x) ** 0.5 * program.rows.sizes
         bounds = program.bounds(prices)
         u, above, below = _central(*bounds, program.softness, v, usual, self.product)
@@ -45,10 +47,12 @@ class Barrier:
         self.point = Point(x, v, u, prices)
         #: The sides whose gap closes faster than their excess: a test that knows no units.
         self.pressed = np.zeros(len(self.rows), dtype=bool)
+        #: For how many sides that is narrowly so or not, or has just changed.
+        self.doubts = len(self.rows)
 
     def advance(self) -> None:
         program, step, (x, v, u, prices) = self.program, self.step, self.point
-        sides, gaps, excesses = (self.rows, self.signs), self.gaps, self.excesses
+        gaps, excesses = self.gaps, self.excesses
         least = step.least
         if self.equalities.any():
             least = least + self.equalities * program.give(self.point)
@@ -63,7 +67,7 @@ class Barrier:
         _, _, _, dgaps, dexcesses, lengths = self._direction(
             forces, residuals, None, ratios, inverses
         )
-        self.pressed = dgaps * inverses < -0.5
+        self.pressed, self.doubts = _verdicts(dgaps, inverses, self.pressed)
         now, then = _products(gaps, excesses, dgaps, dexcesses, *lengths)
         self.product = now / len(gaps)
         aims = _aims(self.product * min(then / now, 1.0) ** 3, dgaps, dexcesses, inverses)
@@ -72,9 +76,9 @@ class Barrier:
         )
         dual, primal = (BOLDNESS * length for length in lengths)
         x = x + primal * dx
-        state = gaps, excesses, u, v, dgaps, dexcesses, du, residuals, program.softness
-        u, expected = _move(*sides, *state, dual, primal)
-        self.point = Point(x, program.rows.arguments(x, expected), u, prices + dual * dprices)
+        gaps += dual * dgaps
+        excesses += primal * dexcesses
+        self.point = Point(x, program.rows.arguments(x), u + dual * du, prices + dual * dprices)
 
     def _direction(
         self,
@@ -97,7 +101,7 @@ class Barrier:
         if len(rooms):
             dgaps += self.limits * np.append(dprices, 0.0)[self.owners]
         dexcesses, dual, primal = _excess_changes(self.excesses, ratios, inverses, aims, dgaps)
-        lengths = (dual, primal) if self.is_linear else (min(dual, primal),) * 2
+        lengths = (dual, primal) if self.is_linear or not self.is_wary else (min(dual, primal),) * 2
         return dx, du, dprices, dgaps, dexcesses, lengths
 
     def _add_budgets(self, ratios: Floats) -> None:
@@ -192,38 +196,20 @@ def _products(
     return now, then
 
 
+@njit(cache=True)
+def _verdicts(dgaps: Floats, inverses: Floats, before: Mask) -> tuple[Mask, int]:
+    """The predictor closes shares of a gap and of its excess that add up to 1."""
+    pressed, doubts = np.empty(len(dgaps), dtype=np.bool_), 0
+    for k in range(len(dgaps)):
+        share = -dgaps[k] * inverses[k]
+        pressed[k] = share > 0.5
+        doubts += (pressed[k] != before[k]) | (abs(share - 0.5) < 0.4)
+    return pressed, doubts
+
+
 @njit(cache=True, fastmath={"contract"})
 def _aims(product: float, dgaps: Floats, dexcesses: Floats, inverses: Floats) -> Floats:
     aims = np.empty(len(dgaps))
     for k in range(len(aims)):
         aims[k] = (product - dgaps[k] * dexcesses[k]) * inverses[k]
     return aims
-
-
-@njit(cache=True, fastmath={"contract"})
-def _move(
-    rows: Indices,
-    signs: Floats,
-    gaps: Floats,
-    excesses: Floats,
-    u: Floats,
-    v: Floats,
-    dgaps: Floats,
-    dexcesses: Floats,
-    du: Floats,
-    residuals: Floats,
-    softness: Floats,
-    dual: float,
-    primal: float,
-) -> tuple[Floats, Floats]:
-    """Moves the sides in place. Returns the new u, and the v that the step was to bring."""
-    moved, expected = np.empty(len(u)), np.empty(len(u))
-    for i in range(len(u)):
-        moved[i] = u[i] + dual * du[i]
-        expected[i] = v[i] + primal * (residuals[i] + softness[i] * du[i])
-    for k in range(len(gaps)):
-        expected[rows[k]] += primal * signs[k] * (excesses[k] + dexcesses[k])
-    for k in range(len(gaps)):
-        gaps[k] += dual * dgaps[k]
-        excesses[k] += primal * dexcesses[k]
-    return moved, expected

@@ -15,6 +15,8 @@ from convexreg.solvers.interior.program import JITTER, Point, Program, Step
 from convexreg.tolerances import ROUNDING, TINY
 
 MAX_ROUNDS, MAX_REFINEMENTS = 12, 12
+#: A last move of this share of x leaves nothing to correct.
+STRAIGHT = 1e-11
 
 
 class Face(NamedTuple):
@@ -29,6 +31,8 @@ def finish(program: Program, step: Step, start: Point, face: Face) -> tuple[Poin
     fewest, point, best = np.inf, start, (start, np.inf)
     for _ in range(MAX_ROUNDS):
         point, error = _solve_on(program, step, point, face, start)
+        if error > 1 and step.stiffen():
+            point, error = _solve_on(program, step, start, face, start)
         changed = _corrected(program, point, face)
         wrong = int((changed.sides != face.sides).sum() + (changed.binding != face.binding).sum())
         if not wrong and error < best[1]:
@@ -54,7 +58,7 @@ def _solve_on(
     u[np.isinf(u)] = 0.0
 
     give = np.where(held, program.give(inner) + step.least, 1.0)
-    rates, slack = 0 * u, prices
+    rates, slack, moved = 0 * u, prices, x
     step.factor(held / give)
     if len(prices):
         rates = np.where(
@@ -76,15 +80,17 @@ def _solve_on(
             imbalance = (np.abs(forces) / program.pull_noise(x, u)).max()
             miss = np.append(np.abs(targets) / program.row_noise(x), np.abs(rooms) / slack).max()
             error, before = max(imbalance, miss) * EPSILON / ROUNDING, least
-            if error < least:
+            # A long run can bend, though no row of it is off by more than rounding.
+            straight = np.abs(moved).max() <= STRAIGHT * np.abs(x * rows.lengths).max()
+            if error < max(least, 1):
                 best, least = Point(x, v, u, prices), error
-            if error <= 0.1 or not error < before / 2:
+            if (error <= 0.1 and straight) or (before > 1 and not error < before / 2):
                 break
-        if miss <= 3:  # chasing rounding errors would only shake the multipliers of redundant rows
+        if miss <= 3 and imbalance > 3:  # rounding errors would shake redundant rows' multipliers
             targets, rooms = 0 * targets, 0 * rooms
         dx, du, dprices = step.solve(forces, targets, rooms)
         x, u, prices = x + dx, u + du, prices + dprices
-        v = rows.arguments(x, np.where(held, v + targets + give * du, np.nan))
+        v, moved = rows.arguments(x), dx * rows.lengths
     return best, least
 
 

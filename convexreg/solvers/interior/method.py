@@ -14,8 +14,10 @@ from convexreg.solvers.interior.program import Point, Program, Step
 from convexreg.solvers.systems.base import Breakdown
 
 MAX_STEPS = 150
-#: The face is worth a try once a step changes no more than this share of the sides.
-SETTLED = 1e-3
+#: After this many steps, the method gives up its shortcuts.
+PATIENCE = 30
+#: The face is worth a try once the doubtful sides are this share of the pressed ones.
+DOUBTFUL = 0.2
 #: After this many faces that are right but for their accuracy, more steps will not help.
 MAX_STALLS = 3
 
@@ -31,12 +33,15 @@ def minimize(program: Program, x: Floats, prices: Floats) -> tuple[Point, int]:
     last, next_try = barrier.point, 1e-4 * first
     with suppress(Breakdown):
         while steps < MAX_STEPS and len(found) < MAX_STALLS:
-            before, steps = barrier.pressed, steps + 1
+            steps += 1
+            if steps == PATIENCE:
+                step.stiffen()
+                barrier.is_wary = True
             barrier.advance()
             if not 1e-40 < barrier.product / first < 1e20:
                 break
             last = barrier.point
-            if barrier.product < next_try and np.mean(before != barrier.pressed) <= SETTLED:
+            if barrier.product < next_try and _is_clear(barrier, first):
                 point, error = finish(program, step, last, _face(barrier))
                 if error <= 1:
                     return point, steps
@@ -46,6 +51,12 @@ def minimize(program: Program, x: Floats, prices: Floats) -> tuple[Point, int]:
     if not np.isfinite(point.x.sum() + point.u.sum()):
         raise SolverError("it diverged")
     return point, steps
+
+
+def _is_clear(barrier: Barrier, first: float) -> bool:
+    """A linear programme's face has no solution if one row is wrong; a curved one is forgiving."""
+    allowed = 0 if barrier.is_linear else DOUBTFUL * np.count_nonzero(barrier.pressed)
+    return barrier.doubts <= allowed + 2 or barrier.product < 1e-14 * first
 
 
 def _face(barrier: Barrier) -> Face:

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexreg.arrays import EPSILON, Floats, Indices, ratio
 from convexreg.solvers.interior.rows import Rows
+from convexreg.solvers.systems import System
 from convexreg.tolerances import CANCELLING, TINY
 
 #: The damping of a step, over the loss's curvature. It keeps x in place where nothing holds it.
@@ -69,7 +70,8 @@ class Program(NamedTuple):
         largest = self.usual_pull(0 * point.x) + np.abs(u * sizes).max()
         room = np.maximum(np.minimum(upper - u, u - lower), 1e-6 * np.abs(u))
         room = np.where(room < np.inf, room, ratio(largest, sizes))
-        return (self.softness == 0) * self.row_noise(point.x) / (JITTER * room + TINY)
+        noise = np.where(self.rows.consistent, 1e-6, 1.0) * self.row_noise(point.x)
+        return (self.softness == 0) * noise / (JITTER * room + TINY)
 
     def pull_noise(self, x: Floats, u: Floats) -> Floats:
         """What rounding explains in each entry of A'u."""
@@ -90,9 +92,22 @@ class Step:
     def __init__(self, program: Program) -> None:
         self.program, self.system = program, program.rows.system
         self.damping = DAMPING * program.curvature * program.rows.lengths**2
+        self.limit = 0.0
+        self._allow(min(self.system.gentle, self.system.stiffest))
+
+    def stiffen(self) -> bool:
+        """Allow rows as stiff as the system can take. Returns whether that is news."""
+        if changed := self.limit < self.system.stiffest:
+            self._allow(self.system.stiffest)
+        return changed
+
+    def _allow(self, limit: float) -> None:
+        program, rows, self.limit = self.program, self.program.rows, limit
+        # A row of one entry costs the system no digits, however stiff it is.
+        stiffest = program.curvature * np.where(rows.single, System.stiffest, limit)
+        least = np.where(rows.sizes > 0, rows.sizes**2, 1.0) / stiffest
         #: The least 1 / weight of each row.
-        self.least = np.where(program.softness > 0, 0.0, 1 / program.rows.stiffest)
-        self.least = self.least / program.curvature + program.softness
+        self.least = np.where(program.softness > 0, program.softness, least)
         self.least[program.lower == program.upper] = np.inf
 
     def factor(self, weights: Floats) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from numba.extending import intrinsic
 from scipy import sparse
 
-from convexreg.arrays import EPSILON, Floats, Indices, Matrix, ratio
+from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.jit import njit
-from convexreg.solvers.systems import System, system_for
+from convexreg.solvers.systems import system_for
 
 
 class Rows:
@@ -26,17 +29,13 @@ class Rows:
         self.magnitudes = np.abs(self.full)
         #: The size of each row's terms, where every variable moves the fitted values by 1.
         self.sizes = self._terms(1 / lengths)
-        #: A row of one entry costs the system no digits, however stiff it is.
-        single = np.append(np.diff(thin.indptr) <= 1, np.zeros(len(self.full), dtype=bool))
-        stiffest = np.where(single, System.stiffest, self.system.stiffest)
-        self.stiffest = ratio(stiffest, self.sizes**2, 1.0)
+        self.single = np.append(np.diff(thin.indptr) <= 1, np.zeros(len(self.full), dtype=bool))
+        #: Exact products through 0, which rounding cannot set against each other.
+        self.consistent = ~self.single & (offsets == 0) & (np.arange(len(offsets)) < self.count)
 
-    def arguments(self, x: Floats, expected: Floats) -> Floats:
-        """v, or what was expected of it where that is as good.
-
-        Long runs of differences would magnify fresh rounding errors at every step.
-        """
-        v = _arguments(*self.thin, self.offsets, x, expected)
+    def arguments(self, x: Floats) -> Floats:
+        """v, exactly for sparse rows, since long runs of differences magnify its errors."""
+        v = _exact_products(*self.thin, self.offsets, x)
         if len(self.full):
             v[self.count :] = self.full @ x - self.offsets[self.count :]
         return v
@@ -57,10 +56,8 @@ class Rows:
         return self._terms(sizes) + np.abs(self.offsets)
 
     def _terms(self, sizes: Floats) -> Floats:
-        (starts, columns, entries), zeros = self.thin, np.zeros(len(self.offsets))
-        found = _arguments(starts, columns, np.abs(entries), zeros, sizes, zeros)
-        found[self.count :] = self.magnitudes @ sizes
-        return found
+        thin = _gross_products(*self.thin, sizes)
+        return np.append(thin, self.magnitudes @ sizes) if len(self.full) else thin
 
 
 def _pad(block: Floats, size: int) -> tuple[tuple[int, int], ...]:
@@ -77,18 +74,37 @@ def _joined(matrices: list[Matrix], size: int) -> Matrix:
     return joined
 
 
-@njit(cache=True, fastmath={"contract"})
-def _arguments(
-    starts: Indices, columns: Indices, entries: Floats, offsets: Floats, x: Floats, expected: Floats
+@intrinsic
+def _fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+    return a(a, b, c), lambda context, builder, signature, values: builder.fma(*values)
+
+
+@njit(cache=True)
+def _exact_products(
+    starts: Indices, columns: Indices, entries: Floats, offsets: Floats, x: Floats
 ) -> Floats:
+    """As if in twice the precision (Ogita, Rump and Oishi 2005)."""
     v = np.empty(len(offsets))
     for i in range(len(starts) - 1):
-        total, terms = -offsets[i], 0.0
+        total, lost = -offsets[i], 0.0
         for k in range(starts[i], starts[i + 1]):
             term = entries[k] * x[columns[k]]
-            total, terms = total + term, terms + abs(term)
-        v[i] = expected[i] if abs(total - expected[i]) <= 4 * EPSILON * terms else total
+            before, total = total, total + term
+            taken = total - before
+            lost += (before - (total - taken)) + (term - taken)
+            lost += _fused_multiply_add(entries[k], x[columns[k]], -term)
+        v[i] = total + lost
     return v
+
+
+@njit(cache=True, fastmath={"contract"})
+def _gross_products(starts: Indices, columns: Indices, entries: Floats, sizes: Floats) -> Floats:
+    found = np.zeros(len(starts) - 1)
+    for i in range(len(found)):
+        for k in range(starts[i], starts[i + 1]):
+            found[i] += abs(entries[k]) * sizes[columns[k]]
+    return found
 
 
 @njit(cache=True, fastmath={"contract"})

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from convexreg.arrays import Floats, Mask, Matrix, dense
 from convexreg.solvers.systems.banded import WIDTHS, Banded, spans
 from convexreg.solvers.systems.base import System
 from convexreg.solvers.systems.borders import LastColumn, LowRank, SingleEntries
-from convexreg.solvers.systems.general import Dense, Sparse
+from convexreg.solvers.systems.general import Dense, Graph, Sparse
 
-__all__ = ["MAX_DENSE_ORDER", "System", "system_for"]
+__all__ = ["MAX_DENSE_ORDER", "System", "long_rows", "system_for"]
 
 #: The largest dense system.
 MAX_DENSE_ORDER = 4000
@@ -20,16 +21,18 @@ SMALL = 100
 FEW_ROWS = 20
 
 
-def system_for(thin: Matrix, full: Floats, intercept: bool = False) -> System:
+def system_for(
+    thin: Matrix, full: Floats, intercept: bool = False, general: type[Sparse] = Sparse
+) -> System:
     """For the rows of a CSR matrix and then those of a dense one. An intercept comes last."""
     size, counts = thin.shape[1], np.diff(thin.indptr)
-    long = counts > max(50, size // 10)
+    long = long_rows(thin)
     crowded = size <= MAX_DENSE_ORDER and 4 * np.square(counts[~long], dtype=float).sum() > size**2
     is_dense = 2 * (len(full) + long.sum()) > size
     is_dense |= size <= SMALL and bool(len(full))
     if intercept and not is_dense:
         column = np.concatenate([dense(thin[:, [-1]])[:, 0], full[:, -1]])
-        return LastColumn(system_for(thin[:, :-1], full[:, :-1]), column)
+        return LastColumn(system_for(thin[:, :-1], full[:, :-1], general=general), column)
 
     several = np.flatnonzero(counts > 1)
     rows, long = thin[several], long[several]
@@ -39,8 +42,16 @@ def system_for(thin: Matrix, full: Floats, intercept: bool = False) -> System:
     elif is_dense or crowded or size <= SMALL:
         inner = Dense(rows, full)
     else:
-        inner = _with_low_rank(Sparse, rows, full, long)
+        is_graph = general is Sparse and (counts[several][~long] == 2).all()
+        inner = _with_low_rank(Graph if is_graph else general, rows, full, long)
     return SingleEntries(inner, np.append(several, len(counts) + np.arange(len(full))), thin)
+
+
+def long_rows(matrix: Matrix) -> Mask:
+    """Which rows would fill a sparse factor."""
+    if not sparse.issparse(matrix):
+        return np.ones(len(matrix), dtype=bool)
+    return np.diff(matrix.indptr) > max(50, matrix.shape[1] // 10)
 
 
 def _with_low_rank(

@@ -110,19 +110,21 @@ def _solve(
             x[j] = rotations[i, lane, 0] * above + rotations[i, lane, 1] * own
             own -= rotations[i, lane, 2] * above
         u[order[i]] = -leftovers[i] * own
-    for j in range(size - 1, -1, -1):
-        total = x[j]
-        for k in range(width - 1, 0, -1):
-            total -= triangle[j, k] * x[j + k]
-        x[j] = total
-    for i in range(len(order) - 1, -1, -1):
-        own = u[order[i]]
-        for lane in range(width - 1, -1, -1):
-            j = firsts[i] + lane
-            above = pulls[j]
-            pulls[j] = rotations[i, lane, 0] * above - rotations[i, lane, 2] * own
-            own += rotations[i, lane, 1] * above
-        u[order[i]] = own
+    # Each pass waits on its own last result, so a processor runs two in the time of one.
+    for i in range(max(size, len(order)) - 1, -1, -1):
+        if i < size:
+            total = x[i]
+            for k in range(width - 1, 0, -1):
+                total -= triangle[i, k] * x[i + k]
+            x[i] = total
+        if i < len(order):
+            own = u[order[i]]
+            for lane in range(width - 1, -1, -1):
+                j = firsts[i] + lane
+                above = pulls[j]
+                pulls[j] = rotations[i, lane, 0] * above - rotations[i, lane, 2] * own
+                own += rotations[i, lane, 1] * above
+            u[order[i]] = own
     return x[:size], u
 
 

@@ -24,6 +24,8 @@ class System(ABC):
 
     #: The largest weight of a unit row, over the curvature of the rest, that leaves enough digits.
     stiffest = 1e26
+    #: The largest such weight that it takes at its usual speed.
+    gentle = np.inf
 
     @abstractmethod
     def factor(self, weights: Floats, diagonal: Floats) -> None:

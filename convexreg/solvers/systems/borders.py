@@ -14,6 +14,7 @@ class SingleEntries(System):
 
     def __init__(self, inner: System, others: Indices, matrix: Matrix) -> None:
         self.inner, self.others, self.stiffest = inner, others.astype(np.uint32), inner.stiffest
+        self.gentle = inner.gentle
         counts = np.diff(matrix.indptr)
         rows = np.flatnonzero(counts <= 1)
         places = np.where(counts[rows], matrix.indptr[rows], -1)
@@ -57,7 +58,8 @@ class LastColumn(System):
     """One more variable, which any row may hold: an intercept."""
 
     def __init__(self, inner: System, column: Floats) -> None:
-        self.inner, self.column, self.stiffest = inner, column, inner.stiffest
+        self.inner, self.column = inner, column
+        self.stiffest, self.gentle = inner.stiffest, inner.gentle
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
         self.inner.factor(weights, diagonal[:-1])

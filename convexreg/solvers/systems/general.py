@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import qdldl
 from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
 
 from convexreg.arrays import Floats, Matrix, dense
 from convexreg.solvers.systems.base import Breakdown, Cholesky, System
 
 #: A Cholesky factor that keeps less of a diagonal entry has lost too many digits.
-LEAST_KEPT = 1e-11
+LEAST_KEPT = 1e-10
 
 
 class Dense(System):
     """Some sparse rows and then some dense ones: by the normal equations while those suffice."""
 
+    gentle = 1e9
+
     def __init__(self, thin: Matrix, full: Floats) -> None:
         self.thin, self.transposed, self.full = thin, thin.T.tocsr(), full
-        self.stiff: _Orthogonal | None = None
+        self.stiff: Orthogonal | None = None
         self.count, self.weights = thin.shape[0], np.full(thin.shape[0] + len(full), np.nan)
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
@@ -37,7 +42,7 @@ class Dense(System):
             hessian += dense(self.transposed @ weighted)
         self.cholesky, self.stiff = Cholesky(hessian), None
         if not self.cholesky.kept > LEAST_KEPT:
-            self.stiff = _Orthogonal(np.vstack([dense(self.thin), self.full]), weights, diagonal)
+            self.stiff = Orthogonal(np.vstack([dense(self.thin), self.full]), weights, diagonal)
 
     def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
         if self.stiff is not None:
@@ -47,7 +52,7 @@ class Dense(System):
         return x, self.weights * (np.concatenate([self.thin @ x, self.full @ x]) - targets)
 
 
-class _Orthogonal:
+class Orthogonal:
     """QR never squares the rows, so light ones survive beside heavy ones, which go first."""
 
     def __init__(self, matrix: Floats, weights: Floats, diagonal: Floats) -> None:
@@ -81,28 +86,72 @@ class Sparse(System):
 
     def __init__(self, matrix: Matrix) -> None:
         (self.count, self.size), self.squares = matrix.shape, matrix.power(2).T
-        blocks = [[sparse.eye_array(self.size), matrix.T], [None, -sparse.eye_array(self.count)]]
-        self.upper = sparse.block_array(blocks, format="csc")
-        self.upper.sort_indices()
-        self.solver: qdldl.Solver | None = None
+        self.upper = self._pattern(matrix)
+        self.solver: Any = None
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
-        diagonal = diagonal + 1e-15 * (self.squares @ weights)  # what elimination would round away
-        corner = -1 / np.maximum(weights, 1e-200)
-        self.upper.data[self.upper.indptr[1:] - 1] = np.concatenate([diagonal, corner])
+        # The diagonal is raised by what elimination would round away.
+        upper = self._filled(weights, diagonal + 1e-15 * (self.squares @ weights))
         try:
             if self.solver is None:
-                self.solver = qdldl.Solver(self.upper, upper=True)
+                self.solver = qdldl.Solver(upper, upper=True)
             else:
-                self.solver.update(self.upper, upper=True)
+                self.solver.update(upper, upper=True)
         except RuntimeError as error:  # a pivot of 0
             raise Breakdown from error
 
     def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
-        assert self.solver is not None
         both = self.solver.solve(np.concatenate([forces, targets]))
         return both[: self.size], both[self.size :]
 
     def inverse_form(self, columns: Floats) -> Floats:
         zeros = np.zeros(self.count)
         return np.array([self.solve(column, zeros)[0] for column in columns.T]) @ columns
+
+    def _pattern(self, matrix: Matrix) -> Matrix:
+        """The upper triangle by sorted columns, each of which ends on the diagonal."""
+        blocks = [[sparse.eye_array(self.size), matrix.T], [None, -sparse.eye_array(self.count)]]
+        return sparse.block_array(blocks, format="csc").sorted_indices()
+
+    def _filled(self, weights: Floats, diagonal: Floats) -> Matrix:
+        corner = -1 / np.maximum(weights, 1e-200)
+        self.upper.data[self.upper.indptr[1:] - 1] = np.concatenate([diagonal, corner])
+        return self.upper
+
+
+class Graph(Sparse):
+    """Rows of two entries, the edges of a graph. Its Laplacian is a smaller system, in x alone."""
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        x = self.solver.solve(forces + (self.weights * targets) @ self.matrix)
+        return x, self.weights * (self.matrix @ x - targets)
+
+    def _pattern(self, matrix: Matrix) -> Matrix:
+        size, (lows, highs) = self.size, matrix.indices.reshape(-1, 2).T.astype(np.intp)
+        keys = np.append(highs * size + lows, np.arange(size) * (size + 1))
+        keys, self.places = np.unique(keys, return_inverse=True)
+        self.matrix, self.products = matrix, matrix.data[::2] * matrix.data[1::2]
+        return sparse.csc_array((np.ones(len(keys)), np.divmod(keys, size)[::-1]), (size, size))
+
+    def _filled(self, weights: Floats, diagonal: Floats) -> Matrix:
+        entries = np.append(weights * self.products, diagonal + self.squares @ weights)
+        self.weights, self.upper.data = weights, np.bincount(self.places, entries)
+        return self.upper
+
+
+class Pivoted(Sparse):
+    """The same system by LU with pivoting, which is slower but takes rows of any stiffness."""
+
+    stiffest = System.stiffest
+
+    def factor(self, weights: Floats, diagonal: Floats) -> None:
+        # Rows of the size of the diagonal make the pivoting choose as it should.
+        scales = np.median(diagonal) / np.sqrt(self.squares.sum(axis=0))
+        self.scales = np.append(np.ones(self.size), scales)
+        both = sparse.diags_array(self.scales)
+        upper = both @ self._filled(weights, diagonal) @ both
+        self.solver = splu((upper + sparse.triu(upper, 1).T).tocsc())
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        both = self.scales * self.solver.solve(self.scales * np.concatenate([forces, targets]))
+        return both[: self.size], both[self.size :]
