@@ -65,7 +65,8 @@ def _trace(problem: Problem, parts: list[tuple[Part, float]], beta: Floats, size
     if not both.size or np.abs(fitted).max(initial=0.0) < 1e-12:
         return 0.0
     spectrum = Spectrum.of_matrix(both, np.zeros(len(both)), design.n)
-    kept = spectrum.values > 1e-12
+    # An identity shrinks no direction but the level, which a projected basis has to fewer digits.
+    kept = spectrum.values > (1e-4 if design.is_identity else 1e-12)
     return float(np.square(fitted @ spectrum.vectors[kept].T / spectrum.values[kept]).sum())
 
 

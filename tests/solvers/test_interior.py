@@ -118,7 +118,7 @@ def test_a_path_of_trends_starts_at_the_least_squares_polynomial(n, order):
 
 
 @pytest.mark.parametrize("intercept", [False, True])
-@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("loss", ["squared", cr.losses.Huber(0.2)])
 @pytest.mark.parametrize(("order", "lam"), [(2, 30), (3, 700), (4, 9000)])
 def test_a_trend_follows_the_level_of_y(order, lam, loss, intercept):
     y, D = walk(400), cr.differences(400, order)
