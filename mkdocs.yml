@@ -24,6 +24,7 @@ nav:
   - The two forms and duality: duality.md
   - The certificate: certificate.md
   - Estimators: estimators.md
+  - Signals: signals.md
   - Your data: data.md
   - Solvers: solvers.md
   - Benchmarking solvers: benchmarking.md

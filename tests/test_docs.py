@@ -40,7 +40,9 @@ def test_the_quickstart_prints_its_table_and_saves_its_figure(tmp_path, monkeypa
     assert (tmp_path / "quickstart.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("name", ["groups", "signal_denoising", "trend", "compositional", "figures"])
+@pytest.mark.parametrize(
+    "name", ["groups", "signal_denoising", "trend", "compositional", "figures"]
+)
 def test_an_example_saves_its_figure(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")

@@ -50,14 +50,13 @@ class Pivoting(Solver):
     def slow(self, problem: Problem, points: int) -> bool:
         """A large basis makes pivots dear, and another loss takes about one for each row."""
         design, problem = problem.design, problem.convex_surrogate()
-        if not problem.recognized:
+        if not problem.recognized or design.is_identity:  # a trend's kinks move a row at a pivot
             return True
         if not problem.loss.squared and design.n * design.p > 20_000:
             many = design.n > 200 * points and isinstance(problem.risk, RowRisk)
             if points == 1 or many or problem.risk.is_sparse:
                 return True
-        rows = 0 if design.is_identity else design.n
-        return _most_basic(problem) > rows + (100 if points == 1 else 600)
+        return _most_basic(problem) > design.n + (100 if points == 1 else 600)
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
