@@ -45,14 +45,14 @@ class Interior(Solver):
 
 
 class _Run:
-    """Between a problem and the method's arrays, along one path."""
+    """Between a problem and the method's arrays, which hold x − origin, along one path."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.scales = problem, scales_of(problem)
+        self.problem = problem
         self.atoms: list[Atom] = []
 
     def solve(self, level: float) -> Solution:
-        problem, scales, parts = self.problem, self.scales, solved_parts(self.problem, level)
+        problem, parts = self.problem, solved_parts(self.problem, level)
         used = [
             (index, atom)
             for index, part in enumerate(parts)
@@ -62,6 +62,7 @@ class _Run:
         used.sort(key=lambda pair: not sparse.issparse(pair[1].matrix))
         if (atoms := [atom for _, atom in used]) != self.atoms:
             self._lay_out(atoms)
+        scales = self.scales
         limited = [index for index, part in enumerate(parts) if part.form == "t"]
         prices = np.array([part.level if part.form == "lam" else 1.0 for part in parts])
         owners = np.full(len(parts), -1)
@@ -86,20 +87,17 @@ class _Run:
         return as_solution(problem, found._replace(x=x, prices=prices, steps=steps))
 
     def _lay_out(self, atoms: list[Atom]) -> None:
-        """The method works on x − origin, and without an intercept that the slopes can replace."""
         problem, design, self.atoms = self.problem, self.problem.design, atoms
-        self.origin = problem.risk.points(np.zeros((1, design.p)), None)[0]
-        size, offsets = len(self.origin), [-atom.argument(self.origin) for atom in atoms]
         losses = problem.parts()[0].function.atoms
-        if design.is_identity and design.data is not None:
-            common = 1 / design.multiplier
-            others = [atom for atom in atoms if atom not in losses]
-            if all(atom.ignores(common) for atom in others):
-                size, level = design.p, 0.0 if design.fit_intercept else np.median(design.data.y)
-                self.origin[:size] = level * common
-                offsets = [
-                    -atom.argument(self.origin) if atom in losses else atom.offset for atom in atoms
-                ]
+        self.origin = problem.risk.points(np.zeros((1, design.p)), None)[0]
+        self.scales, size = scales_of(problem), len(self.origin)
+        others = [atom for atom in atoms if atom not in losses]
+        if design.is_identity and all(atom.ignores(1 / design.multiplier) for atom in others):
+            size = design.p  # the slopes can do whatever an intercept would
+            if not design.fit_intercept:
+                self._start_from_the_level()
+        # The other atoms do not move with the origin.
+        offsets = [-a.argument(self.origin) if a in losses else a.offset for a in atoms]
         matrices, lengths = [atom.matrix for atom in atoms], self.scales.lengths[:size]
         self.rows = Rows(matrices, np.concatenate(offsets), lengths, size > design.p)
         self.shapes = [np.concatenate(each) for each in zip(*map(_shape, atoms), strict=True)]
@@ -108,6 +106,14 @@ class _Run:
             for atom in atoms
             if atom not in losses
         )
+
+    def _start_from_the_level(self) -> None:
+        """Of a signal, which then neither rounds its differences away nor sets their scale."""
+        risk, design = self.problem.risk, self.problem.design
+        self.origin = np.median(design.response / design.centred.root_weights) / design.multiplier
+        norm = risk.residual_norm(self.origin, 0.0)
+        if norm > 0 and (change := risk.change(norm, self.origin)) > 0:
+            self.scales = self.scales._replace(norm=norm, curvature=2 * change / norm**2)
 
     def _usual_price(self, part: Part) -> float:
         """A guess that is rather too high, since a price falls in fewer steps than it rises."""

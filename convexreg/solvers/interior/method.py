@@ -56,7 +56,7 @@ def minimize(program: Program, x: Floats, prices: Floats) -> tuple[Point, int]:
 def _is_clear(barrier: Barrier, first: float) -> bool:
     """A linear programme's face has no solution if one row is wrong; a curved one is forgiving."""
     allowed = 0 if barrier.is_linear else DOUBTFUL * np.count_nonzero(barrier.pressed)
-    return barrier.doubts <= allowed + 2 or barrier.product < 1e-14 * first
+    return bool(barrier.doubts <= allowed + 2) or barrier.product < 1e-14 * first
 
 
 def _face(barrier: Barrier) -> Face:

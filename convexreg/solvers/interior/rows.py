@@ -93,7 +93,7 @@ def _exact_products(
             before, total = total, total + term
             taken = total - before
             lost += (before - (total - taken)) + (term - taken)
-            lost += _fused_multiply_add(entries[k], x[columns[k]], -term)
+            lost += _fused_multiply_add(entries[k], x[columns[k]], -term)  # type: ignore[call-arg]
         v[i] = total + lost
     return v
 
