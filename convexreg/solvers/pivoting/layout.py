@@ -15,7 +15,7 @@ from convexreg.model import Part, Problem, Solution
 from convexreg.model.risk import SquaredRisk
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.pivoting import staircases
-from convexreg.solvers.pivoting.basis import PARKED, Basis, System
+from convexreg.solvers.pivoting.basis import LINE, PARKED, Basis, System
 from convexreg.solvers.pivoting.staircases import Corners
 
 #: The most variables that may be off their knots at once, and the most rows on theirs.
@@ -177,7 +177,7 @@ class Layout:
     def _assemble(self, matrices: list[Floats], gram: Floats) -> None:
         units, scale, rows, design = self.units, self.scale, self.rows, self.problem.design
         p, tall = len(units), sum(map(len, matrices))
-        transposed, top = np.zeros((p, tall)), 0
+        transposed, top = _aligned_zeros(p, tall), 0
         for block in matrices:
             (height, width), top = block.shape, top + len(block)
             np.multiply(block.T, units[:width, None], out=transposed[:width, top - height : top])
@@ -198,8 +198,8 @@ class Layout:
 
         q = np.append(np.zeros(p), offset * shrink)
         if len(gram):
-            gram = np.pad(gram, (0, p - design.p)) if p > design.p else gram
-            gram *= units
+            given, gram = gram, _aligned_zeros(p, p)
+            np.multiply(given, units[: design.p], out=gram[: design.p, : design.p])
             gram *= units[:, None] / scale
             q[: design.p] = design.xty * units[: design.p] / scale
         curved, factors, own = self.squares
@@ -273,9 +273,9 @@ class Layout:
         size, (variables, rows) = len(at), np.minimum(self.ranks, MAX_BASIC)
         rising = np.where(basic | (np.arange(size) < len(self.units)), 1, -1)
         below, above = (np.where(at == PARKED, tread, at + side * rising) for side in (-1, 1))
-        order = (variables + rows + 8) | 1
+        order = LINE * ((variables + rows) // LINE + 2 | 1)  # odd, so rows share no cache set
         return Basis(
-            np.empty((order, order)),
+            _aligned_zeros(order, order),
             np.zeros(order, np.intp),
             basic.copy(),
             at.copy(),
@@ -318,14 +318,22 @@ class Layout:
         staircases.snap(x, self.units, self.corners, *self.ties)
         return x
 
+    def _share_out(self, x: Floats, points: Floats, duals: Floats) -> None:
+        """Only on the variables with a multiplier to report: a path meets few of its bounds."""
+        columns, knots, lower, upper, _ = self.corners
+        idle = (upper == 0) & (x.min(axis=0)[columns] > knots)
+        idle |= (lower == 0) & (x.max(axis=0)[columns] < knots)
+        needed = np.zeros(len(self.units), dtype=bool)
+        needed[columns[~idle & (self.places >= 0)]] = True
+        if len(kept := np.flatnonzero(needed[columns] & ~idle)):
+            corners = Corners._make(field[kept] for field in self.corners)
+            theirs = corners, self.entries[kept], self.places[kept]
+            staircases.share_out(x, points, self.scale / self.units, *theirs, duals)
+
     def solution(self, points: Floats, pivots: int) -> Solution:
         problem, p, x = self.problem, self.problem.design.p, self.variables(points)
         duals, rows = np.zeros((len(x), self.width)), self.rows
-        pull_units, thetas = self.scale / self.units, points[:, -1]
-        if (self.places >= 0).any():
-            staircases.share_out(
-                x, points, pull_units, self.corners, self.entries, self.places, duals
-            )
+        self._share_out(x, points, duals)
         shown = np.flatnonzero(rows.places >= 0)
         duals[:, rows.places[shown]] = points[:, len(self.units) + shown] * self.row_units[shown]
         curved, factors, own = self.squares
@@ -339,7 +347,7 @@ class Layout:
                 weight = part.function.atoms[0].weights[0]  # type: ignore[attr-defined]
                 prices[:, index] = duals[:, self.ends[index]].sum(axis=1) / weight
             elif index == problem.varied_part:
-                prices[:, index] = thetas
+                prices[:, index] = points[:, -1]
             else:
                 prices[:, index] = part.level * (part.form == "lam")
         multipliers: Any = None
@@ -363,3 +371,9 @@ class Layout:
 def _power_of_two(sizes: Any) -> Floats:
     """The least one above each size; 1 for 0."""
     return np.ldexp(1.0, np.frexp(sizes)[1])
+
+
+def _aligned_zeros(height: int, width: int) -> Floats:
+    room = np.zeros(height * width + LINE)
+    first = -room.ctypes.data // room.itemsize % LINE
+    return room[first : first + height * width].reshape(height, width)

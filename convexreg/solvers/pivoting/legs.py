@@ -12,6 +12,7 @@ import numpy as np
 from convexreg.arrays import Floats, Mask
 from convexreg.jit import njit
 from convexreg.solvers.pivoting.basis import (
+    CONVERGED,
     FIRST,
     FIXED,
     HIGH,
@@ -43,13 +44,18 @@ MARGIN = 1e-9
 REACH = 2.5
 #: Of iterative refinement, at most.
 ROUNDS = 5
+#: So many pivots may follow an accurate point before another is refined.
+TRUSTED_PIVOTS = 16
 
 
 @njit(cache=True, error_model="numpy")
 def settle(
     system: System, basis: Basis, theta: float, driven: int, distance: float, rounds: int
-) -> bool:
-    """The point of this basis at θ, with one fixed value moved. Returns whether it converged."""
+) -> float:
+    """The point of this basis at θ, with one fixed value moved. Returns the error that it found.
+
+    With no rounds, the free values are taken as they are.
+    """
     z, w, free, q, p = basis.z, basis.w, basis.free, np.empty(len(basis.z)), len(system.columns)
     lines, basic, given = basis.lines, basis.basic, system.q
     used, count = np.empty(len(z) + 1, np.intp), 0
@@ -60,7 +66,7 @@ def settle(
     for k in range(len(z)):
         used[np.uintp(count)] = k
         count += basic[k] | (z[k] != 0)
-    accurate = solve(system, basis, q, z, used[:count], free, rounds)
+    error = solve(system, basis, q, z, used[:count], free, rounds) if rounds else 0.0
     primal = dual = 0.0
     for k in used[:count]:
         primal = max(primal, abs(z[k]) if k < p else 0.0)
@@ -69,7 +75,7 @@ def settle(
         w[k] = w[k] if basic[k] else free[k]
     basis.noise[0] = 1e-12 * dual + 2e-14 * (1 + primal)
     basis.noise[1] = 1e-12 * primal + 2e-15
-    return accurate
+    return error
 
 
 @njit(cache=True, error_model="numpy")
@@ -165,9 +171,10 @@ def follow(
             stop[NEAR], stop[FAR], stop[DRIVEN] = theta, end - (left - length) * pace, -1
             return SPENT
         for k in watch:
-            free[k] += length * moves[k]
-            basis.z[k] = free[k] if basic[k] else basis.z[k]
+            free[np.uintp(k)] += length * moves[np.uintp(k)]
         if j < 0:
+            for k in watch:
+                basis.z[k] = free[k] if basic[k] else basis.z[k]
             return ARRIVED
         if basis.counts[FIRST] < 2 or basis.counts[LAST] > len(basis.table) - 2:
             return ENDLESS
@@ -221,10 +228,15 @@ def follow(
         sweep(system, basis, pair[:count], columns, inverse)
         other = count - 1
         lags = pace * rates[edges[0]] - moves[j], pace * rates[edges[other]] - moves[pair[other]]
+        largest = 0.0
         for a in range(count):
             change = inverse[a, 0] * lags[0] + inverse[a, 1] * lags[1]
             for k in watch:
-                moves[k] += change * columns[a, k]
+                update = change * columns[a, np.uintp(k)]
+                moves[np.uintp(k)] += update
+                largest = abs(update) if abs(update) > largest else largest
+        for kind in range(2):  # the rounding of a large update stays in the moves
+            basis.noise[kind] = max(basis.noise[kind], 1e-13 * largest * left)
         for a in range(count):
             k, change = pair[a], inverse[a, 0] * lags[0] + inverse[a, 1] * lags[1]
             free[k] = steps[at[k]] + theta * rates[at[k]] if a else driven
@@ -289,6 +301,7 @@ def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> tuple
     reach[0], reach[1], typical[0], typical[1] = np.inf, np.inf, 0.0, 0.0
     for k in range(len(free)):
         before[k] = np.inf
+    trusted_until = 0
     for point in range(len(thetas)):
         theta, start, ended = thetas[point], thetas[max(point - 1, 0)], ARRIVED
         measure(basis, p, theta, gaps, margins)
@@ -301,10 +314,19 @@ def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> tuple
                 reach[0] = reach[1] = np.inf
             elif ended != ARRIVED:
                 return point, ended
+            # Where a leg has watched everything, and legs have been accurate, its end will do.
+            trusted = basis.counts[WATCHED] == len(free) and basis.counts[PIVOTS] < trusted_until
+            rounds = np.intp(0 if trusted and not attempt and 2 * theta > start else 1)
             for k in range(len(free)):
                 watch[k] = k
             basis.counts[WATCHED] = len(free)
-            if not settle(system, basis, theta, np.intp(-1), 0.0, np.intp(ROUNDS)):
+            error = settle(system, basis, theta, np.intp(-1), 0.0, rounds)
+            if rounds:
+                accurate = point > 0 and error <= 0.02 * CONVERGED
+                trusted_until = basis.counts[PIVOTS] + TRUSTED_PIVOTS if accurate else 0
+            if not error <= CONVERGED:
+                error = settle(system, basis, theta, np.intp(-1), 0.0, np.intp(ROUNDS))
+            if not error <= CONVERGED:
                 return point, INACCURATE
             if measure(basis, p, theta, gaps, margins):
                 break

@@ -11,7 +11,7 @@ from convexreg.arrays import Floats
 from convexreg.errors import ReportedInfeasible, ReportedUnbounded, SolverError
 from convexreg.model import Solution
 from convexreg.solvers.pivoting import legs
-from convexreg.solvers.pivoting.basis import FIRST, LAST, PIVOTS, WATCHED
+from convexreg.solvers.pivoting.basis import FIRST, HIGH, LAST, LOW, PIVOTS, RATE, WATCHED
 from convexreg.solvers.pivoting.layout import Layout
 
 FAILURES: dict[int, Callable[[], SolverError]] = {
@@ -76,42 +76,31 @@ class Walk:
         That gives the least multiplier of the budget, or the least penalty at the price 0.
         """
         layout, stop, stalls = self.layout, np.empty(4), 0
-        start = self._point(self.theta)
-        left = budget - self._spent(start)[0]
-        noise = UNSPENT * (
-            layout.problem.penalty_scale + (abs(budget) if np.isfinite(budget) else 0)
-        )
-        room = max(left, 0.0) + noise
-        while True:
+        point = start = self._point(self.theta)
+        size = abs(budget) if np.isfinite(budget) else 0.0
+        noise = UNSPENT * (layout.problem.penalty_scale + size)
+        left = room = budget - self._spent(start)[0]
+        while self.theta > 0:
             # In stages, since a leg's rounding is a share of the θ that it starts from.
             end = self.theta / STAGE if self.theta > 1e-6 * self.usual else 0.0
-            leg = self.theta, end, np.zeros(2), room / layout.scale
+            leg = self.theta, end, np.zeros(2), (max(room, 0.0) + noise) / layout.scale
             ended = legs.follow(layout.system, self.basis, *leg, stop)
             if ended == legs.SPENT:
-                break
+                point, optimal = self._within(stop, budget if left > 1e-3 * noise else -np.inf)
+                if optimal or stalls > 1:
+                    break
+                # A small pivot has left its rounding behind. Come again from just above.
+                ended, self.theta = legs.INACCURATE, 1.01 * self.theta
             if ended == legs.ARRIVED:
                 self.theta = end
             else:
                 self._recover(ended, stalls := stalls + 1)
                 self.visit(np.array([self.theta]))
             point = self._point(self.theta)
-            if self.theta == 0:
-                return point
-            room = max(budget - self._spent(point)[0], 0.0) + noise
-        self.theta = float(stop[legs.NEAR])
-        driven = int(stop[legs.DRIVEN])
-        far = self._point(stop[legs.FAR], driven, stop[legs.DISTANCE])
-        near = self._point(self.theta)
+            room = budget - self._spent(point)[0]
         if left <= 1e-3 * noise:  # the same fit, without the rounding of a point at a knot
-            near[:, : len(layout.units)] = start[:, : len(layout.units)]
-            return near
-        if driven >= 0 and self.basis.basic[driven]:  # it is on a riser now, which fixes its z
-            edges = [self.basis.below[driven], self.basis.above[driven]]
-            ends = layout.system.steps[edges] + self.theta * layout.system.rates[edges]
-            near[0, driven] = far[0, driven] = ends[np.abs(ends - near[0, driven]).argmin()]
-        least, most = self._spent(np.vstack([near, far]))
-        share = (budget - least) / (most - least) if most > least else 0.0
-        return near + np.clip(share, 0.0, 1.0) * (far - near)
+            point[:, : len(layout.units)] = start[:, : len(layout.units)]
+        return point
 
     def solution(self, points: Floats) -> Solution:
         return self.layout.solution(points, int(self.basis.counts[PIVOTS]))
@@ -123,13 +112,29 @@ class Walk:
         legs.settle(self.layout.system, basis, theta, driven, distance, legs.ROUNDS)
         return np.concatenate([basis.z, basis.w[: len(self.layout.units)], [theta]])[None]
 
+    def _within(self, stop: Floats, budget: float) -> tuple[Floats, bool]:
+        """The point on the stretch where a leg stopped, and whether both its ends are optimal."""
+        basis, driven, self.theta = self.basis, int(stop[legs.DRIVEN]), float(stop[legs.NEAR])
+        far = self._point(stop[legs.FAR], driven, stop[legs.DISTANCE])
+        optimal = self._is_optimal(stop[legs.FAR])
+        near = self._point(self.theta)
+        if driven >= 0 and basis.basic[driven]:  # it is on a riser now, which fixes its z
+            ends = basis.lines[[LOW, HIGH], driven]
+            ends += self.theta * basis.lines[[LOW + RATE, HIGH + RATE], driven]
+            near[0, driven] = far[0, driven] = ends[np.abs(ends - near[0, driven]).argmin()]
+        least, most = self._spent(np.vstack([near, far]))
+        share = np.clip((budget - least) / (most - least), 0.0, 1.0) if most > least else 0.0
+        return near + share * (far - near), optimal and self._is_optimal(self.theta)
+
+    def _is_optimal(self, theta: float) -> bool:
+        scratch = np.empty(self.size), np.empty(2)
+        return bool(legs.measure(self.basis, len(self.layout.units), theta, *scratch))
+
     def _is_last(self) -> bool:
         """Whether the fit would stay as it is at a price that is far higher."""
         layout, theta = self.layout, 1e4 * self.theta
         here, there = self._spent(np.vstack([self._point(self.theta), self._point(theta)]))
-        optimal = legs.measure(
-            self.basis, len(layout.units), theta, np.empty(self.size), np.empty(2)
-        )
+        optimal = self._is_optimal(theta)
         self._point(self.theta)
         return optimal and abs(here - there) <= 1e4 * UNSPENT * layout.problem.penalty_scale
 
