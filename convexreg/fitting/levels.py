@@ -48,18 +48,19 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
     if top is None and (surrogate := problem.convex_surrogate()) is not problem:
         return lam_grid(surrogate, count, min_ratio)  # it starts as the lasso does
     span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
-    if top is None and (knot := _first_knot(problem)) is not None:
-        # Constraints can put that knot far from where the data pull against the penalty.
-        usual = _unconstrained_top(problem) or knot
-        top = knot or usual
-        span *= min(usual / top, 1.0) if top and min_ratio is None else 1.0
-        return (top or 1.0) * span ** (np.arange(count) / max(count - 1, 1))
+    if top is None:
+        top = _first_knot(problem)
     if top is None:
         top = _least_lam_of_the_null_fit(problem)
     if top is None or top == np.inf:
         top, weakest = _multipliers_near_the_ends(problem)
         if min_ratio is None and min(top, weakest) > 0:
             span = float(np.clip(weakest / top, 1e-12, span))
+    elif problem.constraints and problem.lam_max is None:
+        # Constraints can put the first knot far from where the data pull against the penalty.
+        usual = _unconstrained_top(problem) or top
+        top = top or usual
+        span *= min(usual / top, 1.0) if top and min_ratio is None else 1.0
     elif min_ratio is None and top > 0 and problem.plain and problem.penalty.elastic is not None:
         # One lightly penalized column sets λ_max, and must not keep the grid from the rest.
         weights = problem.penalty.elastic[0]
@@ -84,7 +85,13 @@ def pilot(design: Design, loss: Loss) -> Floats:
 
 def _first_knot(problem: Problem) -> float | None:
     """The λ at which a piecewise-linear path starts to move; 0 if it never does."""
-    if PIVOTING.unsuited(problem) or PIVOTING.needs_search(problem) or PIVOTING.slow(problem, 2):
+    rows, (l1, l2) = problem.rows, problem.penalty.elastic or (None, None)
+    if l1 is not None and l2 is not None and problem.penalty.sparse and not problem.varied:
+        # Squares have no slope at 0, so where that is feasible the path starts as a lasso's.
+        if problem.constraints and not (rows and rows.allows_zero):
+            return None
+        problem = replace(problem, terms=(Term(Elastic.lasso(l1)), *problem.terms[1:]))
+    if PIVOTING.unsuited(problem) or PIVOTING.needs_search(problem) or PIVOTING.slow(problem, 100):
         return None
     try:
         return PIVOTING.first_knot(problem) * (1 + HAIR)
@@ -93,8 +100,6 @@ def _first_knot(problem: Problem) -> float | None:
 
 
 def _unconstrained_top(problem: Problem) -> float | None:
-    if not problem.constraints:
-        return None
     free = replace(problem, constraints=None)
     return _first_knot(free) if free.lam_max is None else free.lam_max
 

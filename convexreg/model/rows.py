@@ -49,6 +49,14 @@ class LinearRows:
     def atom(self) -> Kinks:
         return Kinks.constraints(self.matrix, self.bound, self.equality)
 
+    @property
+    def allows_zero(self) -> bool:
+        return bool(self._met_at_zero.all())
+
+    @property
+    def _met_at_zero(self) -> Mask:
+        return np.where(self.equality, self.bound == 0, self.bound >= 0)
+
     @cached_property
     def sign_rows(self) -> tuple[Indices, Indices, Floats]:
         """The rows that say entry·βⱼ ≤ 0, their columns and their entries."""
@@ -61,8 +69,7 @@ class LinearRows:
     def signs(self) -> tuple[Mask, Mask] | None:
         """Which βⱼ may be positive and which negative, if the rows say nothing else."""
         rows, columns, entries = self.sign_rows
-        met = np.where(self.equality, self.bound == 0, self.bound >= 0)
-        vacuous = (np.diff(self.matrix.indptr) == 0) & met
+        vacuous = (np.diff(self.matrix.indptr) == 0) & self._met_at_zero
         if len(rows) + np.count_nonzero(vacuous) < len(self.bound):
             return None
         may_rise, may_fall = np.ones((2, self.matrix.shape[1]), dtype=bool)

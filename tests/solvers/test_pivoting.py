@@ -155,11 +155,22 @@ def test_the_grid_starts_at_the_first_knot(loss, rules):
     assert ts[2] > ts[0] + 1e-7
 
 
-def test_the_first_knot_under_a_zero_sum_is_half_the_range_of_the_correlations():
+@pytest.mark.parametrize("l1_ratio", [1, 0.4])
+def test_the_first_knot_under_a_zero_sum_is_half_the_range_of_the_correlations(l1_ratio):
     X, y = make_data(30, 50)
-    path = cr.Lasso(constraints=CONSTRAINTS["sum"], standardize=False).path(X, y, n_points=3)
-    assert path.lams[0] == pytest.approx(np.ptp((y - y.mean()) @ X) / 2)
+    model = cr.ElasticNet(l1_ratio=l1_ratio, constraints=CONSTRAINTS["sum"], standardize=False)
+    path = model.path(X, y, n_points=3)
+    assert l1_ratio * path.lams[0] == pytest.approx(np.ptp((y - y.mean()) @ X) / 2)
     assert not path.coefs[0].any()
+
+
+def test_constraints_that_keep_the_fit_tiny_beside_y_hold_to_rounding():
+    X, y = make_data(300, 40)
+    model = cr.Lasso(constraints=CONSTRAINTS["simplex"])
+    lams = model.path(X, 1e5 * y).lams
+    assert_close(
+        exact_result(model, X, 1e5 * y, "lam", lams).coefficients()[0].sum(axis=1), 1, 1e-14
+    )
 
 
 @pytest.mark.parametrize("rules", ["sum", "box", "simplex", "ordered", "redundant"])

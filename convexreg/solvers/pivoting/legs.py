@@ -322,7 +322,8 @@ def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> tuple
             basis.counts[WATCHED] = len(free)
             error = settle(system, basis, theta, np.intp(-1), 0.0, rounds)
             if rounds:
-                accurate = point > 0 and error <= 0.02 * CONVERGED
+                # The error is relative to y, so it says little of an x that constraints keep tiny.
+                accurate = point > 0 and 10 * error <= 0.2 * CONVERGED <= basis.noise[1]
                 trusted_until = basis.counts[PIVOTS] + TRUSTED_PIVOTS if accurate else 0
             if not error <= CONVERGED:
                 error = settle(system, basis, theta, np.intp(-1), 0.0, np.intp(ROUNDS))
