@@ -39,7 +39,17 @@ def differences(positions: Any, order: int = 1) -> sparse.csr_array:
         if done:
             matrix = sparse.diags_array(done / (at[done:] - at[:-done]), format="csr") @ matrix
         matrix = matrix[1:] - matrix[:-1]
-    return matrix.sorted_indices()
+    return _with_exact_zero_sums(matrix.sorted_indices())
+
+
+def _with_exact_zero_sums(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Rounded rows would put a price on the level of β, and a large λ would magnify that."""
+    if matrix.shape[0]:
+        rows = matrix.data.reshape(matrix.shape[0], -1)
+        units = np.spacing(np.abs(rows).sum(axis=1, keepdims=True))
+        rows[:] = np.round(rows / units) * units
+        rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] -= rows.sum(axis=1)
+    return matrix
 
 
 def grid_differences(shape: Sequence[int], order: int = 1) -> sparse.csr_array:

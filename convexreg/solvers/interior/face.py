@@ -73,7 +73,7 @@ def _solve_on(
 
     best, least, imbalance, miss = point, np.inf, np.inf, np.inf
     for refinement in range(MAX_REFINEMENTS):
-        forces, targets, rooms = -rows.pull(u), (softness * u - v) * held, prices
+        forces, targets, rooms = -rows.pull(u, exactly=True), (softness * u - v) * held, prices
         if len(prices):
             rooms = program.budgets * face.binding - program.totals(rates * v)
         if refinement:

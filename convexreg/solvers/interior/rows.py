@@ -40,9 +40,9 @@ class Rows:
             v[self.count :] = self.full @ x - self.offsets[self.count :]
         return v
 
-    def pull(self, u: Floats) -> Floats:
+    def pull(self, u: Floats, exactly: bool = False) -> Floats:
         """A'u."""
-        found = _pull(*self.thin, u, len(self.lengths))
+        found = (_exact_pull if exactly else _pull)(*self.thin, u, len(self.lengths))
         return found + u[self.count :] @ self.full if len(self.full) else found
 
     def gross_pull(self, u: Floats) -> Floats:
@@ -81,21 +81,37 @@ def _fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @njit(cache=True)
+def _add_product(total: float, a: float, b: float) -> tuple[float, float]:
+    """total + a·b, and what rounding took from it (Ogita, Rump and Oishi 2005)."""
+    term = a * b
+    after = total + term
+    taken = after - total
+    lost = _fused_multiply_add(a, b, -term)  # type: ignore[call-arg]
+    return after, lost + ((total - (after - taken)) + (term - taken))
+
+
+@njit(cache=True)
 def _exact_products(
     starts: Indices, columns: Indices, entries: Floats, offsets: Floats, x: Floats
 ) -> Floats:
-    """As if in twice the precision (Ogita, Rump and Oishi 2005)."""
     v = np.empty(len(offsets))
     for i in range(len(starts) - 1):
         total, lost = -offsets[i], 0.0
         for k in range(starts[i], starts[i + 1]):
-            term = entries[k] * x[columns[k]]
-            before, total = total, total + term
-            taken = total - before
-            lost += (before - (total - taken)) + (term - taken)
-            lost += _fused_multiply_add(entries[k], x[columns[k]], -term)  # type: ignore[call-arg]
+            total, error = _add_product(total, entries[k], x[columns[k]])
+            lost += error
         v[i] = total + lost
     return v
+
+
+@njit(cache=True)
+def _exact_pull(starts: Indices, columns: Indices, entries: Floats, u: Floats, size: int) -> Floats:
+    found, lost = np.zeros(size), np.zeros(size)
+    for i in range(len(starts) - 1):
+        for k in range(starts[i], starts[i + 1]):
+            found[columns[k]], error = _add_product(found[columns[k]], entries[k], u[i])
+            lost[columns[k]] += error
+    return found + lost
 
 
 @njit(cache=True, fastmath={"contract"})

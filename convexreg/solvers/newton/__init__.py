@@ -32,6 +32,10 @@ class Newton(Solver):
             return "it needs a loss, penalties and constraints that are all recognized"
         return too_large(problem)
 
+    def slow(self, problem: Problem, points: int) -> bool:
+        """A trend's kinks move one row at a time, where an interior point moves them all."""
+        return problem.design.is_identity
+
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
         run, point, solutions = _Run(problem), None, []

@@ -23,7 +23,7 @@ class System(ABC):
     """
 
     #: The largest weight of a unit row, over the curvature of the rest, that leaves enough digits.
-    stiffest = 1e26
+    stiffest = 1e40
     #: The largest such weight that it takes at its usual speed.
     gentle = np.inf
 
