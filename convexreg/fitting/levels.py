@@ -10,8 +10,8 @@ import numpy as np
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.errors import NoOptimumError, SolverError
-from convexreg.fitting.ends import least_budget
-from convexreg.fitting.pipeline import Settings, solve
+from convexreg.fitting.ends import INTERIOR, least_budget
+from convexreg.fitting.pipeline import CONVEX, Settings, solve
 from convexreg.fitting.precision import value_noise
 from convexreg.losses import Loss
 from convexreg.model import Problem, Term
@@ -123,9 +123,13 @@ def _least_lam_of_the_null_fit(problem: Problem) -> float | None:
     atoms = problem.penalty.atoms
     if problem.constraints or not problem.recognized or atoms.constant or atoms.zero_set is None:
         return None
-    settings = Settings(tol=1e-2) if problem.design.is_identity else FASTEST  # it only sets a grid
+    null, zero = problem.at("t"), np.zeros(1)
     try:
-        top = float(solve(problem.at("t"), np.zeros(1), settings).assessment.lam[0])
+        if problem.design.is_identity and INTERIOR.unsuited(null) is None:
+            # A long trend's null fit is beyond proof in float64, and only a grid rests on it.
+            top = float(CONVEX.raw_solution(null, zero, INTERIOR, {}).lam[0])
+        else:
+            top = float(solve(null, zero, FASTEST).assessment.lam[0])
     except (SolverError, ValueError):  # such as where another budget rules that fit out
         return None
     return top * (1 + HAIR)

@@ -128,6 +128,14 @@ def test_a_trend_follows_the_level_of_y(order, lam, loss, intercept):
     assert_close(high, low, 1e-6)
 
 
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_a_path_at_very_uneven_positions_is_the_same_with_an_intercept(order, rng):
+    y, D = walk(3000), cr.differences(np.sort(rng.uniform(0, 3000, 3000)), order)
+    path = cr.GeneralizedLasso(D=D, solver="interior").path(eye(3000), y, n_points=4)
+    plain = cr.GeneralizedLasso(D=D, lam=path.lams[0], fit_intercept=False, tol=1e-5)
+    assert_close(path.coefs[0] + path.intercepts[0], plain.fit(eye(3000), y).coef_, 1e-6)
+
+
 def test_an_outlier_moves_a_median_trend_no_more_than_a_mild_one():
     y, model = walk(500), cr.GeneralizedLasso(D=cr.differences(500, 2), lam=20, loss="absolute")
     mild, wild = (
