@@ -86,7 +86,7 @@ def _add_product(total: float, a: float, b: float) -> tuple[float, float]:
     term = a * b
     after = total + term
     taken = after - total
-    lost = _fused_multiply_add(a, b, -term)  # type: ignore[call-arg]
+    lost: float = _fused_multiply_add(a, b, -term)  # type: ignore[call-arg]
     return after, lost + ((total - (after - taken)) + (term - taken))
 
 

@@ -23,6 +23,8 @@ class Dense(System):
     gentle = 1e9
 
     def __init__(self, thin: Matrix, full: Floats) -> None:
+        if 8 * thin.nnz > thin.shape[0] * thin.shape[1]:  # BLAS is quicker on so many entries
+            thin, full = thin[:0], np.vstack([dense(thin), full])
         self.thin, self.transposed, self.full = thin, thin.T.tocsr(), full
         self.stiff: Orthogonal | None = None
         self.count, self.weights = thin.shape[0], np.full(thin.shape[0] + len(full), np.nan)
