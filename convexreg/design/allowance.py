@@ -16,8 +16,10 @@ def rounding_sizes(x: Floats, lengths: Floats, gross: Floats | float) -> Floats:
 
     It shares in the others', but hardly in y's: a constraint holds however large y is.
     """
-    fitted = np.linalg.norm(x * lengths, axis=-1, keepdims=True)
-    return np.abs(x) + (fitted + CANCELLING * gross) / lengths
+    sizes = np.abs(x) * lengths
+    sizes += np.sqrt(np.vecdot(sizes, sizes))[..., None] + CANCELLING * gross
+    sizes /= lengths
+    return sizes
 
 
 class Allowance(NamedTuple):

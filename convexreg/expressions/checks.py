@@ -48,7 +48,8 @@ def require_numbers(expression: cp.Expression, name: str) -> None:
 def require_convex_constraint(constraint: Any, label: str) -> None:
     if not isinstance(constraint, cp.Constraint):
         raise TypeError(f"Constraint {label} is {constraint!r}, not a CVXPY constraint.")
-    if lists_values(constraint) or cp.Problem(cp.Minimize(0), [constraint]).is_mixed_integer():
+    whole = (v.attributes["boolean"] or v.attributes["integer"] for v in constraint.variables())
+    if lists_values(constraint) or any(whole):
         raise ValueError(f"Constraint {label} is not convex: it takes integer or listed values.")
     if not constraint.is_dcp():
         raise ValueError(f"Constraint {label} is not convex by CVXPY's rules (DCP): {constraint}.")

@@ -121,13 +121,24 @@ def _unsettled(
     duals: Floats,
     equality: Mask,
 ) -> Mask:
-    found = equality.copy()
+    found, least, most, priced = equality.copy(), betas[0].copy(), betas[0].copy(), equality.copy()
     for point in range(len(betas)):
-        for row in range(len(bound)):
-            if not found[row]:
-                total, dual = 0.0, duals[point, row] if len(duals) else 0.0
-                for entry in range(starts[row], starts[row + 1]):
-                    total += entries[entry] * betas[point, columns[entry]]
-                met = (total == bound[row]) & (0 <= dual < np.inf)
-                found[row] = not (met | ((total < bound[row]) & (dual == 0)))
+        for j in range(len(least)):
+            beta = betas[point, j]
+            least[j] = beta if beta < least[j] else least[j]
+            most[j] = beta if beta > most[j] else most[j]
+        for row in range(len(bound) if len(duals) else 0):
+            priced[row] |= duals[point, row] != 0
+    for row in range(len(bound)):
+        highest = 0.0  # over the box that holds the path
+        for entry in range(starts[row], starts[row + 1]):
+            highest += entries[entry] * (most if entries[entry] > 0 else least)[columns[entry]]
+        if found[row] or (highest <= bound[row] and not priced[row]):
+            continue
+        for point in range(len(betas)):
+            total, dual = 0.0, duals[point, row] if len(duals) else 0.0
+            for entry in range(starts[row], starts[row + 1]):
+                total += entries[entry] * betas[point, columns[entry]]
+            met = (total == bound[row]) & (0 <= dual < np.inf)
+            found[row] |= not (met | ((total < bound[row]) & (dual == 0)))
     return found

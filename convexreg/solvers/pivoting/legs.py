@@ -41,7 +41,7 @@ FLAT, NEGLIGIBLE = 1e-12, 1e-9
 #: How far inside their bounds the free values start, so that no two reach them together.
 MARGIN = 1e-9
 #: An unknown is watched if it is within this many typical moves of a bound.
-REACH = 2.5
+REACH = 2.0
 #: Of iterative refinement, at most.
 ROUNDS = 5
 #: So many pivots may follow an accurate point before another is refined.
