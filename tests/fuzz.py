@@ -11,12 +11,14 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
 from sklearn.base import clone
 
 import convexreg as cr
+from convexreg.solvers import get_solver
 
 MAX_REFUSED = 0.005
 
@@ -148,6 +150,14 @@ class Variant:
     level: float = 0.0
     #: Whether other optima of it need not shift back to optima, so that it must be the judge.
     judges: bool = False
+    #: The levels of a path, whose middle point is the fit.
+    path: dict | None = None
+
+    def fit(self, X, weights):
+        if self.path is None:
+            return clone(self.model).fit(X, self.y, weights)
+        path = self.model.path(X, self.y, weights, **self.path)
+        return SimpleNamespace(coef_=path.coefs[2], intercept_=path.intercepts[2])
 
 
 def further_outlier(rng, fit, X, y, weights):
@@ -227,7 +237,28 @@ def another_way(rng, fit, X, y, weights):
     return Variant(cr.Regression(penalty=penalty, **shared), y)
 
 
-RELATIONS = [further_outlier, dominant_column, unpenalized_direction, slack_constraint, another_way]
+def another_solver(rng, fit, X, y, weights):
+    """Any that can do the problem. The first-order ones are left out of linear programmes."""
+    if isinstance(fit, cr.BestSubset):
+        return None
+    problem = fit.posed(fit.prepare(X, y, weights))
+    names = ["factorization", "homotopy", "descent", "pivoting", "interior", "newton"]
+    names = [name for name in names if not get_solver(name).unsuited(problem)]
+    if problem.closed_form:
+        names += ["scs", "osqp"] if isinstance(fit, cr.Lasso | cr.FusedLasso) else ["scs"]
+    return Variant(clone(fit).set_params(solver=rng.choice(names)), y) if names else None
+
+
+def along_a_path(rng, fit, X, y, weights):
+    if not isinstance(fit, cr.Shrinkage):
+        return None
+    name, level = ("ts", fit.t) if fit.lam is None else ("lams", fit.lam)
+    factors = [1.1, 3, 1, 1.5, 10] if fit.lam is None else [10, 1.5, 1, 0.9, 0.3]
+    return Variant(fit, y, path={name: level * np.array(factors)})
+
+
+RELATIONS = [further_outlier, dominant_column, unpenalized_direction, slack_constraint]
+RELATIONS += [another_way, another_solver, along_a_path]
 
 
 def judged(declared, coef, intercept):
@@ -291,8 +322,8 @@ def check(seed, plain=False):
     first = relations[:2] if more.random() < 0.7 else []
     for relation in [*first, *more.permutation(relations)]:
         if (variant := relation(more, fit, X, y, weights)) is not None:
-            other = clone(variant.model).fit(X, variant.y, weights)
-            assert other.certificate_.status == proof.status
+            other = variant.fit(X, weights)
+            assert variant.path or other.certificate_.status == proof.status
             if proof.status == "optimal" and not isinstance(fit, cr.BestSubset):
                 require_same_optimum(fit, other, variant, X, y, weights)
             elif isinstance(fit, cr.BestSubset):
