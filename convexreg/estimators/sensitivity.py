@@ -43,11 +43,10 @@ def entries(result: Result) -> list[Entries]:
             step = (
                 REACH * problem.coef_scale * np.random.default_rng(0).normal(size=problem.design.p)
             )
+            moved = constraints.slacks(solution.beta[0] + step)
             prices = [
-                np.where(slack > np.abs(moved - slack), 0.0, price)
-                for slack, moved, price in zip(
-                    slacks, constraints.slacks(solution.beta[0] + step), prices, strict=True
-                )
+                np.where((after > 0) & (after / 2 < slack) | (slack == np.inf), 0.0, price)
+                for slack, after, price in zip(slacks, moved, prices, strict=True)
             ]
         parts = constraints.names, constraints.readings, slacks, prices
         for name, reading, slack, price in zip(*parts, strict=False):

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from convexreg.arrays import Floats, Indices
 from convexreg.certificate import Assessment, assess
+from convexreg.certificate.assessment import allowance_of, constraint_violation
 from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
 from convexreg.fitting import diagnosis
 from convexreg.fitting.ends import with_ends
@@ -58,6 +59,8 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
             return result
         if settings.options:  # they were meant for this solver
             break
+    if (lifted := _without_slack_constraints(problem, levels, settings)) is not None:
+        return replace(lifted, seconds=time.perf_counter() - started)
     raise diagnosis.failure(problem, failures, settings.options)
 
 
@@ -164,6 +167,30 @@ def procedure_for(problem: Problem) -> Procedure:
 
 def _by_the_fastest(problem: Problem, levels: Floats) -> Solution:
     return solve(problem, levels, Settings()).solution
+
+
+def _without_slack_constraints(
+    problem: Problem, levels: Floats, settings: Settings
+) -> Result | None:
+    """An optimum without the unrecognized constraints is one with them, if it meets them."""
+    if problem.procedure or not problem.constraints or problem.constraints.parts is not None:
+        return None
+    others, theirs = problem.constraints.recognized()
+    try:
+        result = solve(replace(problem, constraints=others), levels, settings)
+    except (SolverError, ValueError):
+        return None
+    found, allowance = result.assessment, allowance_of(problem, result.solution)
+    violation = constraint_violation(problem, result.solution, allowance)
+    found.violation = np.maximum(found.violation, violation)
+
+    def padded(solution: Solution) -> Solution:
+        duals = np.zeros((len(levels), len(theirs)))
+        duals[:, theirs] = np.nan if solution.duals is None else solution.duals
+        return replace(solution, duals=duals)
+
+    fitted = replace(result, problem=problem, solution=padded(result.solution))
+    return replace(fitted, raw=padded(result.raw)) if violation.max() <= settings.tol else None
 
 
 def _hidden_penalties(problem: Problem, levels: Floats, found: Assessment) -> Indices:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from convexreg import expressions
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, ratio, stack
+from convexreg.arrays import Floats, Mask, ratio, stack
 from convexreg.atoms import AtomSum, Kinks
 from convexreg.design import Design
 from convexreg.errors import Unrecognized
@@ -54,6 +55,12 @@ class Constraints:
     def on(self, design: Design) -> Constraints:
         """The same constraints, for another version of the same columns."""
         return self if design is self.design else Constraints(self.function, design, self.implied)
+
+    def recognized(self) -> tuple[Constraints, Mask]:
+        """Those that are read as atoms, and which of the multipliers are theirs."""
+        kept = [isinstance(reading, Part) for reading in self.readings]
+        some = Constraints(lambda coef: list(compress(self.declare(coef), kept)), self.design)
+        return some, np.repeat(kept, self.sizes)
 
     def coefficients(self, beta: cp.Expression) -> cp.Expression:
         """The slopes in the user's units, which can be taken by name."""
