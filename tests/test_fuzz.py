@@ -19,6 +19,11 @@ def test_problems_that_once_showed_a_fault(seed):
     assert fuzz.check(seed, plain=True) in ("optimal", "stationary")
 
 
+@pytest.mark.parametrize("seed", [265, 544, 1164, 1413, 4474])
+def test_declared_problems_that_once_showed_a_fault(seed):
+    assert fuzz.run([seed]).keys() <= {"optimal", "stationary"}
+
+
 def test_the_run_fails_on_fits_of_zero(monkeypatch):
     def zeros(self, *data):
         self.coef_ = 0 * fit(self, *data).coef_

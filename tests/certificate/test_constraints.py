@@ -156,3 +156,24 @@ def test_a_square_held_at_zero_has_no_finite_multiplier():
     fit = cr.Ridge(lam=1, constraints=lambda b: [cp.sum_squares(b[:2]) <= 0]).fit(X, y)
     assert fit.multipliers_ == [np.inf]
     assert not fit.coef_[:2].any()
+
+
+def test_a_constraint_that_defeats_the_solver_is_dropped_only_if_it_is_slack():
+    class Fussy(cr.solvers.CvxpySolver):
+        def path(self, problem, levels):
+            if not problem.recognized:
+                raise cr.SolverError("it broke down")
+            return super().path(problem, levels)
+
+    def fit(radius):
+        def rules(b):
+            return [cp.pnorm(b, 3) <= radius, b[0] <= 1]
+
+        return cr.Lasso(lam=1, constraints=rules, solver=Fussy("clarabel")).fit(X, y)
+
+    capped = cr.Lasso(lam=1, constraints=lambda b: [b[0] <= 1]).fit(X, y)
+    assert_close(fit(100).coef_, capped.coef_)
+    assert fit(100).multipliers_ == pytest.approx([0, capped.multipliers_[0]])
+    assert capped.multipliers_[0] > 0
+    with pytest.raises(cr.SolverError, match="broke down"):
+        fit(0.5)

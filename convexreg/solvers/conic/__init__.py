@@ -93,7 +93,7 @@ class _Run:
         problem = self.problem
         # Every λ past λ_max has the same answer, and a huge one would upset the solver.
         if problem.form == "lam" and not problem.constraints and problem.lam_max is not None:
-            level = min(level, 2 * problem.lam_max or problem.loss_scale / problem.penalty_scale)
+            level = min(level, max(2 * problem.lam_max, problem.loss_scale / problem.penalty_scale))
         problem = problem.at(problem.form, level)
         if problem.is_relaxed:
             found = self.solver.program(problem, self.options).solve(level)  # without the term
