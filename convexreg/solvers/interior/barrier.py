@@ -17,6 +17,8 @@ from convexreg.solvers.interior.program import Point, Program, Step
 BOLDNESS = 0.95
 #: The first duality gap, over the scale of the objective. Too small a one jams the steps.
 START = 15.0
+#: The same for denoising by least squares, where the first step makes the start feasible.
+DENOISING_START = 0.1
 
 
 class Barrier:
@@ -36,11 +38,12 @@ class Barrier:
         #: Steps of two lengths are quicker, but with curved rows only one length is sure to work.
         self.is_wary = False
 
-        # A start on the central path gives an outlier, or a distant bound, no weight.
-        self.product = START * program.curvature * program.norm**2 / max(len(self.rows), 1)
         v = program.rows.arguments(x)
+        start = DENOISING_START if _denoises(program, v) else START
+        self.product = start * program.curvature * program.norm**2 / max(len(self.rows), 1)
         usual = program.norm / len(x) ** 0.5 * program.rows.sizes
         bounds = program.bounds(prices)
+        # A start on the central path gives an outlier, or a distant bound, no weight.
         u, above, below = _central(*bounds, program.softness, v, usual, self.product)
         self.gaps = np.concatenate([above[tops], below[bottoms], prices])
         self.excesses = self.product / self.gaps
@@ -114,6 +117,14 @@ class Barrier:
 
     def _totals(self, values: Floats) -> Floats:
         return np.bincount(self.owners + 1, values)[1:].astype(float)
+
+
+def _denoises(program: Program, v: Floats) -> bool:
+    """Whether there are only squares of single entries, and priced kinks that v is at."""
+    bounded = program.upper - program.lower < np.inf
+    squares = (program.softness > 0) & program.rows.single & ~bounded
+    kinks = (program.softness == 0) & bounded & (v == 0) & (program.owners < 0)
+    return bool((squares | kinks).all())
 
 
 @njit(cache=True, error_model="numpy")

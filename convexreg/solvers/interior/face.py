@@ -61,14 +61,10 @@ def _solve_on(
     rates, slack, moved = 0 * u, prices, x
     step.factor(held / give)
     if len(prices):
-        rates = np.where(
-            held | ~priced, 0.0, np.where(face.sides > 0, program.upper, program.lower)
-        )
-        slack = (
-            program.totals(np.abs(rates) * program.row_noise(x))
-            + EPSILON * np.abs(program.budgets)
-            + TINY
-        )
+        rates = np.where(face.sides > 0, program.upper, program.lower)
+        rates[held | ~priced] = 0.0
+        slack = program.totals(np.abs(rates) * program.row_noise(x))
+        slack += EPSILON * np.abs(program.budgets) + TINY
         step.add_budgets(rates, slack / (JITTER * inner.prices + TINY))
 
     best, least, imbalance, miss = point, np.inf, np.inf, np.inf
