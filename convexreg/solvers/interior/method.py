@@ -55,7 +55,9 @@ def minimize(program: Program, x: Floats, prices: Floats) -> tuple[Point, int]:
 
 def _is_clear(barrier: Barrier, first: float) -> bool:
     """A linear programme's face has no solution if one row is wrong; a curved one is forgiving."""
-    allowed = 0 if barrier.is_linear else DOUBTFUL * np.count_nonzero(barrier.pressed)
+    pressed = np.count_nonzero(barrier.pressed)
+    # Among many doubts some are slow to settle, and the worst one sets the number of rounds.
+    allowed = 0 if barrier.is_linear else min(DOUBTFUL * pressed, 2 * pressed**0.5)
     return bool(barrier.doubts <= allowed + 2) or barrier.product < 1e-14 * first
 
 
