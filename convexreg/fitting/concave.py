@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from convexreg.certificate import Assessment
 from convexreg.certificate.assessment import allowance_of, constraint_violation, prices_of
 from convexreg.certificate.closed_form import complementarity, feasible_duals, lagrangian
 from convexreg.design.allowance import Allowance
+from convexreg.errors import SolverError
 from convexreg.fitting.levels import FASTEST, lam_grid, pilot
 from convexreg.fitting.pipeline import CONVEX, Procedure, solve
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
@@ -22,9 +23,12 @@ from convexreg.model.notation import Nonconvex
 from convexreg.penalties import Elastic
 from convexreg.penalties.concave import Concave
 from convexreg.solvers import Solver
+from convexreg.solvers.pivoting import Pivoting
 from convexreg.tolerances import EXACT_KKT
 
 MAX_STEPS = 1000
+#: The drift of the thresholds at which a sequence of exact steps has ended.
+SETTLED = EXACT_KKT / 100
 
 
 class Reweighting(Procedure):
@@ -33,8 +37,9 @@ class Reweighting(Procedure):
     ) -> Solution:
         """Which stationary point is found depends on the route, so a fit takes that of a path."""
         if not solver.finds_stationary_points:
-            at_levels = (problem.at(problem.form, level) for level in levels)
-            return Solution.join([_reweight(each, solver, options) for each in at_levels])
+            at_levels = [problem.at(problem.form, level) for level in levels]
+            starts = zip(at_levels, _head_starts(at_levels, solver), strict=True)
+            return Solution.join([_reweight(at, *start, solver, options) for at, start in starts])
         route = levels[levels > 0]
         if 0 < len(route) < 50 and not problem.penalty.sticks_at_zero:
             grid = lam_grid(problem, 100)
@@ -206,20 +211,44 @@ def _stationarity(
     return losses, np.vecdot(misses, np.abs(sizes)) + np.abs(slack), kkt
 
 
-def _reweight(problem: ConcaveProblem, solver: Solver, options: dict[str, Any]) -> Solution:
+def _head_starts(problems: list[ConcaveProblem], solver: Solver) -> Iterator[tuple[Floats, int]]:
+    """For each level, a β of its sequence and the steps that are left.
+
+    Pivoting takes all steps but the last from one basis, and only the last needs a certificate.
+    """
+    solve_at = None
+    for problem in problems:
+        beta, left, lam = problem.start, MAX_STEPS, problem.terms[0].level
+        finite = lam > 0 and not problem.concave.sticks_at_zero
+        if isinstance(solver, Pivoting) and finite and not (problem.varied or problem.budgeted):
+            try:
+                solve_at = solve_at or solver.reweigher(problem._with_lasso(np.ones(len(beta))))
+                before = problem.thresholds(beta, lam)
+                while left > 1:
+                    solution = solve_at(before / lam, lam)
+                    following = solution.beta[0] * (problem.design.to_user > 0)
+                    after = problem.thresholds(following, lam)
+                    if _drift(problem, solution, following, before, after) <= SETTLED:
+                        break
+                    beta, before, left = following, after, left - 1
+            except SolverError:  # the steps from here start cold, and report what they meet
+                solve_at = None
+        yield beta, left
+
+
+def _reweight(
+    problem: ConcaveProblem, beta: Floats, steps: int, solver: Solver, options: dict[str, Any]
+) -> Solution:
     """Solve the tangent's weighted lasso, move the tangent there, and repeat until it stays."""
-    level, lam, beta = np.array([problem.level]), problem.terms[0].level, problem.start
-    for _ in range(MAX_STEPS):
+    level, lam = np.array([problem.level]), problem.terms[0].level
+    for _ in range(steps):
         tangent = problem.tangent(beta)
         raw = CONVEX.raw_solution(tangent, level, solver, options)
         step = CONVEX.finish(tangent, level, raw, solver, 1e-6)
         solution, before = step.solution, problem.thresholds(beta, lam)
         beta = solution.beta[0] * (tangent.design.to_user > 0)
-        after, used = problem.thresholds(beta, lam), np.flatnonzero(beta)
-        terms = before[used] + problem.concave.shrinkage(np.array([lam]))[:, used]
-        changes = (after[used] - before[used])[None]
-        drift = allowance_of(problem, solution).worst(changes, terms, used)[0]
-        if drift <= (EXACT_KKT / 100 if step.assessment.basis == "closed form" else 5 * EXACT_KKT):
+        drift = _drift(problem, solution, beta, before, problem.thresholds(beta, lam))
+        if drift <= (SETTLED if step.assessment.basis == "closed form" else 5 * EXACT_KKT):
             if (dropped := _worth_dropping(problem, beta, lam)) is None:
                 break
             beta[dropped] = 0.0
@@ -228,6 +257,16 @@ def _reweight(problem: ConcaveProblem, solver: Solver, options: dict[str, Any]) 
     return replace(
         solution, beta=beta, subgradients=None, **({} if problem.closed_form else evidence)
     )
+
+
+def _drift(
+    problem: ConcaveProblem, solution: Solution, beta: Floats, before: Floats, after: Floats
+) -> float:
+    """How far a step has moved the thresholds of the slopes that it uses, as a KKT residual."""
+    used, lams = np.flatnonzero(beta), np.array([problem.terms[0].level])
+    terms = before[used] + problem.concave.shrinkage(lams)[:, used]
+    changes = (after[used] - before[used])[None]
+    return float(allowance_of(problem, solution).worst(changes, terms, used)[0])
 
 
 def _worth_dropping(problem: ConcaveProblem, beta: Floats, lam: float) -> int | None:

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import convexreg as cr
+from convexreg.errors import SolverError
+from convexreg.solvers.pivoting import Pivoting
 
 
 def cycle(p):
@@ -200,6 +202,24 @@ def test_concave_penalties_take_it_for_their_weighted_lassos(kind):
     model = kind(lam=12, constraints=CONSTRAINTS["sum"])
     assert model.fit(X, y).certificate_.solver == "pivoting"
     assert_close(model.coef_, clone(model).set_params(solver="clarabel").fit(X, y).coef_, 1e-6)
+
+
+@pytest.mark.parametrize("kind", [cr.SCAD, cr.MCP])
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+@pytest.mark.parametrize("rules", ["sum", "box", "simplex", "ordered"])
+def test_warm_reweighting_ends_where_cold_steps_do(kind, loss, rules, monkeypatch):
+    X, y = make_data(40, 8)
+    model = kind(loss=LOSSES[loss][0], constraints=CONSTRAINTS[rules], solver="pivoting")
+    steps, path = [], Pivoting.path
+    monkeypatch.setattr(Pivoting, "path", lambda *given: steps.append(1) or path(*given))
+    warm = model.path(X, y, lams=[20.0, 6.0, 2.0])
+    assert len(steps) == 3
+
+    def fail(*_):
+        raise SolverError("it has no basis")
+
+    monkeypatch.setattr(Pivoting, "reweigher", fail)
+    assert_close(warm.coefs, model.path(X, y, lams=warm.lams).coefs, 1e-9)
 
 
 @pytest.mark.parametrize(

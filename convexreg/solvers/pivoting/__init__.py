@@ -93,6 +93,23 @@ class Pivoting(Solver):
 
         return solve_at
 
+    def reweigher(self, lasso: Problem) -> Callable[[Floats, float], Solution]:
+        """Solves a lasso with other weights at any λ > 0, each time from the last basis.
+
+        The weights multiply its own. The answers come without multipliers.
+        """
+        layout, p = Layout(lasso), lasso.design.p
+        walk, rates, (steps, owners) = Walk(layout), layout.system.rates, layout.priced_steps()
+        basis, given = walk.basis, rates[steps]
+
+        def solve_at(weights: Floats, lam: float) -> Solution:
+            rates[steps] = given * weights[owners]
+            basis.lines[:] = layout.lines(basis.at, basis.below, basis.above)
+            x = layout.variables(walk.visit(np.array([lam])))
+            return Solution(x[:, :p], intercept=lasso.risk.intercepts(x[:, : p + 1]))
+
+        return solve_at
+
     def first_knot(self, problem: Problem) -> float:
         """The least λ at which the penalty is as small as the constraints allow."""
         # A path is about to follow, and takes the layout over. The copy keeps out a cycle.

@@ -295,6 +295,11 @@ class Layout:
             [each[at] for each in (self.system.steps, self.system.rates) for at in steps]
         )
 
+    def priced_steps(self) -> tuple[Indices, Indices]:
+        """The steps that move with θ and the variable of each, if no row has any."""
+        steps = np.flatnonzero(self.system.rates)
+        return steps, np.searchsorted(np.flatnonzero(self.system.steps == -np.inf), steps) - 1
+
     def submatrix(self, members: Indices, basic: Any) -> Floats:
         """K on these unknowns, with the basic soft rows solved for."""
         system, size, (p, tall) = self.system, len(basic), self.system.columns.shape
