@@ -10,7 +10,7 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.errors import ReportedInfeasible, ReportedUnbounded, SolverError
 from convexreg.model import Solution
-from convexreg.solvers.pivoting import legs
+from convexreg.solvers.pivoting import legs, stretches
 from convexreg.solvers.pivoting.basis import FIRST, HIGH, LAST, LOW, PIVOTS, RATE, WATCHED
 from convexreg.solvers.pivoting.layout import Layout
 
@@ -47,7 +47,8 @@ class Walk:
 
     def visit(self, thetas: Floats) -> Floats:
         """The points at these θ."""
-        points, done, stalls = np.empty((len(thetas), self.size + len(self.layout.units) + 1)), 0, 0
+        points, stalls = np.empty((len(thetas), self.size + len(self.layout.units) + 1)), 0
+        done = stretches.visit(self.layout.system, self.basis, thetas, points)
         while True:
             rest = thetas[done:].copy(), points[done:]
             count, ended = legs.visit(self.layout.system, self.basis, *rest)
