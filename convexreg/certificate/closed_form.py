@@ -56,11 +56,11 @@ def prove(
 def complementarity(problem: Problem, betas: Floats, duals: Floats, allowance: Allowance) -> Floats:
     """How far the linear constraints are from being met, and tight wherever they have a price."""
     assert problem.rows is not None
-    rows, used = problem.rows.unsettled(betas, duals)
-    if not len(used):
+    if not len(used := problem.rows.unsettled(betas, duals)):
         return np.zeros(len(betas))
-    terms = rows.terms(allowance.sizes(betas))
-    return rows.mismatch(rows.argument(betas), duals[:, used], 1.0, terms)
+    excess, terms, reach, fitted = problem.rows.measure(used, betas, allowance.lengths)
+    terms += np.outer(fitted + CANCELLING * allowance.gross, reach)  # at `allowance.sizes`
+    return problem.rows.atom_of(used).mismatch(excess, duals[:, used], 1.0, terms)
 
 
 def _bound(

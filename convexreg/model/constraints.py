@@ -125,19 +125,20 @@ class Constraints:
         Each |βⱼ| counts as if it moved the fitted values by up to `norms` more. Only a constraint
         through 0, which has no scale of its own, gets all of that where β is far smaller.
         """
-        lengths = self.design.lengths
-        fitted = np.sqrt(np.einsum("ij,ij,j->i", betas, betas, lengths**2))
-        moves = np.minimum(norms, fitted), np.minimum(norms, fitted + 1e-4 * norms)
-        if self.linear is None:
-            small, large = (np.abs(betas) + np.outer(move, 1 / lengths) for move in moves)
+        lengths, linear = self.design.lengths, self.linear
+
+        def moves(fitted: Floats) -> tuple[Floats, Floats]:
+            return np.minimum(norms, fitted), np.minimum(norms, fitted + 1e-4 * norms)
+
+        if linear is None:
+            fitted = np.linalg.norm(betas * lengths, axis=1)
+            small, large = (np.abs(betas) + np.outer(move, 1 / lengths) for move in moves(fitted))
             return np.array([self._violation(*at) for at in zip(betas, small, large, strict=True)])
-        rows = self.linear.unsettled(betas)[0]
-        if not len(rows):
+        if not len(rows := linear.unsettled(betas)):
             return np.zeros(len(betas))
-        excess = rows.argument(betas)
-        excess = np.where(rows.lower < 0, np.abs(excess), excess)
-        move = np.where(rows.offset == 0, moves[1][:, None], moves[0][:, None])
-        terms = rows.terms(np.abs(betas)) + move * (rows.magnitudes @ (1 / lengths))
+        excess, terms, reach, fitted = linear.measure(rows, betas, lengths)
+        excess, (least, most) = np.where(linear.equality[rows], abs(excess), excess), moves(fitted)
+        terms += np.where(linear.bound[rows] == 0, most[:, None], least[:, None]) * reach
         return ratio(excess, terms).max(axis=1, initial=0.0)
 
     def _violation(self, beta: Floats, small: Floats, large: Floats) -> float:

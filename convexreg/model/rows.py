@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.atoms import Kinks
 from convexreg.jit import njit
+
+
+class Measures(NamedTuple):
+    """Of some rows, at each point of a path."""
+
+    #: Aβ − b, and the size of its terms.
+    excess: Floats
+    terms: Floats
+    #: What the terms of each row gain if each |βⱼ| grows by 1 over its column's length.
+    reach: Floats
+    #: The norm of β times those lengths.
+    fitted: Floats
 
 
 @dataclass(frozen=True)
@@ -29,16 +41,22 @@ class LinearRows:
         duals = duals.reshape(len(betas), len(self.bound))  # kernels check no index
         return _charge(*self._arrays, betas, duals, correlations)
 
-    def unsettled(self, betas: Floats, duals: Floats | None = None) -> tuple[Kinks, Indices]:
+    def unsettled(self, betas: Floats, duals: Floats | None = None) -> Indices:
         """The rows that at some point are violated, or have both room and a multiplier.
 
         A path leaves most bounds either met exactly or unpriced, and those need no tolerance.
         """
         duals = np.zeros((0, 0)) if duals is None else duals.reshape(len(betas), len(self.bound))
-        rows = np.flatnonzero(_unsettled(*self._arrays, betas, duals, self.equality))
-        if 2 * len(rows) >= len(self.bound):
-            return self.atom, np.arange(len(self.bound))
-        return Kinks.constraints(self.matrix[rows], self.bound[rows], self.equality[rows]), rows
+        return np.flatnonzero(_unsettled(*self._arrays, betas, duals, self.equality))
+
+    def measure(self, rows: Indices, betas: Floats, lengths: Floats) -> Measures:
+        """It passes over the columns that no point uses, which are most of a wide path's."""
+        return Measures(*_measure(*self._arrays, rows, betas, lengths))
+
+    def atom_of(self, rows: Indices) -> Kinks:
+        if len(rows) == len(self.bound):
+            return self.atom
+        return Kinks.constraints(self.matrix[rows], self.bound[rows], self.equality[rows])
 
     @cached_property
     def _arrays(self) -> tuple[Any, Any, Floats, Floats]:
@@ -121,24 +139,60 @@ def _unsettled(
     duals: Floats,
     equality: Mask,
 ) -> Mask:
-    found, least, most, priced = equality.copy(), betas[0].copy(), betas[0].copy(), equality.copy()
+    found, least, most = equality.copy(), betas[0].copy(), betas[0].copy()
+    priced, mispriced = np.zeros(len(bound), np.bool_), np.zeros(len(bound), np.bool_)
     for point in range(len(betas)):
         for j in range(len(least)):
             beta = betas[point, j]
             least[j] = beta if beta < least[j] else least[j]
             most[j] = beta if beta > most[j] else most[j]
         for row in range(len(bound) if len(duals) else 0):
-            priced[row] |= duals[point, row] != 0
+            dual = duals[point, row]
+            priced[row] |= dual != 0
+            mispriced[row] |= not ((dual >= 0) & (dual < np.inf))
     for row in range(len(bound)):
-        highest = 0.0  # over the box that holds the path
+        lowest = highest = 0.0  # over the box that holds the path
         for entry in range(starts[row], starts[row + 1]):
-            highest += entries[entry] * (most if entries[entry] > 0 else least)[columns[entry]]
-        if found[row] or (highest <= bound[row] and not priced[row]):
+            ends = entries[entry] * least[columns[entry]], entries[entry] * most[columns[entry]]
+            lowest, highest = lowest + min(ends), highest + max(ends)
+        found[row] |= mispriced[row]
+        if found[row] or (highest <= bound[row] and (lowest == bound[row] or not priced[row])):
             continue
         for point in range(len(betas)):
             total, dual = 0.0, duals[point, row] if len(duals) else 0.0
             for entry in range(starts[row], starts[row + 1]):
                 total += entries[entry] * betas[point, columns[entry]]
-            met = (total == bound[row]) & (0 <= dual < np.inf)
-            found[row] |= not (met | ((total < bound[row]) & (dual == 0)))
+            found[row] |= not ((total == bound[row]) | ((total < bound[row]) & (dual == 0)))
     return found
+
+
+@njit(cache=True)
+def _measure(
+    starts: Any,
+    columns: Any,
+    entries: Floats,
+    bound: Floats,
+    rows: Indices,
+    betas: Floats,
+    lengths: Floats,
+) -> tuple[Floats, Floats, Floats, Floats]:
+    used = np.zeros(len(lengths), np.bool_)
+    for point in range(len(betas)):
+        for j in range(len(used)):
+            used[j] |= betas[point, j] != 0
+    squares, reach = np.zeros(len(betas)), np.zeros(len(rows))
+    for j in range(len(used)):
+        for point in range(len(betas) if used[j] else 0):
+            squares[point] += (betas[point, j] * lengths[j]) ** 2
+    excess, terms = np.zeros((len(rows), len(betas))), np.zeros((len(rows), len(betas)))
+    for at, row in enumerate(rows):
+        for entry in range(starts[row], starts[row + 1]):
+            j = columns[entry]
+            reach[at] += abs(entries[entry]) / lengths[j]
+            for point in range(len(betas) if used[j] else 0):
+                excess[at, point] += entries[entry] * betas[point, j]
+                terms[at, point] += abs(entries[entry] * betas[point, j])
+        for point in range(len(betas)):
+            excess[at, point] -= bound[row]
+            terms[at, point] += abs(bound[row])
+    return excess.T, terms.T, reach, np.sqrt(squares)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from convexreg.design.allowance import rounding_sizes
 from convexreg.model.rows import LinearRows
 
 
@@ -19,12 +20,15 @@ def test_no_row_that_is_violated_or_wrongly_priced_is_passed_over(seed, points):
 
     violated = equality | (excess > 0).any(axis=0)
     wrong = violated | ((duals < 0) | (duals * excess != 0)).any(axis=0)
-    for expected, (atom, found) in (
-        (violated, rows.unsettled(betas)),
-        (wrong, rows.unsettled(betas, duals)),
-    ):
-        assert found.tolist() in (np.flatnonzero(expected).tolist(), list(range(30)))
-        np.testing.assert_array_equal(atom.argument(betas), excess[:, found])
+    np.testing.assert_array_equal(rows.unsettled(betas), np.flatnonzero(violated))
+    np.testing.assert_array_equal(found := rows.unsettled(betas, duals), np.flatnonzero(wrong))
+    np.testing.assert_array_equal(rows.atom_of(found).argument(betas), excess[:, found])
+
+    lengths = rng.uniform(0.1, 10, 5)
+    measures, sizes = rows.measure(found, betas, lengths), rounding_sizes(betas, lengths, 0.0)
+    np.testing.assert_array_equal(measures.excess, excess[:, found])
+    terms = measures.terms + np.outer(measures.fitted, measures.reach)
+    np.testing.assert_allclose(terms, (sizes @ np.abs(matrix).T + bound)[:, found], rtol=1e-13)
 
     correlations = np.zeros_like(betas)
     slacks = rows.charge(betas, duals, correlations)
