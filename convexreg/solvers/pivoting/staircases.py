@@ -8,7 +8,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, Indices
 from convexreg.jit import njit
-from convexreg.solvers.pivoting.basis import PARKED
+from convexreg.solvers.pivoting.basis import PARKED, VECTORIZED
 from convexreg.tolerances import ROUNDING, TINY
 
 
@@ -66,17 +66,40 @@ def merge(
     return True
 
 
+@njit(**VECTORIZED)
+def _extent(points: Floats, units: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each variable's least and greatest value, and each point's rounding in these units."""
+    least, most, noises = points[0].copy(), points[0].copy(), np.empty(len(points))
+    inverses = 1 / units
+    for point in range(len(points)):
+        x, size = points[point], 1e-2
+        for j in range(len(x)):
+            size += abs(x[j]) * inverses[j]
+            least[j] = x[j] if x[j] < least[j] else least[j]
+            most[j] = x[j] if x[j] > most[j] else most[j]
+        noises[point] = size * ROUNDING / 4
+    return least, most, noises
+
+
 @njit(cache=True)
 def snap(points: Floats, units: Floats, corners: Corners, left: Indices, right: Indices) -> None:
     """Meet exactly the knots, and the ties x[left] = x[right], that are met to rounding."""
     columns, knots = corners.columns, corners.knots
     leaders, held = np.empty(len(units), np.intp), np.empty(len(units), np.bool_)
+    # Most variables of a wide path sit on one knot throughout, and come near no other.
+    least, most, noises = _extent(points, units)
+    loose, loudest = np.full(len(units), len(left) > 0), noises.max()
+    for i in range(len(knots)):
+        j = columns[i]
+        near = least[j] - loudest * units[j] <= knots[i] <= most[j] + loudest * units[j]
+        loose[j] |= near and not least[j] == knots[i] == most[j]
+    tried = np.flatnonzero(loose[columns])
     for point in range(len(points)):
-        x, noise = points[point], 1e-2
-        for j in range(len(x)):
-            leaders[j], held[j], noise = j, False, noise + abs(x[j]) / units[j]
-        noise *= ROUNDING / 4
-        for i in range(len(knots)):
+        x, noise = points[point], noises[point]
+        for j in range(len(x) if len(left) else 0):
+            leaders[j], held[j] = j, False
+        for at in range(len(tried)):
+            i = tried[at]
             if abs(x[columns[i]] - knots[i]) <= noise * units[columns[i]]:
                 x[columns[i]], held[columns[i]] = knots[i], True
         for i in range(len(left)):
@@ -108,31 +131,29 @@ def share_out(
 ) -> None:
     """Split each variable's w, in these units, among its corners: the earlier ones first."""
     columns, knots, lower, upper, priced = corners
-    slopes, rest = np.empty(len(knots)), np.empty(len(units))
-    met, inverses = np.empty(len(knots), np.intp), np.empty(len(knots))
-    for i in range(len(knots)):
-        inverses[i] = 1 / entries[i]
+    least, most, _ = _extent(variables, units)
+    moving, inverses = np.flatnonzero((least < most)[columns]), 1 / entries
+    # The range of each corner's slope at the present x, and the slope in it that is nearest 0.
+    lows, highs, bases = np.empty(len(knots)), np.empty(len(knots)), np.zeros(len(knots))
+    # Each variable's sum of those slopes: the ones that are fixed, and the ones that are times θ.
+    totals, rest = np.zeros((2, len(units))), np.empty(len(units))
     for point in range(len(points)):
-        x, w, theta = (
-            variables[point],
-            points[point, -len(units) - 1 :],
-            max(points[point, -1], TINY),
-        )
-        out, count = duals[point], 0
-        for j in range(len(units)):
-            rest[j] = w[j] * units[j]
-        for i in range(len(knots)):
+        x, w, out = variables[point], points[point, -len(units) - 1 :], duals[point]
+        theta, changed = max(w[-1], TINY), moving if point else np.arange(len(knots))
+        for i in changed:
+            totals[0, columns[i]] = totals[1, columns[i]] = 0.0
+        for i in changed:
             j = columns[i]
             slope = upper[i] if x[j] > knots[i] else lower[i]
-            if x[j] == knots[i] or abs(slope) == np.inf:
-                slope, met[count], count = min(max(0.0, lower[i]), upper[i]), i, count + 1
-            slopes[i] = slope * (theta if priced[i] else 1.0)
-            rest[j] -= slopes[i]
-        for at in range(count):
-            i = met[at]
-            j, price = columns[i], theta if priced[i] else 1.0
-            slope = min(max(slopes[i] + rest[j], price * lower[i]), price * upper[i])
-            rest[j], slopes[i] = rest[j] - (slope - slopes[i]), slope
-        for i in range(len(knots)):
-            if slopes[i] != 0 and places[i] >= 0:
-                out[places[i]] = slopes[i] * inverses[i]
+            met = x[j] == knots[i] or abs(slope) == np.inf
+            lows[i], highs[i] = (lower[i], upper[i]) if met else (slope, slope)
+            bases[i] = min(max(0.0, lows[i]), highs[i])
+            totals[int(priced[i]), j] += bases[i]
+        for j in range(len(units)):
+            rest[j] = w[j] * units[j] - (totals[0, j] + theta * totals[1, j])
+        for at in range(len(knots)):
+            k, price = np.uintp(columns[at]), theta if priced[at] else 1.0
+            slope = min(max(price * bases[at] + rest[k], price * lows[at]), price * highs[at])
+            rest[k] -= slope - price * bases[at]
+            if places[at] >= 0 and slope != 0:
+                out[np.uintp(places[at])] = slope * inverses[at]
