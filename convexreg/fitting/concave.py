@@ -253,10 +253,10 @@ def _reweight(
                 break
             beta[dropped] = 0.0
     found = step.assessment
-    evidence = {"bound": found.dual - found.primal, "residual": np.maximum(found.kkt, drift)}
-    return replace(
-        solution, beta=beta, subgradients=None, **({} if problem.closed_form else evidence)
-    )
+    solution = replace(solution, beta=beta, subgradients=None)
+    if problem.closed_form:
+        return solution
+    return replace(solution, bound=found.dual - found.primal, residual=np.maximum(found.kkt, drift))
 
 
 def _drift(

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import convexreg as cr
 from convexreg.errors import SolverError
-from convexreg.solvers.pivoting import Pivoting
+from convexreg.solvers.pivoting import Pivoting, stretches
 
 
 def cycle(p):
@@ -125,6 +125,25 @@ def test_a_long_path_misses_nothing_that_it_did_not_watch(shape, loss, rules):
     b, intercept = cp.Variable(shape[1]), cp.Variable()
     objective = LOSSES[loss][1](y - X @ b - intercept) + lams[45] * cp.norm1(b)
     assert found.primal[45] == pytest.approx(minimum(objective, CONSTRAINTS[rules](b)), rel=1e-7)
+
+
+@pytest.mark.parametrize("spare", [1, 30])  # the first misses variables at every turn
+@pytest.mark.parametrize("loss", ["squared", "quantile", "huber"])
+@pytest.mark.parametrize("rules", ["sum", "box", "simplex", "redundant"])
+def test_working_sets_leave_a_wide_path_as_it_is(spare, loss, rules, monkeypatch):
+    X, y = make_data(25, 600, rho=0.3)
+    model = cr.Lasso(loss=LOSSES[loss][0], constraints=CONSTRAINTS[rules])
+    lams = model.grid(model.problem(model.prepare(X, y)), 40)[1:]
+    monkeypatch.setattr(stretches, "SPARE", 300)
+    whole, done, visit = exact_result(model, X, y, "lam", lams), [], stretches.visit
+    monkeypatch.setattr(stretches, "SPARE", spare)
+    monkeypatch.setattr(stretches, "LENGTHS", (4,))
+    monkeypatch.setattr(stretches, "ENTERING", 600)
+    monkeypatch.setattr(stretches, "visit", lambda *given: done.append(visit(*given)) or done[-1])
+    found = exact_result(model, X, y, "lam", lams)
+    assert done[0] > 2
+    assert found.assessment.exact.all()
+    assert_close(found.solution.beta, whole.solution.beta, 1e-9)
 
 
 @pytest.mark.parametrize("shape", [(50, 20), (15, 60)])

@@ -263,3 +263,9 @@ def sweep(system: System, basis: Basis, pair: Indices, columns: Floats, inverse:
                 break
     counts[FIRST], counts[LAST] = first, last
     counts[PIVOTS] += 1
+
+
+def aligned_zeros(height: int, width: int) -> Floats:
+    room = np.zeros(height * width + LINE)
+    first = -room.ctypes.data // room.itemsize % LINE
+    return room[first : first + height * width].reshape(height, width)

@@ -15,7 +15,7 @@ from convexreg.model import Part, Problem, Solution
 from convexreg.model.risk import SquaredRisk
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.pivoting import staircases
-from convexreg.solvers.pivoting.basis import LINE, PARKED, Basis, System
+from convexreg.solvers.pivoting.basis import LINE, PARKED, Basis, System, aligned_zeros
 from convexreg.solvers.pivoting.staircases import Corners
 
 #: The most variables that may be off their knots at once, and the most rows on theirs.
@@ -177,7 +177,7 @@ class Layout:
     def _assemble(self, matrices: list[Floats], gram: Floats) -> None:
         units, scale, rows, design = self.units, self.scale, self.rows, self.problem.design
         p, tall = len(units), sum(map(len, matrices))
-        transposed, top = _aligned_zeros(p, tall), 0
+        transposed, top = aligned_zeros(p, tall), 0
         for block in matrices:
             (height, width), top = block.shape, top + len(block)
             np.multiply(block.T, units[:width, None], out=transposed[:width, top - height : top])
@@ -198,7 +198,7 @@ class Layout:
 
         q = np.append(np.zeros(p), offset * shrink)
         if len(gram):
-            given, gram = gram, _aligned_zeros(p, p)
+            given, gram = gram, aligned_zeros(p, p)
             np.multiply(given, units[: design.p], out=gram[: design.p, : design.p])
             gram *= units[:, None] / scale
             q[: design.p] = design.xty * units[: design.p] / scale
@@ -275,7 +275,7 @@ class Layout:
         below, above = (np.where(at == PARKED, tread, at + side * rising) for side in (-1, 1))
         order = LINE * ((variables + rows) // LINE + 2 | 1)  # odd, so rows share no cache set
         return Basis(
-            _aligned_zeros(order, order),
+            aligned_zeros(order, order),
             np.zeros(order, np.intp),
             basic.copy(),
             at.copy(),
@@ -376,9 +376,3 @@ class Layout:
 def _power_of_two(sizes: Any) -> Floats:
     """The least one above each size; 1 for 0."""
     return np.ldexp(1.0, np.frexp(sizes)[1])
-
-
-def _aligned_zeros(height: int, width: int) -> Floats:
-    room = np.zeros(height * width + LINE)
-    first = -room.ctypes.data // room.itemsize % LINE
-    return room[first : first + height * width].reshape(height, width)

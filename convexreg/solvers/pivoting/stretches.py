@@ -1,7 +1,7 @@
 """A wide problem's path in stretches, each on a working set of variables.
 
-The others stay at 0. One matrix product finds their w along a whole stretch, which is kept as far
-as they are within their bounds.
+The others stay at 0. One matrix product finds their w along a whole stretch, which is kept if
+they are within their bounds, and otherwise done again with those that were missed.
 """
 
 from __future__ import annotations
@@ -23,14 +23,16 @@ from convexreg.solvers.pivoting.basis import (
     WATCHED,
     Basis,
     System,
+    aligned_zeros,
 )
 
 #: The variables at 0 that a working set takes in.
 SPARE = 200
-#: How many may be foreseen to leave 0 in a stretch: few, since one that is missed undoes pivots.
+#: How many may be foreseen to leave 0 in a stretch: few, since one that is missed wastes it.
 ENTERING = 70
 #: The levels in a stretch. Fewer would cost more than a pass over all the variables at each.
 LENGTHS = 32, 22, 15, 10, 7, 5
+PER_UNKNOWN = "basic", "at", "below", "above", "lines", "z", "w", "free"
 
 
 def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> int:
@@ -38,8 +40,8 @@ def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> int:
     p, size = len(system.columns), len(basis.z)
     if len(system.gram) or len(thetas) <= LENGTHS[-1] or p < max(2 * (size - p), 4 * SPARE):
         return 0
-    done, spare = legs.visit(system, basis, thetas[:2].copy(), points[:2])[0], SPARE
-    missed = np.zeros(p, dtype=bool)
+    done = legs.visit(system, basis, thetas[:2].copy(), points[:2])[0]
+    missed, table = np.zeros(p, dtype=bool), aligned_zeros(*basis.table.shape)
     while 2 <= done < len(thetas):
         needed = missed | basis.basic[:p] | (basis.at[:p] == PARKED)
         needed |= (basis.lines[FIXED, :p] != 0) | (basis.lines[FIXED + RATE, :p] != 0)
@@ -48,25 +50,27 @@ def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> int:
             gaps = _foresee(basis.lines, points[max(done - 4, 0)], points[done - 1], levels[-1])
             if quiet := np.count_nonzero((gaps < 0) & ~needed) <= ENTERING:
                 break
-        if not quiet or 2 * (count := int(np.count_nonzero(needed)) + spare) > p:
+        if not quiet or 2 * (count := int(np.count_nonzero(needed)) + SPARE) > p:
             break
         gaps[needed] = -np.inf
         chosen = np.ones(size, dtype=bool)
         chosen[np.argpartition(gaps, count)[count:]] = False
-        if (found := _visit_part(system, basis, chosen, levels)) is None:
+        part, inner = _restricted(system, basis, chosen, table)
+        found = np.empty((len(levels), len(inner.z) + count + 1))
+        if legs.visit(part, inner, levels, found)[1] != legs.ARRIVED:
             break
         stretch = points[done : done + len(found) - 1]
         pushes = found[1:, count : count + len(system.softness)] @ system.columns.T
-        valid = _complete(system, basis.lines, chosen, found[1:], pushes, stretch, missed)
-        done, spare = done + valid, max(spare // 2, SPARE) if valid else 2 * spare
-    if done:  # as a visit of the whole system leaves it
-        basis.watch[:], basis.counts[WATCHED] = np.arange(size), size
+        if _complete(system, basis.lines, chosen, found[1:], pushes, stretch, missed):
+            _adopt(basis, inner, chosen)
+            done += len(stretch)
+    if done > 2:  # as a visit of the whole system leaves it
         legs.settle(system, basis, thetas[done - 1], -1, 0.0, 1)
     return done
 
 
-def _visit_part(system: System, basis: Basis, chosen: Mask, thetas: Floats) -> Floats | None:
-    """The points of the system on these unknowns, unless it fails. The basis moves with them."""
+def _restricted(system: System, basis: Basis, chosen: Mask, table: Floats) -> tuple[System, Basis]:
+    """Copies of both, on these unknowns alone. The basis takes this room for its table."""
     kept, position = np.flatnonzero(chosen), np.cumsum(chosen) - 1
     variables = kept[kept < len(system.columns)]
     starts, indices, entries = _sparse_part(system, chosen, kept, position)
@@ -78,16 +82,29 @@ def _visit_part(system: System, basis: Basis, chosen: Mask, thetas: Floats) -> F
         entries=entries,
         q=system.q[kept],
     )
-    names = "basic", "at", "below", "above", "lines", "z", "w", "free"
-    own = {name: getattr(basis, name).take(kept, axis=-1) for name in names}
-    inner = basis._replace(members=position[basis.members], watch=np.arange(len(kept)), **own)
-    points = np.empty((len(thetas), len(kept) + len(variables) + 1))
-    ended = legs.visit(part, inner, thetas, points)[1]
-    for name, values in own.items():
-        getattr(basis, name)[..., kept] = values
+    own = {name: getattr(basis, name).take(kept, axis=-1) for name in PER_UNKNOWN}
     used = slice(basis.counts[FIRST], basis.counts[LAST])
-    basis.members[used] = kept[inner.members[used]]
-    return points if ended == legs.ARRIVED else None
+    table[used, used] = basis.table[used, used]
+    return part, basis._replace(
+        table=table,
+        members=position[basis.members],
+        watch=np.arange(len(kept)),
+        counts=basis.counts.copy(),
+        **own,
+    )
+
+
+def _adopt(basis: Basis, inner: Basis, chosen: Mask) -> None:
+    """Move the basis to where its restricted copy has gone."""
+    kept, used = np.flatnonzero(chosen), slice(inner.counts[FIRST], inner.counts[LAST])
+    for name in PER_UNKNOWN:
+        getattr(basis, name)[..., kept] = getattr(inner, name)
+    basis.table[used, used], basis.members[used] = (
+        inner.table[used, used],
+        kept[inner.members[used]],
+    )
+    basis.counts[:] = inner.counts
+    basis.counts[WATCHED] = len(chosen)
 
 
 @njit(cache=True)
@@ -132,13 +149,13 @@ def _complete(
     pushes: Floats,
     points: Floats,
     missed: Mask,
-) -> int:
-    """Write a part's points as the whole system's, and count those before the first wrong one.
+) -> bool:
+    """Write a part's points as the whole system's, and tell whether they are optimal there.
 
     `pushes` are the dense rows' share of Kz. It marks each variable that was `missed`.
     """
     p, size, q, kept = len(missed), len(chosen), system.q, np.flatnonzero(chosen)
-    starts, indices, entries, valid = system.starts, system.indices, system.entries, len(points)
+    starts, indices, entries, count = system.starts, system.indices, system.entries, 0
     for point in range(len(points)):
         z, w, part, push = points[point, :size], points[point, size:], found[point], pushes[point]
         for k in range(size):
@@ -153,9 +170,8 @@ def _complete(
                     w[np.uintp(indices[entry])] -= z[k] * entries[entry]
         for at in range(len(kept) - (size - p)):
             w[kept[at]] = part[len(kept) + at]
-        theta, count = part[-1], 0
+        theta = w[p] = part[-1]
         for k in range(p):
             outside = (not chosen[k]) & (not _gap(lines, k, w[k], theta) >= 0)
             missed[k], count = missed[k] | outside, count + outside
-        w[p], valid = theta, min(valid, point) if count else valid
-    return valid
+    return count == 0
