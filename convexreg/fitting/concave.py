@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -37,9 +38,8 @@ class Reweighting(Procedure):
     ) -> Solution:
         """Which stationary point is found depends on the route, so a fit takes that of a path."""
         if not solver.finds_stationary_points:
-            at_levels = [problem.at(problem.form, level) for level in levels]
-            starts = zip(at_levels, _head_starts(at_levels, solver), strict=True)
-            return Solution.join([_reweight(at, *start, solver, options) for at, start in starts])
+            at_levels = (problem.at(problem.form, level) for level in levels)
+            return Solution.join([_reweight(each, solver, options) for each in at_levels])
         route = levels[levels > 0]
         if 0 < len(route) < 50 and not problem.penalty.sticks_at_zero:
             grid = lam_grid(problem, 100)
@@ -211,36 +211,33 @@ def _stationarity(
     return losses, np.vecdot(misses, np.abs(sizes)) + np.abs(slack), kkt
 
 
-def _head_starts(problems: list[ConcaveProblem], solver: Solver) -> Iterator[tuple[Floats, int]]:
-    """For each level, a β of its sequence and the steps that are left.
+def _head_start(problem: ConcaveProblem, solver: Solver) -> tuple[Floats, int]:
+    """A β of the sequence, and the steps that are left.
 
     Pivoting takes all steps but the last from one basis, and only the last needs a certificate.
+    Each level has a basis of its own, so that a fit breaks ties as a path does.
     """
-    solve_at = None
-    for problem in problems:
-        beta, left, lam = problem.start, MAX_STEPS, problem.terms[0].level
-        finite = lam > 0 and not problem.concave.sticks_at_zero
-        if isinstance(solver, Pivoting) and finite and not (problem.varied or problem.budgeted):
-            try:
-                solve_at = solve_at or solver.reweigher(problem._with_lasso(np.ones(len(beta))))
-                before = problem.thresholds(beta, lam)
-                while left > 1:
-                    solution = solve_at(before / lam, lam)
-                    following = solution.beta[0] * (problem.design.to_user > 0)
-                    after = problem.thresholds(following, lam)
-                    if _drift(problem, solution, following, before, after) <= SETTLED:
-                        break
-                    beta, before, left = following, after, left - 1
-            except SolverError:  # the steps from here start cold, and report what they meet
-                solve_at = None
-        yield beta, left
+    beta, left, lam = problem.start, MAX_STEPS, problem.terms[0].level
+    finite = lam > 0 and not problem.concave.sticks_at_zero
+    if not (isinstance(solver, Pivoting) and finite) or problem.varied or problem.budgeted:
+        return beta, left
+    with suppress(SolverError):  # the steps from there start cold, and report what they meet
+        solve_at = solver.reweigher(problem._with_lasso(np.ones(len(beta))))
+        before = problem.thresholds(beta, lam)
+        while left > 1:
+            solution = solve_at(before / lam)
+            following = solution.beta[0] * (problem.design.to_user > 0)
+            after = problem.thresholds(following, lam)
+            if _drift(problem, solution, following, before, after) <= SETTLED:
+                break
+            beta, before, left = following, after, left - 1
+    return beta, left
 
 
-def _reweight(
-    problem: ConcaveProblem, beta: Floats, steps: int, solver: Solver, options: dict[str, Any]
-) -> Solution:
+def _reweight(problem: ConcaveProblem, solver: Solver, options: dict[str, Any]) -> Solution:
     """Solve the tangent's weighted lasso, move the tangent there, and repeat until it stays."""
     level, lam = np.array([problem.level]), problem.terms[0].level
+    beta, steps = _head_start(problem, solver)
     for _ in range(steps):
         tangent = problem.tangent(beta)
         raw = CONVEX.raw_solution(tangent, level, solver, options)

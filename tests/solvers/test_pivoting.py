@@ -241,6 +241,15 @@ def test_warm_reweighting_ends_where_cold_steps_do(kind, loss, rules, monkeypatc
     assert_close(warm.coefs, model.path(X, y, lams=warm.lams).coefs, 1e-9)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_concave_fit_breaks_ties_between_equal_columns_as_its_path_does(seed):
+    X, y = data("duplicates", seed)
+    model = cr.MCP(constraints=CONSTRAINTS["box"], solver="pivoting")
+    path = model.path(X, y, lams=np.geomspace(25, 0.25, 5))
+    fits = [model.set_params(lam=lam).fit(X, y).coef_ for lam in path.lams]
+    assert_close(path.coefs, fits, 1e-9)
+
+
 @pytest.mark.parametrize(
     "rules", [lambda b: [b >= 1, b[0] <= 0], lambda b: [cp.sum(b) == -1, b >= 0]]
 )

@@ -93,8 +93,8 @@ class Pivoting(Solver):
 
         return solve_at
 
-    def reweigher(self, lasso: Problem) -> Callable[[Floats, float], Solution]:
-        """Solves a lasso with other weights at any λ > 0, each time from the last basis.
+    def reweigher(self, lasso: Problem) -> Callable[[Floats], Solution]:
+        """Solves a lasso at its λ > 0 with other weights, each time from the last basis.
 
         The weights multiply its own. The answers come without multipliers.
         """
@@ -102,10 +102,10 @@ class Pivoting(Solver):
         walk, rates, (steps, owners) = Walk(layout), layout.system.rates, layout.priced_steps()
         basis, given = walk.basis, rates[steps]
 
-        def solve_at(weights: Floats, lam: float) -> Solution:
+        def solve_at(weights: Floats) -> Solution:
             rates[steps] = given * weights[owners]
             basis.lines[:] = layout.lines(basis.at, basis.below, basis.above)
-            x = layout.variables(walk.visit(np.array([lam])))
+            x = layout.variables(walk.visit(np.array([lasso.level])))
             return Solution(x[:, :p], intercept=lasso.risk.intercepts(x[:, : p + 1]))
 
         return solve_at
