@@ -77,6 +77,8 @@ def awkward_model(rng, p):
 class Opaque(cr.Penalty):
     """The same function, but out of reach of recognition."""
 
+    unrecognized = "it is hidden"
+
     def __init__(self, function):
         self.function = function
 
@@ -304,7 +306,7 @@ def require_same_optimum(fit, other, variant, X, y, weights):
     assert max([*excess, *more], default=0) <= limit, (fit, other, excess, more)
 
 
-def check(seed, plain=False):
+def check(seed, plain=False, related=True):
     """Raises if the problem with this seed is answered wrongly; returns the fit's status."""
     rng, more = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     X, y, weights = awkward_data(rng)
@@ -313,6 +315,8 @@ def check(seed, plain=False):
     fit = with_level(rng, model, X, y, weights).fit(X, y, weights)
     proof = fit.certificate_
     assert max(proof.gap, proof.kkt, proof.violation) <= 1e-6, proof
+    if not related:
+        return proof.status
     if getattr(fit, "s", None) is not None:  # a share would follow t₀, which the relations change
         fit.set_params(s=None, t=fit.t_)
     # Which local minimum is found depends on the route, so only a shift must leave it alone.
