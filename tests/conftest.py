@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_diabetes
+from threadpoolctl import threadpool_limits
 
 matplotlib.use("Agg")
+threadpool_limits(1)  # the tests run on all cores, and then threaded BLAS crawls
 
 settings.register_profile(
     "seeded",

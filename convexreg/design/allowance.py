@@ -14,10 +14,10 @@ from convexreg.tolerances import CANCELLING, ROUNDING
 def rounding_sizes(x: Floats, lengths: Floats, gross: Floats | float) -> Floats:
     """The size of each variable, for the purpose of its rounding error.
 
-    It shares in the others', but hardly in y's: a constraint holds however large y is.
+    It shares in the largest one's, but hardly in y's: a constraint holds however large y is.
     """
     sizes = np.abs(x) * lengths
-    sizes += np.sqrt(np.vecdot(sizes, sizes))[..., None] + CANCELLING * gross
+    sizes += sizes.max(axis=-1, keepdims=True) + CANCELLING * gross
     sizes /= lengths
     return sizes
 

@@ -113,8 +113,11 @@ original, parent = program.call, os.getpid()
 
 def call(*arguments):
     if not os.fork():  # a thread would need the interpreter, which the solver may hold
-        time.sleep(0.7)
-        os.kill(parent, signal.SIGINT)
+        os.closerange(1, 3)
+        for wait in 0.5, 3:  # a solver may lose one that comes in its setup or its last step
+            time.sleep(wait)
+            if os.getppid() == parent:
+                os.kill(parent, signal.SIGINT)
         os._exit(0)
     original(*arguments)
     print("finished")
