@@ -18,6 +18,7 @@ import numpy as np
 from sklearn.base import clone
 
 import convexreg as cr
+from convexreg.errors import InfeasibleError
 from convexreg.solvers import get_solver
 
 MAX_REFUSED = 0.005
@@ -312,7 +313,13 @@ def check(seed, plain=False, related=True):
     X, y, weights = awkward_data(rng)
     model = awkward_model(rng, X.shape[1])
     model = model if plain else with_more_parts(more, model, X, y)
-    fit = with_level(rng, model, X, y, weights).fit(X, y, weights)
+    try:
+        fit = with_level(rng, model, X, y, weights).fit(X, y, weights)
+    except InfeasibleError:  # Dantzig's bound can clash with a term's budget
+        declared = model.declare(X, y, weights).problem
+        declared.solve("CLARABEL")
+        assert declared.status.startswith("infeasible"), model
+        return "infeasible"
     proof = fit.certificate_
     assert max(proof.gap, proof.kkt, proof.violation) <= 1e-6, proof
     if not related:

@@ -15,6 +15,8 @@ from convexreg.tolerances import CANCELLING, EXACT_GAP, EXACT_KKT, ROUNDING, SAM
 
 # The share of the fitted values below which a conic solver cannot tell a residual from 0.
 CONIC_DIGITS = 1e-10
+# A constant y has no gap, unless it is an infinite one.
+HUGE = float(np.finfo(float).max)
 
 Status = Literal["optimal", "stationary", "heuristic", "limit"]
 Basis = Literal["closed form", "conic residuals", "search"]
@@ -69,7 +71,7 @@ def assess(problem: Problem, levels: Floats, solution: Solution) -> Assessment:
         violation = constraint_violation(problem, solution, allowance)
         found.violation = np.maximum(found.violation, violation)
     primal, dual, kkt = found.primal, found.dual, found.kkt
-    found.gap = (primal - dual) / np.maximum(np.abs(primal), problem.null_value or np.inf)
+    found.gap = (primal - dual) / np.maximum(np.abs(primal), problem.null_value or HUGE)
     if np.count_nonzero(found.gap < 0):
         # Only rounding, or a point that is not quite feasible, can get below a true bound.
         if np.count_nonzero(found.gap < -EXACT_GAP):

@@ -117,7 +117,7 @@ class Procedure:
         self, problem: Problem, levels: Floats, raw: Solution, solver: Solver, tol: float
     ) -> Result:
         """Refine the points that need it, and certify them all."""
-        if not np.isfinite(raw.beta.sum()):
+        if not np.vdot(raw.beta, raw.beta) < np.inf:
             raise SolverError("it returned coefficients that are not finite")
         solution = self.with_evidence(problem, levels, raw, solver)
         found = self.assess(problem, levels, solution) if solver.exact else None

@@ -18,7 +18,7 @@ from convexreg.model.risk import Centre, Risk, require_cvxpy_room
 from convexreg.model.terms import Form
 
 # As atoms, its rows are those of Z'Z, twice.
-MAX_ATOM_COLUMNS = 500
+MAX_ATOM_COLUMNS = 3000
 
 
 class Correlations(Squared):
@@ -42,7 +42,7 @@ class LargestCorrelation(Risk):
         # The floor keeps rounding noise from setting the scale, where y is orthogonal to X.
         self.null_value = max(np.abs(design.xty).max(), 1e-6 * design.y_norm * design.norms.max())
         if design.p > MAX_ATOM_COLUMNS:
-            self.unrecognized = f"beyond {MAX_ATOM_COLUMNS} columns, X'X is not formed"
+            self.unrecognized = f"beyond {MAX_ATOM_COLUMNS:,} columns, X'X is not formed"
 
     def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
         require_cvxpy_room(self.design.p, self.design.p)
