@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio, stack
+from convexreg.arrays import Floats, Indices, Mask, Matrix, dense, ratio, stack
 from convexreg.atoms.base import Atom, Conjugate, Response
 from convexreg.atoms.kinks import AT_BOUND, Kinks
 
@@ -25,6 +25,11 @@ class Grouped(Atom):
     @cached_property
     def starts(self) -> Indices:
         return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def width(self) -> int:
+        """The most variables that a group of sparse rows can tie together."""
+        return int(self.sizes.max()) if sparse.issparse(self.matrix) else 0
 
     @property
     def homogeneous(self) -> bool:
@@ -52,8 +57,11 @@ class Grouped(Atom):
 
     def _across(self, matrix: Matrix, normals: Floats, rows: Indices) -> Matrix:
         """These rows, less their part along their group's normal."""
-        along = self._along(matrix, normals)[self.spread(np.arange(len(self.sizes)))[rows]]
-        across = matrix[rows] - along * normals[rows, None]
+        along, own = self._along(matrix, normals), matrix[rows]
+        if 4 * self.width > matrix.shape[1]:  # they would be full, and BLAS is quicker then
+            along, own = dense(along), dense(own)
+        along = along[self.spread(np.arange(len(self.sizes)))[rows]]
+        across = own - along * normals[rows, None]
         return across.tocsr() if sparse.issparse(across) else across
 
 

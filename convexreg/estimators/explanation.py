@@ -11,7 +11,7 @@ from convexreg.errors import UnsuitedSolverError
 from convexreg.model import Part, Problem
 from convexreg.model.formulas import formulas
 from convexreg.penalties import Penalty
-from convexreg.solvers.registry import refusal
+from convexreg.solvers.registry import get_solver, refusal
 from convexreg.summary import Summary
 
 if TYPE_CHECKING:
@@ -96,6 +96,8 @@ def _proof(problem: Problem) -> str:
     if problem.closed_form:
         multipliers = " and the constraints' multipliers" * bool(problem.constraints)
         return f"{status}; in closed form, from the coefficients{multipliers}"
-    if problem.convex_surrogate().recognized:
-        return f"{status}; in closed form, from a dual vector for each atom"
-    return f"{status}; by the conic residuals of a CVXPY solver, as a part is not recognized"
+    if not (convex := problem.convex_surrogate()).recognized:
+        return f"{status}; by the conic residuals of a CVXPY solver, as a part is not recognized"
+    if get_solver("newton").unsuited(convex):
+        return f"{status}; in closed form if a native solver takes it, or else by conic residuals"
+    return f"{status}; in closed form, from a dual vector for each atom"

@@ -8,9 +8,24 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convexreg.arrays import Floats
+from convexreg.atoms.groups import Grouped
 from convexreg.model import Problem, Solution
 
 NOT_PLAIN = "it needs the squared loss and no further terms"
+#: The most coefficients in one norm or maximum, unless X has more rows than that.
+MAX_GROUP = 400
+
+
+def too_wide(problem: Problem) -> str | None:
+    """A group makes a dense block in a native solver's factor, and none in a conic solver's."""
+    if problem.design.p > (widest := max(MAX_GROUP, problem.design.n)):
+        functions: list[Any] = [term.penalty.atoms for term in problem.terms]
+        if problem.constraints and problem.rows is None:
+            functions += [part.function for part in problem.constraints.parts or []]
+        atoms = (atom for function in functions for atom in function.atoms)
+        if any(isinstance(atom, Grouped) and atom.width > widest for atom in atoms):
+            return f"it takes a norm or a maximum of at most {widest:,} coefficients"
+    return None
 
 
 class Solver:

@@ -170,3 +170,21 @@ def test_a_plain_fit_imports_neither_cvxpy_nor_matplotlib():
         "print({'cvxpy', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_newton_converges_on_wide_groups_under_a_constraint():
+    X, y = make_data(40, 200)
+    model = cr.GroupLasso(groups=np.arange(200) // 5, constraints=lambda b: [cp.sum(b) == 0])
+    design = model.prepare(X, y)
+    lam = 0.05 * cr.GroupLasso(groups=model.groups).problem(design).lam_max
+    result = model.set_params(solver="newton").solve(model.problem(design), "lam", np.array([lam]))
+    assert result.raw.iterations < 100
+    assert result.assessment.exact.all()
+
+
+def test_a_norm_of_very_many_coefficients_goes_to_a_conic_solver():
+    X, y = make_data(10, 450)
+    fit = cr.Regression(penalty=cp.norm_inf, lam=100).fit(X, y)
+    assert fit.certificate_.solver == "clarabel"
+    declared = fit.declare(X, y).problem
+    assert declared.solve("CLARABEL") == pytest.approx(fit.certificate_.primal, rel=1e-6)

@@ -10,7 +10,7 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.certificate.assessment import is_slack
 from convexreg.model import Part, Problem, Solution
-from convexreg.solvers.base import Solver
+from convexreg.solvers.base import Solver, too_wide
 from convexreg.solvers.newton.faces import optimal_set, snapped
 from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers
 from convexreg.solvers.newton.translation import (
@@ -30,7 +30,7 @@ class Newton(Solver):
     def unsuited(self, problem: Problem) -> str | None:
         if not problem.recognized:
             return "it needs a loss, penalties and constraints that are all recognized"
-        return too_large(problem)
+        return too_large(problem) or too_wide(problem)
 
     def slow(self, problem: Problem, points: int) -> bool:
         """A trend's kinks move one row at a time, where an interior point moves them all."""

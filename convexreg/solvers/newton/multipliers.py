@@ -62,9 +62,8 @@ class Multipliers:
     def __init__(self, parts: list[Part], scales: Scales) -> None:
         self.parts, self.scales = parts, scales
         self.blocks = [[Block(a, scales.lengths) for a in part.function.atoms] for part in parts]
-        self.system = NewtonSystem(
-            [block for part in self.blocks for block in part], len(scales.lengths)
-        )
+        blocks = [block for part in self.blocks for block in part]
+        self.system = NewtonSystem(blocks, len(scales.lengths), scales.curvature)
 
     def at(self, parts: list[Part]) -> Self:
         """For the same parts at other levels, if their atoms are the same."""

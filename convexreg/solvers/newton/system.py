@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, dense, stack
+from convexreg.arrays import Floats, dense, ratio, stack
 from convexreg.solvers.newton.parts import Block
 from convexreg.solvers.systems import long_rows, system_for
 from convexreg.solvers.systems.base import Cholesky
@@ -17,11 +17,13 @@ Rows = list[tuple[Any, Floats]]
 
 #: Up to this many variables the system is always dense.
 SMALL = 150
+#: The least damping, over the loss's curvature, in a factor that dense rows are added to.
+LEAST_DAMPING, REFINEMENTS = 1e-7, 2
 
 
 class NewtonSystem:
-    def __init__(self, blocks: list[Block], size: int) -> None:
-        self.size = size
+    def __init__(self, blocks: list[Block], size: int, curvature: float) -> None:
+        self.size, self.curvature = size, curvature
         full = sum(int(long_rows(block.matrix).sum()) for block in blocks)
         self.is_sparse = size > SMALL and 2 * full < size
 
@@ -41,8 +43,18 @@ class NewtonSystem:
             factor = Orthogonal(np.vstack([dense(thin), full]), weights, diagonal)
             return factor.solve(right, 0 * weights)[0]
         system = system_for(thin.sorted_indices(), full, general=Pivoted)
-        system.factor(weights, diagonal)
-        return system.solve(right, 0 * weights)[0]
+        if not len(full):
+            system.factor(weights, diagonal)
+            return system.solve(right, 0 * weights)[0]
+        # The Woodbury identity loses the ratio of the dense rows to the damping. So the factor has
+        # more damping, and iterative refinement takes that back.
+        system.factor(weights, np.maximum(diagonal, LEAST_DAMPING * self.curvature))
+        (x, u), count = system.solve(right, 0 * weights), thin.shape[0]
+        for _ in range(REFINEMENTS):
+            forces = right - damping * x - u[:count] @ thin - u[count:] @ full
+            dx, du = system.solve(forces, ratio(u, weights) - np.append(thin @ x, full @ x))
+            x, u = x + dx, u + du
+        return x
 
     def _cholesky(self, rows: Rows, damping: float) -> Cholesky:
         hessian = np.diag(np.full(self.size, damping))

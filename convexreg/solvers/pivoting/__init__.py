@@ -14,7 +14,7 @@ from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.model import Problem, Solution
 from convexreg.model.risk import RowRisk
 from convexreg.model.terms import NO_BUDGET
-from convexreg.solvers.base import Solver
+from convexreg.solvers.base import Solver, too_wide
 from convexreg.solvers.pivoting.layout import (
     MAX_BASIC,
     Layout,
@@ -42,7 +42,7 @@ class Pivoting(Solver):
         entries = min(len(design.response), 2 * design.p) * design.p
         if _most_basic(problem) > MAX_BASIC or entries > MAX_SPARSE_FACTOR_ENTRIES:
             return "X is too large for it"
-        return None
+        return too_wide(problem)
 
     def needs_search(self, problem: Problem) -> bool:
         return is_curved(problem)
