@@ -21,7 +21,7 @@ class Measures(NamedTuple):
     terms: Floats
     #: What the terms of each row gain if each |βⱼ| grows by 1 over its column's length.
     reach: Floats
-    #: The norm of β times those lengths.
+    #: The largest |βⱼ| times its length.
     fitted: Floats
 
 
@@ -180,10 +180,10 @@ def _measure(
     for point in range(len(betas)):
         for j in range(len(used)):
             used[j] |= betas[point, j] != 0
-    squares, reach = np.zeros(len(betas)), np.zeros(len(rows))
+    largest, reach = np.zeros(len(betas)), np.zeros(len(rows))
     for j in range(len(used)):
         for point in range(len(betas) if used[j] else 0):
-            squares[point] += (betas[point, j] * lengths[j]) ** 2
+            largest[point] = max(largest[point], abs(betas[point, j]) * lengths[j])
     excess, terms = np.zeros((len(rows), len(betas))), np.zeros((len(rows), len(betas)))
     for at, row in enumerate(rows):
         for entry in range(starts[row], starts[row + 1]):
@@ -195,4 +195,4 @@ def _measure(
         for point in range(len(betas)):
             excess[at, point] -= bound[row]
             terms[at, point] += abs(bound[row])
-    return excess.T, terms.T, reach, np.sqrt(squares)
+    return excess.T, terms.T, reach, largest
