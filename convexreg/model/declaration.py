@@ -78,6 +78,8 @@ class Declaration:
         "name__lam" that of a further term's or a non-linear constraint's. "name__u" holds the
         multipliers of a linear constraint.
         """
+        if not self._has_model:
+            raise ValueError("This declaration was saved without its model. Call declare() again.")
         return lagrange_dual(self)
 
     @property
@@ -86,10 +88,15 @@ class Declaration:
         return None
 
     def __repr__(self) -> str:
-        return notation.as_text(self)
+        return notation.as_text(self) if self._has_model else str(self.problem)
 
-    def _repr_latex_(self) -> str:
-        return notation.as_latex(self)
+    def _repr_latex_(self) -> str | None:
+        return notation.as_latex(self) if self._has_model else None
+
+    @property
+    def _has_model(self) -> bool:
+        """A pickle of version 0.1.0 has none."""
+        return "model" in vars(self)
 
     @property
     def parts(self) -> dict[str, Any]:

@@ -19,11 +19,15 @@ State = dict[str, Any]
 MOVED = {
     "convexreg.certificate.Certificate": "convexreg.Certificate",
     "convexreg.compare.subsets.SubsetComparison": "convexreg.SubsetComparison",
+    "convexreg.estimators.base.Shrinkage": "convexreg.Shrinkage",
     "convexreg.estimators.best_subset.BestSubset": "convexreg.BestSubset",
     "convexreg.estimators.stepwise.Stepwise": "convexreg.Stepwise",
     "convexreg.estimators.subset_path.SubsetPath": "convexreg.SubsetPath",
     "convexreg.problem.regression.Declaration": "convexreg.Declaration",
     "convexreg.problem.solution.Solution": "convexreg.Solution",
+    "convexreg.problem.subset.SubsetDeclaration": "convexreg.subset.problem.SubsetDeclaration",
+    "convexreg.problem.subset_box.Box": "convexreg.subset.box.Box",
+    "convexreg.solvers.cvxpy_solver.CvxpySolver": "convexreg.solvers.CvxpySolver",
 }
 
 #: Internal classes that old pickles hold and only the upgrades below read. Once such a class is
@@ -108,15 +112,15 @@ def _duality_with_model(state: State) -> None:
 
 
 #: In order: the format that brought a change, the class (with its subclasses) that it concerns,
-#: and what edits the attributes of an older one. Version 0.1.0 wrote format 0.
+#: and what edits the attributes of an older one. Version 0.1.0 wrote format 1.
 UPGRADES: list[tuple[int, str, Callable[[State], None]]] = [
-    (1, "Stored", _unseal_functions),
-    (1, "SubsetPath", _subset_path_without_penalty),
-    (1, "Duality", _duality_without_problem),
-    (2, "Benchmark", _benchmark_with_reached),
-    (3, "Estimator", _estimator_with_terms),
-    (4, "SubsetPath", _subset_path_with_rss),
-    (5, "Duality", _duality_with_model),
+    (2, "Stored", _unseal_functions),
+    (2, "SubsetPath", _subset_path_without_penalty),
+    (2, "Duality", _duality_without_problem),
+    (3, "Benchmark", _benchmark_with_reached),
+    (4, "Estimator", _estimator_with_terms),
+    (5, "SubsetPath", _subset_path_with_rss),
+    (6, "Duality", _duality_with_model),
 ]
 
 #: The format that is written now.

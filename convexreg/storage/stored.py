@@ -23,13 +23,13 @@ class Stored:
         return {"convexreg_format": history.FORMAT, "attributes": pack(kept)}
 
     def __setstate__(self, state: State) -> None:
-        written = state.get("convexreg_format", 0)
+        written = state.get("convexreg_format", 1)
         if written > history.FORMAT:
             raise UnpicklingError(
                 f"This {type(self).__name__} was saved by a newer convexreg, in format {written}; "
                 f"this one reads formats up to {history.FORMAT}. Upgrade convexreg to open it."
             )
-        attributes = unpack(state["attributes"]) if written else dict(state)
+        attributes = unpack(state["attributes"]) if written > 1 else dict(state)
         own = [cls.__name__ for cls in type(self).__mro__ if cls.__module__.startswith("convexreg")]
         for since, name, upgrade in history.UPGRADES:
             if written < since and name in own:

@@ -292,3 +292,23 @@ def test_moved_and_retired_names_load_in_a_fresh_process(tmp_path):
         assert not hasattr(convexreg.kept, "G")
     """
     run(load, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "now"),
+    [
+        ("convexreg.estimators.base\nShrinkage", cr.Shrinkage),
+        ("convexreg.solvers.cvxpy_solver\nCvxpySolver", cr.solvers.CvxpySolver),
+    ],
+)
+def test_the_bases_of_a_users_own_classes_are_found(old, now):
+    assert pickle.loads(f"c{old}\n.".encode()) is now
+
+
+def test_a_declaration_without_its_model_solves_and_prints():
+    declared = cr.Lasso(lam=1.0).declare(np.eye(3), np.arange(3.0))
+    del vars(declared)["model"]
+    assert again(declared).problem.solve() == pytest.approx(declared.problem.solve())
+    assert repr(declared).startswith("minimize")
+    with pytest.raises(ValueError, match="declare"):
+        _ = declared.dual
