@@ -240,12 +240,12 @@ class Design:
         rotation, factor = np.linalg.qr(spectrum.values[:, None] * spectrum.vectors)
         return factor * self.norms, spectrum.projection @ rotation, spectrum.least_loss
 
-    def pilot(self) -> Floats:
-        """Least squares; where that is not unique, ridge with 1% added to the diagonal of Z'Z."""
+    def pilot(self, shrunk: bool = False) -> Floats:
+        """Least squares; or if that is not unique, ridge with 1% added to the diagonal of Z'Z."""
         spectrum = self.spectrum
-        ridge = 0.0 if self.full_rank else 0.01
-        shrunk = spectrum.projection * spectrum.values / (spectrum.values**2 + ridge)
-        return shrunk @ spectrum.vectors * self.inverse_norms
+        ridge = 0.0 if self.full_rank and not shrunk else 0.01
+        along = spectrum.projection * spectrum.values / (spectrum.values**2 + ridge)
+        return along @ spectrum.vectors * self.inverse_norms
 
     def rescaled(self, standardize: bool) -> Design:
         """The same data, standardized or not."""

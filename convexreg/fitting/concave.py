@@ -17,6 +17,7 @@ from convexreg.certificate.assessment import allowance_of, constraint_violation,
 from convexreg.certificate.closed_form import complementarity, feasible_duals, lagrangian
 from convexreg.design.allowance import Allowance
 from convexreg.errors import SolverError
+from convexreg.fitting.diagnosis import COLLINEAR
 from convexreg.fitting.levels import FASTEST, lam_grid, pilot
 from convexreg.fitting.pipeline import CONVEX, Procedure, solve
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
@@ -126,11 +127,12 @@ class ConcaveProblem(Problem):
     @cached_property
     def start(self) -> Floats:
         """Where the sequence starts: at 0, which makes its first step the lasso, if it can."""
-        return (
-            pilot(self.design, self.loss)
-            if self.concave.sticks_at_zero
-            else np.zeros(self.design.p)
-        )
+        if not self.concave.sticks_at_zero:
+            return np.zeros(self.design.p)
+        # Collinear columns make the unpenalized fit huge, and every sequence from it ends at 0.
+        values = self.design.spectrum.values
+        collinear = values.max(initial=0.0) > COLLINEAR * values.min(initial=1.0)
+        return pilot(self.design, self.loss, collinear)
 
     @cached_property
     def lam_max(self) -> float | None:
@@ -139,12 +141,7 @@ class ConcaveProblem(Problem):
         if not self.concave.sticks_at_zero:
             return self.concave.lam_max(self.null_fit[1])
         # Where the first weighted lasso of the sequence keeps nothing.
-        pulls, design = np.abs(self.null_fit[1]), self.design
-        first = ratio(pulls, self.thresholds(self.start, 1.0)).max()
-        # Collinear columns make the start huge, and that λ far above any at which a fit pays.
-        size = ratio(design.null_loss, (pulls * design.inverse_norms).max()) * design.inverse_norms
-        costs = self.concave.terms(0, size[None])[0]
-        return float(min(first, 10 * ratio(design.null_loss, costs).max()))
+        return float(ratio(np.abs(self.null_fit[1]), self.thresholds(self.start, 1.0)).max())
 
     def thresholds(self, beta: Floats, lam: float) -> Floats:
         return self.concave.thresholds(beta[None], np.array([lam]))[0]

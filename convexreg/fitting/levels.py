@@ -74,12 +74,13 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
     return (top or 1.0) * span ** (np.arange(count) / max(count - 1, 1))
 
 
-def pilot(design: Design, loss: Loss) -> Floats:
+def pilot(design: Design, loss: Loss, shrunk: bool = False) -> Floats:
     """The unpenalized fit; where that is not unique, ridge with 1% added to the curvature."""
     if loss.squared:
-        return design.pilot()
+        return design.pilot(shrunk)
     problem = Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
-    lam = 0.0 if design.full_rank else 0.01 * problem.loss_scale / problem.response_norm**2
+    share = 0.0 if design.full_rank and not shrunk else 0.01
+    lam = share * problem.loss_scale / problem.response_norm**2
     return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
 
 
