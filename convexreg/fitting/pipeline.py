@@ -125,9 +125,11 @@ class Procedure:
         if found is None or np.count_nonzero(exact := found.exact) < len(levels):
             points = [solution.take([point]) for point in range(len(levels))]
             for point in range(len(levels)) if found is None else np.flatnonzero(~exact):
-                points[point] = self.refine(
-                    problem.at(problem.form, levels[point]), points[point], tol
-                )
+                at = problem.at(problem.form, levels[point])
+                points[point] = self.refine(at, points[point], tol)
+                # An exact solver's miss is rare, and one that stays rejects the whole path.
+                if found and self.assess(at, levels[[point]], points[point]).error[0] > tol:
+                    break
             solution = Solution.join(points)
             found, proved = self.assess(problem, levels, solution), False
         if len(hidden := _hidden_penalties(problem, levels, found)):
