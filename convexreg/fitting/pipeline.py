@@ -128,7 +128,7 @@ class Procedure:
                 at = problem.at(problem.form, levels[point])
                 points[point] = self.refine(at, points[point], tol)
                 # An exact solver's miss is rare, and one that stays rejects the whole path.
-                if found and self.assess(at, levels[[point]], points[point]).error[0] > tol:
+                if found and self.assess(at, levels[point, None], points[point]).error[0] > tol:
                     break
             solution = Solution.join(points)
             found, proved = self.assess(problem, levels, solution), False
