@@ -253,8 +253,8 @@ def another_solver(rng, fit, X, y, weights):
 
 
 def along_a_path(rng, fit, X, y, weights):
-    if not isinstance(fit, cr.Shrinkage):
-        return None
+    if not isinstance(fit, cr.Shrinkage) or (isinstance(fit, cr.Dantzig) and fit.terms):
+        return None  # a smaller bound of Dantzig's may clash with a budget
     name, level = ("ts", fit.t) if fit.lam is None else ("lams", fit.lam)
     factors = [1.1, 3, 1, 1.5, 10] if fit.lam is None else [10, 1.5, 1, 0.9, 0.3]
     return Variant(fit, y, path={name: level * np.array(factors)})

@@ -27,7 +27,11 @@ def test_an_opaque_penalty_takes_the_conic_route():
     assert fit.certificate_.basis == "conic residuals"
 
 
-@pytest.mark.parametrize("seed", [265, 544, 1164, 1413, 4474, 6514, 6712])
+def test_a_model_that_zero_satisfies_is_never_called_infeasible():
+    assert not fuzz.run([13430])["wrong"]
+
+
+@pytest.mark.parametrize("seed", [265, 544, 1164, 1413, 4474, 6514, 6712, 11547, 13462, 18232])
 def test_declared_problems_that_once_showed_a_fault(seed):
     assert fuzz.run([seed]).keys() <= {"optimal", "stationary"}
 

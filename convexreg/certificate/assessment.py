@@ -214,14 +214,21 @@ def _by_bound(
     rounding = ROUNDING * (abs(primal) + size * allowance.gross[0] / norm)
     kkt = np.maximum(solution.residual[0], (abs(primal - bound) - rounding) / size)
     share, over = leeway(problem, solution)[0], [(0.0, kkt)]
-    for (form, t), value, scale in zip(
-        problem.roles(problem.levels()), functions, problem.part_scales, strict=True
-    ):
+    parts = zip(problem.roles(problem.levels()), functions, problem.part_scales, strict=True)
+    for part, ((form, t), value, scale) in enumerate(parts):
         if form == "t":
             floor = 1e-2 * np.clip(norm / problem.response_norm, 1e-2 * (t == 0), 1.0) * scale
+            floor *= _flatness(problem, part) if t == 0 and part else 1.0
             over.append(_overspent(value, t, share, floor))
     violation, kkt = np.max(over, axis=0)
     return bound, kkt, violation
+
+
+def _flatness(problem: Problem, part: int) -> float:
+    """Below 1 for a penalty that is flatter at 0 than a square, and so hides larger slopes."""
+    sizes = np.outer([1e-4, 1.0], problem.coef_scale * np.linspace(0.1, 1, problem.design.p))
+    small, large = np.abs(problem.terms[part - 1].penalty.value(sizes))
+    return float(np.clip(ratio(1e8 * small, large, 1.0), 1e-100, 1.0)) if small < np.inf else 1.0
 
 
 def _overspent(values: Floats, budgets: Floats, share: Floats, floor: Floats) -> tuple[Any, Any]:

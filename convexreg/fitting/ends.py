@@ -79,6 +79,10 @@ def least_budget(problem: Problem) -> float:
     try:
         found = AUXILIARY_SOLVER.program(problem.relaxed(), {}).least(1 + problem.varied)
     except ReportedInfeasible:
+        zero = np.zeros((1, problem.design.p))
+        met = all(t.t is None or t.penalty.value(zero)[0] <= t.t for t in problem.relaxed().terms)
+        if met and not (problem.constraints or problem.redeclared):
+            raise  # the solver is wrong
         raise InfeasibleError(
             "The constraints are infeasible: no coefficients satisfy them all"
             + " within the terms' budgets" * any(term.t is not None for term in problem.terms[1:])
@@ -192,7 +196,7 @@ def _least_multiplier(problem: Problem, point: Solution, path: PathSolver) -> Fl
         budget = share * problem.objective_scale / near
     if near <= 1.05 * far:
         return np.array([2 * near - far])
-    return np.array([np.inf]) if exact else point.lam
+    return np.array([np.inf]) if exact or problem.penalty.atoms is not None else point.lam
 
 
 def _only_multiplier(problem: Problem, point: Solution) -> Floats | None:

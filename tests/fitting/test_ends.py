@@ -1,5 +1,7 @@
 """The ends of a path, for models whose optimum or multiplier is not unique there."""
 
+from contextlib import suppress
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -59,3 +61,18 @@ def test_among_interpolants_the_least_penalty_is_returned(loss, solver):
         loss=loss, penalty=lambda b: cp.norm(b) + cp.norm1(b), lam=0, solver=solver
     )
     assert model.fit(X, y).t_ == pytest.approx(least, rel=1e-7)
+
+
+@pytest.mark.parametrize("model", [cr.Ridge(), cr.Bridge(gamma=3), cr.SmoothLasso()])
+def test_a_smooth_budget_of_zero_is_exact_on_the_conic_route(model):
+    X, y = make_data(30, 5)
+    fit = model.set_params(t=0, constraints=lambda b: [cp.pnorm(b, 3) <= 100]).fit(X, y)
+    assert not fit.coef_.any()
+    assert fit.lam_ == np.inf
+
+
+def test_a_flat_unrecognized_penalty_cannot_hide_slopes_under_a_budget_of_zero():
+    X, y = make_data(30, 5)
+    with suppress(cr.SolverError):
+        fit = cr.Regression(penalty=lambda b: cp.sum(cp.abs(b) ** 4), t=0).fit(X, y)
+        assert np.abs(fit.standardized_coef_).max() < 1e-4 * y.std()

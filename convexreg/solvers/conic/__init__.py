@@ -95,8 +95,8 @@ class _Run:
         if problem.form == "lam" and not problem.constraints and problem.lam_max is not None:
             level = min(level, max(2 * problem.lam_max, problem.loss_scale / problem.penalty_scale))
         problem = problem.at(problem.form, level)
-        if problem.is_relaxed:
-            found = self.solver.program(problem, self.options).solve(level)  # without the term
+        if problem.is_relaxed or problem.t == 0:  # without the term, or with it as equations
+            found = self.solver.program(problem, self.options).solve(level)
         elif (on_working_set := self._on_working_set(problem)) is not None:
             return on_working_set
         else:

@@ -65,6 +65,8 @@ class Program:
             id(each): balancer.constraint(scaled.get(id(each), each), sizes.get(id(each)))
             for each in given
         }
+        for pin in [] if reuse else _zero_budgets(problem, beta):
+            self.balanced[id(pin)] = balancer.constraint(pin)
         #: Whether the declaration has constraints that the problem's own parts do not show.
         self.extended = len(rules) > len(self.declared.rules)
         self.program = self._minimizing(self.declared.problem.objective.expr, self.size)
@@ -105,7 +107,8 @@ class Program:
         self, objective: cp.Expression, size: float, *more: cp.Constraint
     ) -> cp.Problem:
         constraints = [constraint for constraint, _ in self.balanced.values()] + list(more)
-        if self.solver == "SCS" and not constraints:  # CVXPY refuses it some such problems
+        # CVXPY refuses SCS some such problems, and gives no solver one without variables.
+        if not constraints and (self.solver == "SCS" or objective.is_constant()):
             constraints = [cp.Variable() == 0]
         return cp.Problem(cp.Minimize(self.balancer.expression(objective) / size), constraints)
 
@@ -151,3 +154,16 @@ class Program:
         balanced, size = self.balanced[id(declared)]
         parts = [np.zeros(d.size) if d.value is None else d.value for d in balanced.dual_variables]
         return np.hstack([np.ravel(part, "F") for part in parts]) * self.size / np.ravel(size, "F")
+
+
+def _zero_budgets(problem: Problem, beta: cp.Expression) -> list[cp.Constraint]:
+    """Each curved budget of 0 as equations. A cone meets it only to a root of the tolerance."""
+    pins = []
+    for term in problem.terms:
+        atoms = term.penalty.atoms if term.t == 0 and term.penalty.convex else None
+        if atoms is not None and not atoms.constant and atoms.zero_set is not None:
+            for atom, rows in zip(atoms.atoms, atoms.zero_set.atoms, strict=True):
+                both = np.flatnonzero((rows.lower < 0) & (rows.upper > 0))  # type: ignore[attr-defined]
+                if len(both) and not atom.homogeneous:
+                    pins.append(rows.matrix[both] @ beta == rows.offset[both])
+    return pins
