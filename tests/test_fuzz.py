@@ -27,8 +27,8 @@ def test_an_opaque_penalty_takes_the_conic_route():
     assert fit.certificate_.basis == "conic residuals"
 
 
-def test_a_model_that_zero_satisfies_is_never_called_infeasible():
-    assert not fuzz.run([13430])["wrong"]
+def test_a_solvers_false_report_of_infeasible_or_unbounded_is_not_blamed_on_the_model():
+    assert not fuzz.run([13430, 20090])["wrong"]
 
 
 @pytest.mark.parametrize("seed", [265, 544, 1164, 1413, 4474, 6514, 6712, 11547, 13462, 18232])

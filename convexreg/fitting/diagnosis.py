@@ -23,7 +23,7 @@ def blame_the_input(problem: Problem, levels: Floats, error: SolverError) -> Non
     try:
         if isinstance(error, ReportedUnbounded) and not problem.closed_form:
             program = AUXILIARY_SOLVER.program(problem, {})
-            if not problem.declare().problem.objective.expr.is_nonneg():
+            if not _is_bounded_below(problem):
                 program.solve(problem.level)
         least = least_budget(problem)
         if problem.form == "lam" and problem.budgeted:
@@ -48,6 +48,12 @@ def blame_the_input(problem: Problem, levels: Floats, error: SolverError) -> Non
         f"t = {problem.level:.7g} is infeasible: the penalty cannot fall below t_min = "
         f"{least:.7g} under the constraints. Raise t, or give s between 0 and 1."
     ) from None
+
+
+def _is_bounded_below(problem: Problem) -> bool:
+    if problem.recognized and all(part.function.zero_set for part in problem.parts()):
+        return True
+    return bool(problem.declare().problem.objective.expr.is_nonneg())
 
 
 def figures(problem: Problem, levels: Floats, found: Assessment, tol: float) -> str:
