@@ -21,10 +21,8 @@ def blame_the_input(problem: Problem, levels: Floats, error: SolverError) -> Non
     """Raise ValueError where nothing is feasible, or nothing is optimal."""
     problem = problem.at(problem.form, levels.min()).convex_surrogate()
     try:
-        if isinstance(error, ReportedUnbounded) and not problem.closed_form:
-            program = AUXILIARY_SOLVER.program(problem, {})
-            if not _is_bounded_below(problem):
-                program.solve(problem.level)
+        if isinstance(error, ReportedUnbounded) and not _is_bounded_below(problem):
+            AUXILIARY_SOLVER.program(problem, {}).solve(problem.level)
         least = least_budget(problem)
         if problem.form == "lam" and problem.budgeted:
             closest = AUXILIARY_SOLVER.program(problem.relaxed(), {}).least(0)
@@ -51,6 +49,8 @@ def blame_the_input(problem: Problem, levels: Floats, error: SolverError) -> Non
 
 
 def _is_bounded_below(problem: Problem) -> bool:
+    if problem.closed_form:
+        return True
     if problem.recognized and all(part.function.zero_set for part in problem.parts()):
         return True
     return bool(problem.declare().problem.objective.expr.is_nonneg())

@@ -99,15 +99,14 @@ def _may_be_slack(problem: Problem, point: Solution, some_optimum: Callable[[], 
         small = point.lam[0] * problem.level < 1e-4 * problem.objective_scale
     else:
         small = point.lam[0] * problem.penalty_scale < 1e-7 * problem.objective_scale
-    if small or not problem.risk.flat or problem.unpenalized().risk is not problem.risk:
-        return small or (
-            problem.risk.flat and objective_at(problem, point) < 1e-6 * problem.loss_scale
-        )
+    if small or not problem.risk.flat:
+        return small
+    value = objective_at(problem, point)
+    if problem.unpenalized().risk is not problem.risk:  # its least value is 0
+        return value < 1e-6 * problem.loss_scale
     # Where the loss has corners, t₀ has a whole range of multipliers.
     least = objective_at(problem, some_optimum())
-    return objective_at(problem, point) - least <= 1e-8 * problem.objective_scale + ROUNDING * abs(
-        least
-    )
+    return value - least <= 1e-8 * problem.objective_scale + ROUNDING * abs(least)
 
 
 def _exact_path(problem: Problem, levels: Floats) -> Solution:
