@@ -13,11 +13,12 @@ from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.estimators.two_stage import pilot_fit
-from convexreg.parameters import check_number
+from convexreg.parameters import check_choice, check_number
 from convexreg.penalties import Elastic, Penalty
 from convexreg.penalties.fused import Fused
 from convexreg.penalties.generalized import Generalized
 from convexreg.penalties.group import Group
+from convexreg.penalties.orthonormal import FittedNorms, GroupBases, RotatedGroup
 
 
 @estimator
@@ -26,8 +27,11 @@ class GroupLasso(Shrinkage):
 
     Parameters:
         groups: One label of any type for each column, as a list or by name. By default each
-            column of X is a group, so the dummies of a categorical column enter together.
+            column of X or term of a formula is a group, so a category's dummies enter together.
         l1_ratio: Above 0 this is the sparse group lasso.
+        orthonormalize: Whether ‖β_g‖₂ is replaced by the root mean square of the group's fitted
+            values, and its size by its rank, as in grpreg. The fit then depends only on what each
+            group spans, and so not on a category's reference level or a spline's basis.
         adaptive: Whether to divide each group's terms by the norm of its pilot coefficients.
         pilot: As for `AdaptiveLasso`.
 
@@ -36,6 +40,7 @@ class GroupLasso(Shrinkage):
 
     groups: Any = None
     l1_ratio: float = 0.0
+    orthonormalize: bool = False
     adaptive: bool = False
     pilot: Any = None
 
@@ -48,7 +53,10 @@ class GroupLasso(Shrinkage):
             raise ValueError(f"penalty_weights must be equal within the group of {name!r}.")
         if not self.adaptive:
             return weights
-        norms = np.sqrt(np.bincount(labels, pilot_fit(self, design, weights) ** 2))
+        pilot = pilot_fit(self, design, weights)
+        if self.orthonormalize:
+            pilot = GroupBases(design, labels).exact @ pilot
+        norms = np.sqrt(np.bincount(labels, pilot**2))
         return ratio(weights, norms[labels], np.inf)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
@@ -56,12 +64,20 @@ class GroupLasso(Shrinkage):
             check_number(self.l1_ratio, "l1_ratio", most=1),
             design.columns.groups(self.groups),
         )
+        check_choice(self.orthonormalize, "orthonormalize", (True, False))
         if share == 1:
             return Elastic.lasso(weights)
         by_group = np.empty(labels.max() + 1)
         by_group[labels] = weights
-        sizes = np.maximum(np.bincount(labels, design.norms > 0), 1)
-        return Group(labels, (1 - share) * np.sqrt(sizes) * by_group, share * weights)
+        bases = GroupBases(design, labels) if self.orthonormalize else None
+        sizes = np.bincount(labels, design.norms > 0) if bases is None else bases.ranks
+        by_group *= (1 - share) * np.sqrt(np.maximum(sizes, 1))
+        if bases is None:
+            return Group(labels, by_group, share * weights)
+        group, shared = Group(labels, by_group, 0 * weights), self.constraints or self.terms
+        if share == 0 and not (shared and sizes.sum() < design.n_live):
+            return RotatedGroup(group, bases.root, bases.basis)
+        return FittedNorms(group, bases.exact, share * weights)
 
     @property
     def two_stage(self) -> bool:  # type: ignore[override]

@@ -37,6 +37,10 @@ class Penalty(ABC):
     chain: tuple[Floats, float] | None = None
     #: The φ of `blocks`.
     profile: Any = staticmethod(linear)
+    #: If `blocks` describes P as a function of other coordinates θ: the sparse B of β = Bθ.
+    basis: Any = None
+    #: The inverse of that B.
+    root: Any = None
     #: The directions along which P is constant, if there are any.
     null_space: Subspace | None = None
     #: Whether β = 0 is optimal for a finite λ.

@@ -67,7 +67,7 @@ class Group(Penalty):
     def entry_levels(self, correlations: Floats) -> Floats:
         return _entry_levels(correlations, self._blocks).take(self.labels, axis=1)
 
-    def restrict(self, columns: Indices) -> Penalty:
+    def restrict(self, columns: Indices) -> Group:
         groups, labels = np.unique(self.labels[columns], return_inverse=True)
         return Group(labels, self.weights[groups], self.l1[columns])
 

@@ -125,12 +125,16 @@ class _WorkingSet:
         blocks = part.penalty.blocks()
         assert blocks is not None
         self.design, self.y_norm = part.design, problem.response_norm
-        self.longest = self.design.lengths.max()
         self.columns, self.undo = columns[blocks.columns], np.argsort(blocks.columns)
-        gram = self.design.gram()
+        gram, xty, start = self.design.gram(), self.design.xty, beta[columns]
+        self.basis = basis = part.penalty.basis
+        if basis is not None:
+            gram = np.ascontiguousarray(basis.T @ gram @ basis)
+            xty, start = xty @ basis, part.penalty.root @ start
+        self.longest = self.design.lengths.max() if basis is None else gram.max() ** 0.5 or 1.0
         if (np.diff(blocks.columns) < 0).any():
             gram = gram[np.ix_(blocks.columns, blocks.columns)]
-        state = kernels.start(gram, self.design.xty[blocks.columns], beta[self.columns], blocks)
+        state = kernels.start(gram, xty[blocks.columns], start[blocks.columns], blocks)
         self.state, self.model = state, (state, blocks, pointer(part.penalty.profile))
         self.factor: Any = np.empty((0, 0))
         self.support, self.sweeps = np.empty(0, np.intp), 0
@@ -145,6 +149,8 @@ class _WorkingSet:
                 kernels.try_step(*self.model, lam)
             self._converge(lam)
             betas[point + 1] = state.beta
+        if self.basis is not None:
+            betas = (betas[:, self.undo] @ self.basis.T)[:, self.model[1].columns]
         return betas[1:]
 
     def _converge(self, lam: float) -> None:
