@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -15,6 +15,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
+from convexreg.design.coding import Coded, side_by_side
 from convexreg.storage import Stored
 
 NUMERIC_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -45,9 +46,8 @@ class Columns(Stored):
         labels, present = table.columns.tolist(), {}
         for label, dtype in zip(labels, table.dtypes.tolist(), strict=True):
             if dtype.type is pd.CategoricalDtype.type:  # also that of an Arrow dictionary
-                values = _as_categories(table[label])
-                values = values if kept is None else values[kept]
-                present[label] = values.value_counts(sort=False) > 0
+                values = as_categories(table[label])
+                present[label] = levels_present(values if kept is None else values[kept])
         return cls.of_levels(labels, present, fit_intercept)
 
     @classmethod
@@ -57,10 +57,8 @@ class Columns(Stored):
         """`present` says, for each declared level of each category, whether it has rows."""
         fully_coded, levels, absent = None if fit_intercept else next(iter(present), None), {}, []
         for label, seen in present.items():
-            levels[label] = own = seen.index.tolist()
-            absent += [f"{label}[{own[index]}]" for index in np.flatnonzero(~seen)]
-            if label != fully_coded and seen.any():
-                own.insert(0, own.pop(seen.argmax()))
+            levels[label] = seen.index.tolist() if label == fully_coded else baseline_first(seen)
+            absent += absent_levels(label, seen)
         return cls(len(labels), labels, levels, fully_coded, tuple(absent))
 
     def warn_of_absent_levels(self) -> None:
@@ -86,6 +84,19 @@ class Columns(Stored):
             else:
                 names.append(str(label))
         return names
+
+    @property
+    def inputs(self) -> list[Hashable] | None:
+        """The labels of the columns of X that the model reads."""
+        return self.labels
+
+    def standard_name(self, name: Any) -> Any:
+        """The spelling of a name that `names` or `labels` has."""
+        return name
+
+    def is_expanded(self, label: Hashable) -> bool:
+        """Whether its columns in the model have names of their own."""
+        return label in self.levels
 
     @property
     def sources(self) -> Indices:
@@ -127,7 +138,8 @@ class Columns(Stored):
     def groups(self, labels: Any) -> Indices:
         """A code from 0 up for each column of the model. By default each column of X is a group."""
         if labels is None:
-            return np.unique(self.sources, return_inverse=True)[1] if self.levels else self.sources
+            sources = self.sources
+            return np.unique(sources, return_inverse=True)[1] if self.levels else sources
         codes, _ = pd.factorize(pd.Series(self.spread(labels, "groups"), dtype=object))
         if (codes < 0).any():
             raise ValueError(f"groups has no label for {self.names[int(codes.argmin())]!r}.")
@@ -135,6 +147,7 @@ class Columns(Stored):
 
     def _spread_by_name(self, values: dict[Any, Any], name: str, default: Any) -> list[Any]:
         labels: list[Any] = self.labels or list(range(self.count))
+        values = {self.standard_name(key): value for key, value in values.items()}
         keys = [(own, labels[source]) for own, source in zip(self.names, self.sources, strict=True)]
         if unknown := set(values) - set(labels) - {own for own, _ in keys}:
             raise ValueError(f"{name} names columns that X lacks: {sorted(map(str, unknown))}.")
@@ -146,37 +159,90 @@ class Columns(Stored):
     def _coded_levels(self, label: Hashable) -> list[Any]:
         return self.levels[label][0 if label == self.fully_coded else 1 :]
 
-    def _encode_frame(self, frame: pd.DataFrame) -> Floats:
+    def _encode_frame(self, frame: pd.DataFrame) -> Matrix:
         assert self.labels is not None
         if frame.columns.tolist() != self.labels:
-            if missing := [label for label in self.labels if label not in frame.columns]:
-                new = frame.columns.difference(self.labels, sort=False).tolist()
-                raise ValueError(
-                    f"X lacks the columns {missing} that the model was fitted on"
-                    + (f"; it has {new} instead." if new else ".")
-                )
+            require_labels(frame, self.labels)
             frame = frame[self.labels]
         if not self.levels:
             return frame_as_floats(frame)
-        return np.column_stack(
-            [
-                self._dummies(frame[label]) if label in self.levels else as_floats(frame[label])
-                for label in self.labels
-            ]
+        return side_by_side(_convert_columns(frame, self._coded), len(frame))
+
+    def _coded(self, values: pd.Series) -> Coded:
+        if (levels := self.levels.get(values.name)) is None:
+            return Coded.numbers(as_floats(values))
+        first = int(values.name != self.fully_coded)
+        return Coded.dummies(level_codes(values, levels), len(levels), first)
+
+
+def levels_present(values: pd.Series) -> pd.Series:
+    """For each declared level of a categorical, whether it has rows."""
+    return values.value_counts(sort=False) > 0
+
+
+def baseline_first(present: pd.Series) -> list[Any]:
+    levels = present.index.tolist()
+    if present.any():
+        levels.insert(0, levels.pop(present.argmax()))
+    return levels
+
+
+def absent_levels(label: Hashable, present: pd.Series) -> list[str]:
+    return [f"{label}[{level}]" for level in present.index[~present.to_numpy()].tolist()]
+
+
+def level_codes(values: pd.Series, levels: list[Any]) -> Indices:
+    """The position of each row's level."""
+    values = as_categories(values)
+    if missing := int(values.isna().sum()):
+        raise missing_levels(values.name, missing)
+    codes = pd.Index(levels).get_indexer(values)
+    if (codes < 0).any():
+        more = f" and {len(levels) - 20:,} more" * (len(levels) > 20)
+        raise ValueError(
+            f"Column {values.name!r} has the level {values[codes < 0].tolist()[0]!r}, which "
+            f"the model was not fitted on. It knows {levels[:20]}{more}."
+        )
+    return codes
+
+
+def require_labels(frame: pd.DataFrame, labels: list[Hashable]) -> None:
+    if missing := [label for label in labels if label not in frame.columns]:
+        new = frame.columns.difference(labels, sort=False).tolist()
+        raise ValueError(
+            f"X lacks the columns {missing} that the model was fitted on"
+            + (f"; it has {new} instead." if new else ".")
         )
 
-    def _dummies(self, values: pd.Series) -> Floats:
-        levels, values = self.levels[values.name], _as_categories(values)
-        if missing := int(values.isna().sum()):
-            raise missing_levels(values.name, missing)
-        codes = pd.Index(levels).get_indexer(values)
-        if (codes < 0).any():
-            raise ValueError(
-                f"Column {values.name!r} has the level {values[codes < 0].tolist()[0]!r}, which "
-                f"the model was not fitted on. It knows {levels}."
-            )
-        first = len(levels) - len(self._coded_levels(values.name))
-        return (codes[:, None] == np.arange(first, len(levels))).astype(float)
+
+def attempt_all(convert: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Convert every item, and only then raise what was wrong with any."""
+    converted, faults = [], list[Exception]()
+    for item in items:
+        try:
+            converted.append(convert(item))
+        except (TypeError, ValueError) as fault:
+            faults.append(fault)
+    if len(messages := list(dict.fromkeys(map(str, faults)))) > 1:
+        kind = TypeError if all(isinstance(fault, TypeError) for fault in faults) else ValueError
+        raise kind("\n- ".join([f"X has {len(messages)} bad columns:", *messages]))
+    if faults:
+        raise faults[0]
+    return converted
+
+
+def _convert_columns(frame: pd.DataFrame, convert: Callable[[pd.Series], Any]) -> list[Any]:
+    def strictly(values: pd.Series) -> None:
+        convert(values)
+        require_complete(values)
+
+    try:
+        return [convert(values) for _, values in frame.items()]
+    except (TypeError, ValueError) as error:
+        first = error
+    # NaN alone is found later, among the rows that count. Beside other faults it is listed too.
+    attempt_all(strictly, (values for _, values in frame.items()))
+    raise first
 
 
 def as_table(X: Any) -> Any:
@@ -213,7 +279,19 @@ def missing_levels(label: Hashable, rows: int) -> ValueError:
 def frame_as_floats(frame: pd.DataFrame) -> Floats:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(frame.dtypes)):
         return frame.to_numpy(np.float64)
-    return np.column_stack([as_floats(values) for _, values in frame.items()])
+    return np.column_stack(_convert_columns(frame, as_floats))
+
+
+def require_complete(values: pd.Series) -> None:
+    """Refuse a column of any type in which a value is missing or infinite."""
+    bad = ~np.isfinite(as_floats(values)) if values.dtype.kind == "f" else values.isna()
+    require_no_bad_rows(np.count_nonzero(bad), f"column {values.name!r}")
+
+
+def require_no_bad_rows(rows: Any, what: str) -> None:
+    if rows:
+        count = f"{rows} row" + "s" * int(rows != 1)
+        raise ValueError(f"X has NaN or infinity in {what} ({count}). Drop or fill them.")
 
 
 def as_floats(values: pd.Series, what: str | None = None) -> Floats:
@@ -241,7 +319,7 @@ def as_floats(values: pd.Series, what: str | None = None) -> Floats:
     )
 
 
-def _as_categories(values: pd.Series) -> pd.Series:
+def as_categories(values: pd.Series) -> pd.Series:
     """An Arrow dictionary column as pandas' own categories, and any other as it is."""
     if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.type is pd.CategoricalDtype.type:
         return pd.Series(_from_dictionary(values), values.index, name=values.name)

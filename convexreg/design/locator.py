@@ -34,6 +34,7 @@ class Locator:
         return np.hstack([self.find(each) if isinstance(each, str) else each for each in key])
 
     def find(self, name: str) -> Any:
+        name = name if name in self.places else self.columns.standard_name(name)
         if name not in self.places:
             raise KeyError(f"There is no column {name!r}. {self._advice(name)}")
         if len(found := self.places[name]) > 1:
@@ -48,7 +49,7 @@ class Locator:
             places.setdefault(name, []).append(position)
         sources = columns.sources
         for source, label in enumerate(columns.labels or []):
-            if label in columns.levels:
+            if columns.is_expanded(label):
                 places.setdefault(str(label), []).append(np.flatnonzero(sources == source))
         return places
 
