@@ -14,7 +14,7 @@ from convexreg.compare import (
     plot_thresholding,
     threshold,
 )
-from convexreg.errors import SolverError, UnsuitedSolverError
+from convexreg.errors import SeparationWarning, SolverError, UnsuitedSolverError
 from convexreg.estimators.base import estimator
 from convexreg.estimators.concave import MCP, SCAD, Bridge
 from convexreg.estimators.convex import ElasticNet, Lasso, Regression, Ridge, SmoothLasso
@@ -100,6 +100,7 @@ __all__ = [
     "RelaxedLasso",
     "Ridge",
     "Scenario",
+    "SeparationWarning",
     "Shrinkage",
     "Simulation",
     "SmoothLasso",

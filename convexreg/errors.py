@@ -29,5 +29,9 @@ class NoOptimumError(ValueError):
     """The objective falls for ever along some direction."""
 
 
+class SeparationWarning(UserWarning):
+    """A path ended early, because its coefficients were running off."""
+
+
 class Unrecognized(Exception):
     """Why an expression is not made of the library's own atoms. It then goes through CVXPY."""

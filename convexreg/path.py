@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from convexreg import plots
 from convexreg.arrays import Floats
 from convexreg.design.prediction import predict
 from convexreg.fitting import Result
+from convexreg.losses import SQUARED, Loss, SmoothLoss
 from convexreg.storage import Stored
 
 if TYPE_CHECKING:
@@ -29,6 +32,10 @@ class Path(Stored):
         solver: The solver that found them.
     """
 
+    _loss: Loss = SQUARED
+    #: For a classifier, the sorted labels.
+    classes: Any = None
+
     def __init__(self, result: Result) -> None:
         found, design = result.assessment, result.problem.design
         self.lams, self.ts = found.lam, found.penalty
@@ -36,6 +43,8 @@ class Path(Stored):
         self.coefs, self.intercepts = result.coefficients()
         self.solver = result.solver
         self._columns, self._to_user = design.columns, design.to_user
+        if isinstance(loss := result.problem.loss, SmoothLoss):
+            self._loss, self.classes = loss, design.data and design.data.classes
 
     def __len__(self) -> int:
         return len(self.lams)
@@ -55,9 +64,22 @@ class Path(Stored):
         """The β that the penalty sees."""
         return self.coefs / np.where(self._to_user > 0, self._to_user, 1.0)
 
-    def predict(self, X: Any) -> Any:
-        """Predictions with one column for each point; lazy if X is a Dask collection."""
-        return predict(X, self._columns, "the path", self.coefs.T, self.intercepts)
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """On the scale of y, with one column for each point; lazy if X is a Dask collection."""
+        return self._apply(partial(self._loss.predict, classes=self.classes), X, offset)
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> Any:
+        """η, with one column for each point."""
+        return self._apply(np.asarray, X, offset)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """For a classifier: (rows, points, classes)."""
+        if self.classes is None:
+            raise ValueError("predict_proba needs a classifier, such as loss='logistic'.")
+        return self._apply(self._loss.probabilities, X, offset)
+
+    def _apply(self, link: Callable[[Floats], Any], X: Any, offset: Any) -> Any:
+        return predict(X, self._columns, "the path", self.coefs.T, self.intercepts, offset, link)
 
     def to_frame(self) -> pd.DataFrame:
         """The levels, gap and intercept of each point, then its coefficients by name."""

@@ -11,6 +11,7 @@ from convexreg.atoms import Atom
 from convexreg.design.allowance import Allowance
 from convexreg.model import Part, Problem, Solution
 from convexreg.model.risk import SquaredRisk
+from convexreg.model.smooth import SmoothRisk
 from convexreg.tolerances import CANCELLING, ROUNDING, TINY
 
 
@@ -27,21 +28,25 @@ def prove(
     A budget with no multiplier may be overspent by the share `leeway`.
     """
     design, risk, count = problem.design, problem.risk, len(levels)
-    parts = problem.parts(levels if levels.any() else 0.0)
-    every_price: list[Any] = list(prices.T)
+    implicit = not risk.has_dual
+    parts = problem.parts(levels if levels.any() else 0.0, implicit)
+    every_price: list[Any] = list(prices.T[implicit:])
     if problem.constraints:
         every_price += problem.constraints.prices(solution.duals)
-    x, squared = solution.beta, isinstance(risk, SquaredRisk)
+    x = solution.beta
     if risk.has_intercept:
         x = risk.points(x, solution.intercept)
         allowance = allowance._replace(
             lengths=np.append(design.lengths, design.centred.total_weight**0.5)
         )
     tally = _Lagrangian(x, allowance.sizes(x), solution.subgradients)
-    if squared:  # from the data itself, and not from its factor
+    if isinstance(risk, SmoothRisk):
+        tally.value, tally.gradient = _tangent(risk, solution)
+        tally.net = np.abs(tally.gradient)
+    elif implicit:  # from the data itself, and not from its factor
         tally.value, correlations = design.evaluate(x)
         tally.gradient, tally.net = -correlations, np.abs(correlations)
-    for part, price in list(zip(parts, every_price, strict=True))[squared:]:
+    for part, price in zip(parts, every_price, strict=True):
         solved = part if np.ndim(part.level) else part.as_solved()
         tally.add(solved, np.broadcast_to(price if solved is part else 1.0, count), leeway)
 
@@ -51,6 +56,17 @@ def prove(
         tally.gradient[:, :-1] -= tally.gradient[:, -1:] * risk.shift
     charge = _hidden_gain(problem, tally.gradient, allowance, (prices[:, 1:] > 0).any(axis=1))
     return tally.value - charge, np.maximum(kkt, tally.mismatch)
+
+
+def _tangent(risk: SmoothRisk, solution: Solution) -> tuple[Floats, Floats]:
+    """The loss and its gradient at the risk's `points`."""
+    etas = risk.predictor(solution.beta, solution.intercept)
+    residuals = risk.likelihood.residuals(etas)
+    pull = risk.correlate(residuals)
+    if risk.has_intercept:
+        totals = residuals.sum(axis=1, keepdims=True)
+        pull = np.hstack([pull + totals * risk.shift, totals])
+    return risk.likelihood.values(etas), -pull
 
 
 class _Lagrangian:

@@ -1,4 +1,4 @@
-"""Least squares with one penalty: the dual point follows from the residual."""
+"""Least squares or a smooth loss, with one penalty: the dual point follows from the residual."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats, ratio
+from convexreg.certificate import tangent
 from convexreg.design.allowance import Allowance
 from convexreg.model import Problem, Solution
 from convexreg.tolerances import CANCELLING, EXACT_GAP, ROUNDING
@@ -16,8 +17,11 @@ def multipliers(problem: Problem, solution: Solution) -> Floats:
     """The budget's multiplier: the solver's, or else r'Zβ / β'∇P, which holds at an optimum."""
     if solution.lam is not None:
         return np.maximum(solution.lam, 0.0)
-    betas = solution.beta
-    correlations = lagrangian(problem, betas, feasible_duals(problem, solution))[2]
+    betas, duals = solution.beta, feasible_duals(problem, solution)
+    if problem.by_tangent:
+        correlations = tangent.plane(problem, solution, duals).correlations
+    else:
+        correlations = lagrangian(problem, betas, duals)[2]
     slopes = np.vecdot(betas, problem.penalty.gradient(betas))
     return np.maximum(ratio(np.vecdot(betas, correlations), slopes), 0.0)
 
@@ -35,20 +39,29 @@ def prove(
     forced = None if lams.max() < np.inf else np.isinf(lams)
     lams = lams if forced is None else np.where(forced, 0.0, lams)
     betas, duals = solution.beta, feasible_duals(problem, solution)
-    losses, slack, correlations = lagrangian(problem, betas, duals)
-    kkt = problem.penalty.kkt(betas, correlations, lams, allowance)
-    dual = _bound(problem, betas, duals, lams, values, (losses, slack, correlations))
+    if problem.by_tangent:
+        plane = tangent.plane(problem, solution, duals)
+        losses, dual = plane.losses, tangent.bound(problem, betas, lams, values, plane)
+        kkt = problem.penalty.kkt(betas, plane.correlations, lams, allowance)
+        kkt = np.maximum(kkt, plane.intercept_residual(problem, allowance))
+        above_least = losses - plane.least
+    else:
+        losses, slack, correlations = lagrangian(problem, betas, duals)
+        kkt, above_least = problem.penalty.kkt(betas, correlations, lams, allowance), losses
+        dual = _bound(problem, betas, duals, lams, values, (losses, slack, correlations))
     if duals is not None:
         kkt = np.maximum(kkt, complementarity(problem, betas, duals, allowance))
     if problem.form == "t":
         dual -= lams * levels
         # What is left of the budget is worth λ times as much, and counts against the residuals.
         if np.count_nonzero((left := np.abs(values - levels) - ROUNDING * levels) > 0):
-            kkt = np.maximum(kkt, ratio(lams * left, 2 * losses + CANCELLING * lams * levels))
+            kkt = np.maximum(kkt, ratio(lams * left, 2 * above_least + CANCELLING * lams * levels))
     if forced is not None:
         # The optimum is then the null fit, or the one point that is feasible.
-        null = None if problem.lam_max is None else problem.null_fit[0][None]
-        dual[forced] = losses[forced] if null is None else problem.design.evaluate(null)[0]
+        if problem.lam_max is None:
+            dual[forced] = losses[forced]
+        else:
+            dual[forced] = problem.risk.value(problem.null_fit[0][None], None)
         kkt[forced] = 0.0
     return losses, dual, kkt
 

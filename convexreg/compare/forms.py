@@ -60,6 +60,7 @@ def compare_forms(
     X: Any,
     y: Any,
     sample_weight: Any = None,
+    offset: Any = None,
     *,
     ts: Any = None,
     n_points: int = 20,
@@ -81,7 +82,7 @@ def compare_forms(
         raise ValueError(f"{type(model).__name__} has no two forms to compare: {reason}.")
     solver = solver or ("clarabel" if model.solver == "auto" else model.solver)
     model = clone(model).set_params(solver=solver)
-    problem = model.varying(model.prepare(X, y, sample_weight), over)
+    problem = model.varying(model.prepare(X, y, sample_weight, offset), over)
     if ts is None:
         budgets = fitting.resolve_shares(
             problem, np.linspace(0, 1, check_count(n_points, "n_points") + 1)[1:]

@@ -91,7 +91,7 @@ def tally_block(
     table, y = as_table(X), inputs.as_vector(y, "y", tally.rows)
     faults["missing", "y"] = inputs.count_missing(y)
     if weights is not None:
-        weights = inputs.as_weights(weights, tally.rows)
+        weights = inputs.as_row_values(weights, "sample_weight", tally.rows)
         faults["missing", "sample_weight"] = inputs.count_missing(weights)
         faults["negative", None] = int(np.count_nonzero(weights < 0))
         if not (kept := weights > 0).all():

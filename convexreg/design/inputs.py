@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design.columns import Columns, as_floats, as_table
 from convexreg.design.order import in_memory
 
@@ -23,26 +24,61 @@ class Data:
     y: Floats
     weights: Floats | None
     columns: Columns
+    #: A known part of each row's linear predictor.
+    offset: Floats | None = None
+    #: The labels that y holds the positions of, for a classifier.
+    classes: Any = None
+
+    def take(self, rows: Indices | Mask) -> Data:
+        weights, offset = (
+            None if each is None else each[rows] for each in (self.weights, self.offset)
+        )
+        return replace(self, X=self.X[rows], y=self.y[rows], weights=weights, offset=offset)
 
 
-def read_data(X: Any, y: Any, sample_weight: Any = None, fit_intercept: bool = True) -> Data:
+def read_numbers(y: Any, rows: int) -> tuple[Floats, None]:
+    y = as_vector(y, "y", rows)
+    require_none_missing("y", count_missing(y))
+    return y, None
+
+
+def read_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    offset: Any = None,
+    read_y: Callable[[Any, int], tuple[Floats, Any]] = read_numbers,
+    weigh_classes: Callable[[Floats, Any, Floats | None], Floats] | None = None,
+) -> Data:
     """Check and convert the data. The values of X are checked later, as they are measured."""
     require_target(y)
     table = as_table(X)
     y, sample_weight = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
-    y, weights = as_vector(y, "y", table.shape[0]), None
-    require_none_missing("y", count_missing(y))
+    (y, classes), weights = read_y(y, table.shape[0]), None
     if sample_weight is not None:
-        weights = as_weights(sample_weight, len(y))
+        weights = as_row_values(sample_weight, "sample_weight", len(y))
         require_none_missing("sample_weight", count_missing(weights))
         require_valid_weights(int(np.count_nonzero(weights < 0)), bool(weights.any()))
+    if weigh_classes is not None:
+        weights = weigh_classes(y, classes, weights)
+        require_valid_weights(0, bool(weights.any()))
     kept = None if weights is None or weights.all() else weights > 0
+    offset = None if offset is None else read_offset(X, offset, len(y), kept)
     columns = Columns.learn(table, kept, fit_intercept)
     if kept is not None and weights is not None:
         table, y, weights = table[kept], y[kept], weights[kept]
     matrix = columns.encode(table)
     require_columns(matrix.shape[1])
-    return Data(matrix, y, weights, columns)
+    return Data(matrix, y, weights, columns, offset, classes)
+
+
+def read_offset(X: Any, offset: Any, rows: int, kept: Mask | None = None) -> Floats:
+    """Of the `kept` rows: the log of an exposure of 0 does no harm where the weight is 0."""
+    offset = as_row_values(paired(X, offset, "offset"), "offset", rows)
+    offset = offset if kept is None else offset[kept]
+    require_none_missing("offset", count_missing(offset))
+    return offset
 
 
 def read_new_rows(X: Any, columns: Columns, owner: str) -> Matrix:
@@ -78,7 +114,7 @@ def count_bad(X: Matrix) -> Indices:
 def require_finite_counts(counts: Indices, columns: Columns) -> None:
     if counts.any():
         names, bad = columns.names, np.flatnonzero(counts)
-        listed = ", ".join(f"column {names[j]!r} ({_rows(counts[j])})" for j in bad[:5])
+        listed = ", ".join(f"column {names[j]!r} ({count_rows(counts[j])})" for j in bad[:5])
         more = f" and {len(bad) - 5} more columns" if len(bad) > 5 else ""
         raise ValueError(f"X has NaN or infinity in {listed}{more}. Drop or fill them.")
 
@@ -99,10 +135,9 @@ def as_vector(values: Any, name: str, rows: int) -> Floats:
     return values
 
 
-def as_weights(sample_weight: Any, rows: int) -> Floats:
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(rows, sample_weight)
-    return as_vector(sample_weight, "sample_weight", rows)
+def as_row_values(values: Any, name: str, rows: int) -> Floats:
+    """One number stands for every row."""
+    return as_vector(np.full(rows, values) if np.isscalar(values) else values, name, rows)
 
 
 def count_missing(values: Floats) -> int:
@@ -111,12 +146,14 @@ def count_missing(values: Floats) -> int:
 
 def require_none_missing(name: str, bad: int) -> None:
     if bad:
-        raise ValueError(f"{name} has NaN or infinity in {_rows(bad)}. Drop or fill those rows.")
+        raise ValueError(
+            f"{name} has NaN or infinity in {count_rows(bad)}. Drop or fill those rows."
+        )
 
 
 def require_valid_weights(negative: int, any_positive: bool) -> None:
     if negative:
-        raise ValueError(f"sample_weight is negative in {_rows(negative)}.")
+        raise ValueError(f"sample_weight is negative in {count_rows(negative)}.")
     if not any_positive:
         raise ValueError("Every sample_weight is zero; at least one must be positive.")
 
@@ -147,5 +184,5 @@ def require_same_index(X: Any, other: Any, name: str) -> None:
         )
 
 
-def _rows(count: Any) -> str:
+def count_rows(count: Any) -> str:
     return f"{count} row" + "s" * (int(count) != 1)

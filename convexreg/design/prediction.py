@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,15 +12,26 @@ import pandas as pd
 from convexreg.arrays import Floats
 from convexreg.design import sources
 from convexreg.design.columns import Columns
-from convexreg.design.inputs import paired, read_new_rows
+from convexreg.design.inputs import paired, read_new_rows, read_offset
 from convexreg.design.order import is_dask, is_frame
 
 
-def predict(X: Any, columns: Columns, owner: str, coefs: Floats, intercepts: Any) -> Any:
-    """X @ coefs + intercepts. Dask input gives Dask output, and nothing is computed yet."""
+def predict(
+    X: Any,
+    columns: Columns,
+    owner: str,
+    coefs: Floats,
+    intercepts: Any,
+    offset: Any = None,
+    link: Callable[[Floats], Any] = np.asarray,
+) -> Any:
+    """link(X @ coefs + intercepts + offset). Dask input gives Dask output, not yet computed."""
     if not sources.is_streamed(X):
-        return read_new_rows(X, columns, owner) @ coefs + intercepts
-    task = partial(_predict_block, columns, owner, coefs, intercepts)
+        etas = read_new_rows(X, columns, owner) @ coefs + intercepts
+        return link(etas if offset is None else (etas.T + read_offset(X, offset, len(etas))).T)
+    if offset is not None:
+        raise ValueError("An offset needs every row in memory.")
+    task = partial(_predict_block, columns, owner, coefs, intercepts, link)
     if not is_dask(X):
         blocks = np.split(X, np.cumsum(sources.block_lengths(X))[:-1])
         return np.concatenate([task(block) for block in blocks])
@@ -44,10 +56,12 @@ def rows_to_score(X: Any, fitted: Any, y: Any, sample_weight: Any) -> tuple[Any,
     return y, fitted, weights
 
 
-def _predict_block(columns: Columns, owner: str, coefs: Floats, intercepts: Any, X: Any) -> Floats:
+def _predict_block(
+    columns: Columns, owner: str, coefs: Floats, intercepts: Any, link: Any, X: Any
+) -> Any:
     if not X.shape[0]:
-        return np.empty((0, *coefs.shape[1:]))
-    return read_new_rows(X, columns, owner) @ coefs + intercepts
+        return link(np.empty((0, *coefs.shape[1:])))
+    return link(read_new_rows(X, columns, owner) @ coefs + intercepts)
 
 
 def _with_index(task: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from convexreg.design.blocks import VECTORS, Tally, merge, require_paired
-from convexreg.design.inputs import as_weights, require_same_length
+from convexreg.design.inputs import as_row_values, require_same_length
 from convexreg.design.order import in_fixed_order, in_memory, is_dask, is_frame, pieces_of, shuffles
 from convexreg.threads import one_blas_thread
 
@@ -269,7 +269,7 @@ def _length(block: Any) -> int:
 def _count_kept(y: Any, weights: Any) -> int:
     if weights is None or not len(y):
         return len(y)
-    return int(np.count_nonzero(as_weights(weights, len(y)) > 0))
+    return int(np.count_nonzero(as_row_values(weights, "sample_weight", len(y)) > 0))
 
 
 def _first_row(values: pd.Series) -> pd.Series:

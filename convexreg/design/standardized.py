@@ -83,7 +83,12 @@ class Design:
             return cls(
                 X.centred(fit_intercept), X.columns(fit_intercept), fit_intercept, standardize
             )
-        data = read_data(X, y, sample_weight, fit_intercept)
+        return cls.of_data(
+            read_data(X, y, sample_weight, fit_intercept), fit_intercept, standardize
+        )
+
+    @classmethod
+    def of_data(cls, data: Data, fit_intercept: bool, standardize: bool) -> Design:
         return cls(centre(data, fit_intercept), data.columns, fit_intercept, standardize, data)
 
     def user_units(self, betas: Floats, intercepts: Floats | None) -> tuple[Floats, Floats]:

@@ -6,20 +6,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import fitting
 from convexreg.arrays import Floats
-from convexreg.design import Design, is_streamed
+from convexreg.design import Design, is_streamed, read_data
+from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators import explanation, sensitivity
+from convexreg.estimators.tags import with_loss
 from convexreg.estimators.terms import nested_parameters, read_terms, take_nested, term_names
 from convexreg.losses import CustomLoss, get_loss
 from convexreg.model import Constraints, Declaration, Form, Problem, Term
@@ -45,20 +48,22 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     """A linear model that is declared as an optimization problem and fitted with a certificate.
 
     Parameters:
-        loss: "squared", "absolute", an object from `losses`, or a convex CVXPY function
-            `loss(y, fitted)` with an entry for each row, which the library weights and sums.
+        loss: A name such as "squared" or "logistic", an object from `losses`, or a convex CVXPY
+            function `loss(y, fitted)` with an entry for each row, to be weighted and summed.
         terms: Further penalties: a dict from names to `Term`s. `set_params(name__lam=...)`
             changes one.
         constraints: A function from the coefficients, in the user's units, to a list or a dict
             of convex CVXPY constraints. It may take them by name, as in `b["dose"]`.
         fit_intercept: Whether to fit an intercept. It is never penalized.
         standardize: Whether the penalty sees the coefficients of columns with mean square 1.
+        class_weight: For a classifier, "balanced" or a dict of weights by label.
         solver: "auto", a name from `available_solvers()`, or a `Solver`.
         solver_options: Passed to the solver.
         tol: The largest gap, KKT residual and violation that count as optimal.
 
     Attributes:
         coef_, intercept_: In the user's units.
+        classes_: For a classifier, the sorted labels.
         standardized_coef_: The β that the penalty sees.
         lam_, t_: Both levels: the one that was given, and the one read back.
         terms_: Both levels of each further term.
@@ -71,6 +76,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     constraints: Callable[[Any], Any] | None = None
     fit_intercept: bool = True
     standardize: bool = True
+    class_weight: Any = None
     solver: str | Solver = "auto"
     solver_options: dict[str, Any] | None = None
     tol: float = 1e-6
@@ -80,31 +86,45 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     #: What its certificate rests on, if not on a dual.
     _proof: ClassVar[str | None] = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve the problem and certify the answer."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Solve the problem and certify the answer. `offset` is added to the linear predictor."""
         self._given_level()  # a missing level is reported before any work
-        return self.fit_design(self.prepare(X, y, sample_weight))
+        return self.fit_design(self.prepare(X, y, sample_weight, offset))
 
-    def predict(self, X: Any) -> Any:
-        """The fitted values; lazy if X is a Dask collection. Columns are matched by name."""
-        check_is_fitted(self)
-        return predict(X, self._columns, type(self).__name__, self.coef_, self.intercept_)
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """On the scale of y; lazy if X is a Dask collection. Columns are matched by name."""
+        classes = getattr(self, "classes_", None)
+        return self._apply(partial(get_loss(self.loss).predict, classes=classes), X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², with the rows paired as in `fit`."""
-        y, fitted, weights = rows_to_score(X, self.predict(X), y, sample_weight)
-        return r2_score(y, fitted, sample_weight=weights)
+    def linear_predictor(self, X: Any, offset: Any = None) -> Any:
+        """η = intercept + Xβ + offset."""
+        return self._apply(np.asarray, X, offset)
 
-    def declare(self, X: Any, y: Any, sample_weight: Any = None) -> Declaration:
+    @available_if(is_classifier)
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        """The linear predictor: for two classes, the log odds of the second."""
+        return self.linear_predictor(X, offset)
+
+    @available_if(is_classifier)
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """A column for each of `classes_`."""
+        return self._apply(get_loss(self.loss).probabilities, X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R²; accuracy for a classifier; the share of deviance explained for a log link."""
+        scored = rows_to_score(X, self.predict(X, offset), y, sample_weight)
+        return float(get_loss(self.loss).score(*scored))
+
+    def declare(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Declaration:
         """The textbook CVXPY problem on the standardized data, unsolved."""
-        return self.posed(self.prepare(X, y, sample_weight)).declare()
+        return self.posed(self.prepare(X, y, sample_weight, offset)).declare()
 
-    def explain(self, X: Any, y: Any, sample_weight: Any = None) -> Summary:
+    def explain(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Summary:
         """What is recognized in the model, which solver it goes to and why, and what is proved.
 
         Without a level, that is for a path. Only a first stage is fitted.
         """
-        return explanation.explain(self, self.prepare(X, y, sample_weight))
+        return explanation.explain(self, self.prepare(X, y, sample_weight, offset))
 
     def sensitivity(self) -> pd.DataFrame:
         """Each budget and each entry of a constraint, with its slack and its multiplier.
@@ -166,13 +186,21 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
 
     # The steps of a fit, for the layers above: tuning reuses a design, and benchmarks a problem.
 
-    def prepare(self, X: Any, y: Any, sample_weight: Any = None) -> Design:
+    def prepare(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Design:
         """Check the data, and standardize it as this estimator does."""
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.standardize, "standardize", (True, False))
+        scaling = bool(self.fit_intercept), bool(self.standardize)
         if is_streamed(X):
             self.require_reducible()
-        return Design.of(X, y, sample_weight, bool(self.fit_intercept), bool(self.standardize))
+            if offset is not None or self.class_weight is not None:
+                raise ValueError("An offset and class_weight need every row in memory.")
+            return Design.of(X, y, sample_weight, *scaling)
+        loss, weigh = get_loss(self.loss), None
+        if self.class_weight is not None:
+            weigh = partial(class_weights, self.class_weight)
+        data = read_data(X, y, sample_weight, scaling[0], offset, loss.read, weigh)
+        return Design.of_data(loss.prepare(data), *scaling)
 
     def require_reducible(self) -> None:
         """Refuse, before data beyond memory is read, a model that needs the rows themselves."""
@@ -286,9 +314,18 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         }
         self._columns, self._n_rows = design.columns, design.n
         self.n_features_in_, labels = design.columns.count, design.columns.labels
+        self.__dict__.pop("classes_", None)
+        if design.data is not None and design.data.classes is not None:
+            self.classes_ = design.data.classes
         self.__dict__.pop("feature_names_in_", None)
         if labels is not None and all(isinstance(label, str) for label in labels):
             self.feature_names_in_ = np.array(labels, dtype=object)
+
+    def _apply(self, link: Callable[[Floats], Any], X: Any, offset: Any) -> Any:
+        check_is_fitted(self)
+        return predict(
+            X, self._columns, type(self).__name__, self.coef_, self.intercept_, offset, link
+        )
 
     def _least_multiplier(self, result: fitting.Result, term: str) -> float:
         """At t = 0 every large multiplier is valid, and only the varied term's is the least."""
@@ -302,6 +339,4 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         return pd.DataFrame({"coef": [self.intercept_]}, index=["(intercept)"])
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+        return with_loss(super().__sklearn_tags__(), self.loss)

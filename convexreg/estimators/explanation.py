@@ -10,6 +10,7 @@ from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.model import Part, Problem
 from convexreg.model.formulas import formulas
+from convexreg.model.smooth import SmoothRisk
 from convexreg.penalties import Penalty
 from convexreg.solvers.registry import get_solver, refusal
 from convexreg.summary import Summary
@@ -43,7 +44,11 @@ def _posed(model: Estimator, design: Design) -> tuple[Problem, int]:
 
 def _parts(problem: Problem) -> dict[str, str]:
     risk, (own, *others) = problem.risk, problem.terms
-    loss = _reading(risk.unrecognized or risk.outer)
+    if isinstance(risk, SmoothRisk):
+        known = getattr(risk.likelihood, "loss", problem.loss)
+        loss = f"recognized: {type(known).__name__}, which is smooth"
+    else:
+        loss = _reading(risk.unrecognized or risk.outer)
     facts = {"loss": "recognized: least squares" if problem.loss.squared else loss}
     facts["penalty"] = _penalty(own.penalty)
     for name, term in zip(problem.names, others, strict=True):
@@ -93,11 +98,11 @@ def _solvers(model: Estimator, problem: Problem, points: int) -> dict[str, str]:
 
 def _proof(problem: Problem) -> str:
     status = "optimal" if problem.terms[0].penalty.convex else "stationary, not proved global"
-    if problem.closed_form:
+    if problem.closed_form or problem.by_tangent:
         multipliers = " and the constraints' multipliers" * bool(problem.constraints)
         return f"{status}; in closed form, from the coefficients{multipliers}"
     if not (convex := problem.convex_surrogate()).recognized:
         return f"{status}; by the conic residuals of a CVXPY solver, as a part is not recognized"
-    if get_solver("newton").unsuited(convex):
+    if not convex.risk.smooth and get_solver("newton").unsuited(convex):
         return f"{status}; in closed form if a native solver takes it, or else by conic residuals"
     return f"{status}; in closed form, from a dual vector for each atom"

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 
 from convexreg.arrays import Floats
 from convexreg.estimators.base import Estimator
-from convexreg.losses import Loss, get_loss
+from convexreg.losses import Loss, SmoothLoss, get_loss
 
 
 def parts(value: Any) -> Iterator[Any]:
@@ -39,14 +39,14 @@ def require_movable_rows(model: Any, y: Floats) -> None:
         if isinstance(part, Estimator) and _captures_rows(get_loss(part.loss), y):
             raise ValueError(
                 "The loss holds a value for each row, such as an offset or a weight, which would "
-                "not follow its row into a fold or a resample. Subtract an offset from y, and "
-                "give weights as sample_weight."
+                "not follow its row into a fold or a resample. Give an offset as offset, and "
+                "weights as sample_weight."
             )
 
 
 def _captures_rows(loss: Loss, y: Floats) -> bool:
     """Whether the terms fail to move with their rows, or need just this many rows."""
-    if loss.squared:
+    if loss.squared or isinstance(loss, SmoothLoss):
         return False
 
     def terms(rows: Any, fitted: Floats) -> Floats:

@@ -12,6 +12,7 @@ from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.fitting.concave import ConcaveProblem
+from convexreg.fitting.separation import up_to_saturation, up_to_separation
 from convexreg.model import Form, Problem
 from convexreg.parameters import check_count, check_levels, check_number
 from convexreg.path import Path
@@ -45,6 +46,7 @@ class Shrinkage(Estimator):
         X: Any,
         y: Any,
         sample_weight: Any = None,
+        offset: Any = None,
         *,
         lams: Any = None,
         ts: Any = None,
@@ -57,15 +59,20 @@ class Shrinkage(Estimator):
 
         Without those, at `n_points` log-spaced λ from the null fit down to `min_ratio` of its λ.
         With `over`, the levels are those of that further term, and the estimator's own stays.
+        A path that runs into separation stops there, with a warning.
         """
         given = {n: v for n, v in (("lam", lams), ("t", ts), ("s", ss)) if v is not None}
         if len(given) > 1:
             raise ValueError("Give only one of lams, ts and ss.")
         given = {name: check_levels(values, f"{name}s") for name, values in given.items()}
-        problem = self.varying(self.prepare(X, y, sample_weight), over or self.leading_term)
-        if not given:
-            return Path(self.solve(problem, "lam", self.grid(problem, n_points, min_ratio)))
-        return Path(self.solve(problem, *self.levels(problem, *given.popitem())))
+        problem = self.varying(self.prepare(X, y, sample_weight, offset), over or self.leading_term)
+        if given:
+            return Path(
+                up_to_separation(self.solve, problem, *self.levels(problem, *given.popitem()))
+            )
+        return Path(
+            up_to_saturation(self.solve(problem, "lam", self.grid(problem, n_points, min_ratio)))
+        )
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         """The automatic grid of λ, the largest first."""

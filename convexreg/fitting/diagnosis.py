@@ -49,9 +49,10 @@ def blame_the_input(problem: Problem, levels: Floats, error: SolverError) -> Non
 
 
 def _is_bounded_below(problem: Problem) -> bool:
-    if problem.closed_form:
+    if problem.closed_form or problem.by_tangent:
         return True
-    if problem.recognized and all(part.function.zero_set for part in problem.parts()):
+    parts = problem.parts(without_loss=problem.risk.smooth) if problem.recognized else None
+    if parts and all(part.function.zero_set for part in parts):
         return True
     return bool(problem.declare().problem.objective.expr.is_nonneg())
 

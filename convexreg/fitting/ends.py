@@ -202,7 +202,8 @@ def _only_multiplier(problem: Problem, point: Solution) -> Floats | None:
     """The dual is unique if the loss is differentiable and the penalty's rows are independent."""
     if problem.constraints or len(problem.terms) > 1 or len(problem.penalty.atoms.atoms) != 1:
         return None
-    rows, losses = problem.penalty.atoms.atoms[0], problem.parts()[0].function.atoms
+    rows = problem.penalty.atoms.atoms[0]
+    losses = problem.parts()[0].function.atoms if problem.risk.has_dual else ()
     if not isinstance(rows, Kinks) or rows.softness.any() or rows.zero_set() is None:
         return None
     if (

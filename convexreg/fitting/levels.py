@@ -9,7 +9,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
-from convexreg.errors import NoOptimumError, SolverError
+from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.fitting.ends import INTERIOR, least_budget
 from convexreg.fitting.pipeline import CONVEX, Settings, solve
 from convexreg.fitting.precision import value_noise
@@ -47,6 +47,8 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
     design, top = problem.design, problem.lam_max
     if top is None and (surrogate := problem.convex_surrogate()) is not problem:
         return lam_grid(surrogate, count, min_ratio)  # it starts as the lasso does
+    if problem.risk.smooth and (top is None or top == np.inf or problem.constraints):
+        return lam_grid(_model_at_the_null_fit(problem), count, min_ratio) * (1 + HAIR)
     span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
     if top is None:
         top = _first_knot(problem)
@@ -61,7 +63,12 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
         usual = _unconstrained_top(problem) or top
         top = top or usual
         span *= min(usual / top, 1.0) if top and min_ratio is None else 1.0
-    elif min_ratio is None and top > 0 and problem.plain and problem.penalty.elastic is not None:
+    elif (
+        min_ratio is None
+        and top > 0
+        and problem.lam_max is not None
+        and problem.penalty.elastic is not None
+    ):
         # One lightly penalized column sets λ_max, and must not keep the grid from the rest.
         weights = problem.penalty.elastic[0]
         if weights is not None and weights.min() < weights.max():
@@ -75,13 +82,26 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
 
 
 def pilot(design: Design, loss: Loss, shrunk: bool = False) -> Floats:
-    """The unpenalized fit; where that is not unique, ridge with 1% added to the curvature."""
+    """The unpenalized fit; where that is not unique or not finite, ridge with 1% more curvature."""
     if loss.squared:
         return design.pilot(shrunk)
     problem = Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
-    share = 0.0 if design.full_rank and not shrunk else 0.01
-    lam = share * problem.loss_scale / problem.response_norm**2
+    if design.full_rank and not shrunk:
+        with suppress(NoOptimumError):
+            return solve(problem, np.zeros(1), FASTEST).solution.beta[0]
+    lam = 0.01 * problem.loss_scale / problem.response_norm**2
     return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
+
+
+def _model_at_the_null_fit(problem: Problem) -> Problem:
+    """Least squares whose path starts where that of a smooth loss does."""
+    beta, intercept = np.zeros(problem.design.p), problem.risk.null_intercept
+    if problem.lam_max is None:
+        with suppress(SolverError, InfeasibleError):
+            least = max(least_budget(problem), 0.0)
+            null = solve(problem.at("t"), np.array([least]), FASTEST).solution
+            beta, intercept = null.beta[0], null.intercepts[0]
+    return problem.quadratic_model(beta, intercept)[0]
 
 
 def _first_knot(problem: Problem) -> float | None:

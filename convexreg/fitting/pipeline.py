@@ -15,7 +15,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.certificate import Assessment, assess
 from convexreg.certificate.assessment import allowance_of, constraint_violation
 from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
-from convexreg.fitting import diagnosis
+from convexreg.fitting import diagnosis, irls
 from convexreg.fitting.ends import with_ends
 from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.fitting.refinement import refine
@@ -25,6 +25,7 @@ from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_optimum
 from convexreg.solvers import CvxpySolver, Solver, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
+from convexreg.solvers.irls import Irls
 from convexreg.solvers.registry import automatic_solvers
 from convexreg.tolerances import EXACT_KKT
 
@@ -39,9 +40,12 @@ class Settings:
 def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     """Certified solutions at these levels of `problem.form`, or an error that says why not."""
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
-    if not problem.loss.squared:
-        procedure.require_optimum(problem.at(problem.form, levels.min()).convex_surrogate())
+    exists = problem.loss.squared
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
+        if not (exists or isinstance(solver, Irls)):  # which looks only when its steps run off
+            weakest = levels.min() if problem.form == "lam" else levels.max()
+            procedure.require_optimum(problem.at(problem.form, weakest).convex_surrogate())
+            exists = True
         try:
             raw = procedure.raw_solution(problem, levels, solver, settings.options)
             result = procedure.finish(problem, levels, raw, solver, settings.tol)
@@ -69,9 +73,12 @@ class Procedure:
 
     automatic_solvers = staticmethod(automatic_solvers)
     assess = staticmethod(assess)
-    refine = staticmethod(refine)
     require_optimum = staticmethod(require_optimum)
     blame_the_input = staticmethod(diagnosis.blame_the_input)
+
+    @staticmethod
+    def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
+        return refine(problem, solution, tol, _by_the_fastest)
 
     def solvers(self, problem: Problem, solver: str | Solver, points: int) -> Iterator[Solver]:
         """Those to try, in order."""
@@ -87,7 +94,10 @@ class Procedure:
             return self.raw_solution(problem, levels[first], solver, options).take(position)
         if problem.closed_form and not problem.constraints and problem.design.null_loss == 0:
             return Solution(np.zeros((len(levels), problem.design.p)), 0 * levels)  # a constant y
-        if problem.form == "t" and levels[0] == 0 and problem.lam_max is not None:
+        if isinstance(solver, Irls):
+            solver.refuse_options(options)
+            return irls.path(problem, levels, _by_the_fastest)
+        if problem.form == "t" and levels[0] == 0 and problem.plain and problem.lam_max is not None:
             parts = [_null_solution(problem)]
             if len(levels) > 1:
                 parts.append(self.raw_solution(problem, levels[1:], solver, options))
@@ -151,7 +161,9 @@ class Procedure:
         self, problem: Problem, levels: Floats, raw: Solution, solver: Solver
     ) -> Solution:
         """The answer with a bound that we have checked, where refinement cannot prove it."""
-        if problem.closed_form or (raw.bound is not None and isinstance(solver, CvxpySolver)):
+        if problem.closed_form or problem.by_tangent:
+            return raw
+        if raw.bound is not None and isinstance(solver, CvxpySolver):
             return raw
         if problem.recognized:
             return raw if solver.leaves_ties else replace(raw, bound=None, conic_only=False)
@@ -215,7 +227,7 @@ def _from_least_penalty(
     start = _by_the_fastest(problem.unpenalized(), np.zeros(1))
     points = [solution.take([point]) for point in range(len(levels))]
     for point in hidden:
-        other = refine(problem.at("lam", levels[point]), start.take([0]), 0.0)
+        other = CONVEX.refine(problem.at("lam", levels[point]), start.take([0]), 0.0)
         if assess(problem, levels[[point]], other).primal[0] < found.primal[point]:
             points[point] = other
     return Solution.join(points)

@@ -14,10 +14,12 @@ from convexreg.certificate import Assessment, assess
 from convexreg.certificate.assessment import resolution
 from convexreg.certificate.closed_form import multipliers
 from convexreg.errors import SolverError
-from convexreg.fitting.ends import NEWTON
+from convexreg.fitting import irls
+from convexreg.fitting.ends import NEWTON, PathSolver
 from convexreg.fitting.face import solve_on_face
 from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.model import Problem, Solution
+from convexreg.solvers.irls import Irls
 from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 # Relative sizes below which a coefficient or a slack is taken for 0, the likeliest first.
@@ -27,12 +29,14 @@ THRESHOLDS = (1e-7, 1e-5, 1e-9, 1e-3, 1e-12, 0.0)
 NEAR, NEAR_ON_FACE = 1e-3, 1e-6
 
 
-def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
+def refine(problem: Problem, solution: Solution, tol: float, least_squares: PathSolver) -> Solution:
     """The best version of one point."""
     if solution.conic_only:
         return solution
     if not problem.closed_form:
-        return _polished(problem, NEAR, solution) or _snap_zeros(problem, solution, tol)
+        return _polished(problem, least_squares, NEAR, solution) or _snap_zeros(
+            problem, solution, tol
+        )
     lam = multipliers(problem, solution) if problem.form == "t" else problem.level
     solution = replace(solution, lam=lam)
     if np.isinf(solution.lam[0]):
@@ -53,19 +57,28 @@ def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
         best, least = solution, given
     if least <= 1:
         return best
-    polished = _polished(problem, NEAR_ON_FACE, solution, best)
+    polished = _polished(problem, least_squares, NEAR_ON_FACE, solution, best)
     return polished if polished is not None and _error(problem, polished) < least else best
 
 
-def _polished(problem: Problem, near: float, *versions: Solution) -> Solution | None:
+def _polished(
+    problem: Problem, least_squares: PathSolver, near: float, *versions: Solution
+) -> Solution | None:
     """By Newton's method, if a version of the answer is near what that proves optimal."""
-    if NEWTON.unsuited(problem) is not None:
+    if (Irls() if problem.risk.smooth else NEWTON).unsuited(problem) is not None:
         return None
     before = [_assess(problem, each) for each in versions]
     if only_rounding_is_left(problem, versions[0], before[0]).all():
         return None
     try:
-        polished = NEWTON.polish(problem, versions[0])
+        if problem.risk.smooth:
+            polished = irls.converge(problem, versions[0], least_squares)
+            polished.iterations, polished.compile_seconds = (
+                versions[0].iterations,
+                versions[0].compile_seconds,
+            )
+        else:
+            polished = NEWTON.polish(problem, versions[0])
     except SolverError:
         return None
     after = _assess(problem, polished)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, ratio
 from convexreg.certificate import Assessment, Certificate
 from convexreg.fitting.freedom import degrees_of_freedom
 from convexreg.model import Problem, Solution
+from convexreg.model.smooth import SmoothRisk
 
 # A loss below this share of the null loss has too few digits when it comes from a Gram matrix.
 NEARLY_EXACT_FIT = 1e-5
@@ -47,6 +48,23 @@ class Result:
             raw=Solution.join([part.raw for part in parts]),
             seconds=sum(part.seconds for part in parts),
         )
+
+    def take(self, points: Any) -> Result:
+        fields = vars(self.assessment).items()
+        figures: dict[str, Any] = {k: v[points] for k, v in fields if isinstance(v, np.ndarray)}
+        return replace(
+            self,
+            levels=self.levels[points],
+            solution=self.solution.take(points),
+            assessment=replace(self.assessment, **figures),
+            raw=self.raw.take(points),
+        )
+
+    def deviance_explained(self) -> Floats:
+        """The share of the way from the null fit's loss to the saturated model's."""
+        risk = self.problem.risk
+        least = risk.likelihood.least if isinstance(risk, SmoothRisk) else 0.0
+        return ratio(risk.null_value - self.assessment.loss, risk.null_value - least)
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """The slopes and intercepts in the user's units."""

@@ -87,4 +87,4 @@ def _unpenalized(problem: Problem, solver: Solver, easiest: PathSolver) -> Solut
             unit * (np.abs(unit) > 1e-14 * problem.response_norm) * design.inverse_norms, 0.0
         )
     other = AUXILIARY_SOLVER if NEWTON.unsuited(problem) else NEWTON
-    return refine(problem, with_ends(problem, np.zeros(1), other.path, easiest), 1e-6)
+    return refine(problem, with_ends(problem, np.zeros(1), other.path, easiest), 1e-6, easiest)

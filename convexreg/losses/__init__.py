@@ -3,10 +3,18 @@
 from typing import Any
 
 from convexreg.losses.base import CustomLoss, Loss
+from convexreg.losses.glm import Gamma, Logistic, Poisson, Tweedie
 from convexreg.losses.residual import Absolute, Huber, Quantile, Squared
+from convexreg.losses.smooth import Likelihood, RowLoss, SmoothLoss
 
 SQUARED = Squared()
-NAMED: dict[str, Loss] = {"squared": SQUARED, "absolute": Absolute()}
+NAMED: dict[str, Loss] = {
+    "squared": SQUARED,
+    "absolute": Absolute(),
+    "logistic": Logistic(),
+    "poisson": Poisson(),
+    "gamma": Gamma(),
+}
 
 
 def get_loss(loss: Any) -> Loss:
@@ -29,4 +37,19 @@ def get_loss(loss: Any) -> Loss:
     return CustomLoss(loss)
 
 
-__all__ = ["Absolute", "CustomLoss", "Huber", "Loss", "Quantile", "Squared", "get_loss"]
+__all__ = [
+    "Absolute",
+    "CustomLoss",
+    "Gamma",
+    "Huber",
+    "Likelihood",
+    "Logistic",
+    "Loss",
+    "Poisson",
+    "Quantile",
+    "RowLoss",
+    "SmoothLoss",
+    "Squared",
+    "Tweedie",
+    "get_loss",
+]

@@ -5,12 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
 from convexreg.atoms import AtomSum
+from convexreg.design.inputs import Data, read_numbers
 from convexreg.expressions import has_asymptote, recognize, require_convex
 from convexreg.storage import Stored
 
@@ -25,6 +28,8 @@ class Loss(Stored, ABC):
     squared = False
     #: If it is a multiple of that, the factor, which the problem's weights then carry.
     multiple = 1.0
+    #: Whether y holds class labels.
+    classifies = False
 
     @abstractmethod
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
@@ -55,6 +60,49 @@ class Loss(Stored, ABC):
                 "Leave out the sum: the library weights and sums it."
             )
         return rows, eta
+
+    def read(self, y: Any, rows: int) -> tuple[Floats, Any]:
+        """The user's y as the floats that the loss takes, and its classes if it has any."""
+        return read_numbers(y, rows)
+
+    def prepare(self, data: Data) -> Data:
+        """The rows with positive weight, checked against the domain and as the loss takes them."""
+        return data
+
+    def inverse_link(self, eta: Floats) -> Floats:
+        """The mean of y."""
+        return eta
+
+    def probabilities(self, eta: Floats) -> Floats:
+        """If it `classifies`: with a last axis over the classes."""
+        raise NotImplementedError
+
+    def predict(self, eta: Floats, classes: Any) -> Any:
+        """On the scale of y."""
+        return self.inverse_link(eta)
+
+    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+        """What `score` reports, where more is better."""
+        return (accuracy_score if self.classifies else r2_score)(
+            y, predicted, sample_weight=weights
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted(Loss):
+    """A loss at η + offset."""
+
+    loss: Loss
+    offset: Floats
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        return self.loss.expression(y, eta + self.offset)
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return self.loss.value(y, eta + self.offset)
+
+    def has_asymptote(self, y: Floats) -> bool:
+        return self.loss.has_asymptote(y)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, selection
 from convexreg.atoms import AtomSum, Kinks
+from convexreg.design.inputs import Data
 from convexreg.losses.base import Loss
 from convexreg.parameters import check_number
 
@@ -33,6 +34,9 @@ class Piecewise(Loss):
 
     def has_asymptote(self, y: Floats) -> bool:
         return False
+
+    def prepare(self, data: Data) -> Data:
+        return data if data.offset is None else replace(data, y=data.y - data.offset, offset=None)
 
 
 @dataclass(frozen=True)

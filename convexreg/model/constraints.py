@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -54,7 +55,13 @@ class Constraints:
 
     def on(self, design: Design) -> Constraints:
         """The same constraints, for another version of the same columns."""
-        return self if design is self.design else Constraints(self.function, design, self.implied)
+        if design is self.design:
+            return self
+        if design.to_user is not self.design.to_user:
+            return Constraints(self.function, design, self.implied)
+        other = copy(self)  # β means the same, so they need no second reading
+        other.design = design
+        return other
 
     def recognized(self) -> tuple[Constraints, Mask]:
         """Those that are read as atoms, and which of the multipliers are theirs."""

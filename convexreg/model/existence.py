@@ -5,13 +5,11 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, stack
+from convexreg.arrays import Floats, Matrix, ratio, stack
 from convexreg.errors import NoOptimumError
 from convexreg.model.problem import Problem
-from convexreg.model.risk import RowRisk
-
-# A predictor this many times its scale shows where each row's loss is heading.
-DISTANT = 1e6
+from convexreg.model.risk import DISTANT, RowRisk
+from convexreg.model.terms import NO_BUDGET, Term
 
 
 def require_optimum(problem: Problem) -> None:
@@ -19,26 +17,18 @@ def require_optimum(problem: Problem) -> None:
     from scipy.optimize import linprog
 
     risk, design = problem.risk, problem.design
-    if not isinstance(risk, RowRisk) or not problem.loss.has_asymptote(risk.y):
+    if not isinstance(risk, RowRisk) or (risk.smooth and any(map(_is_coercive, problem.terms))):
         return
-    step = DISTANT * problem.response_norm / design.centred.total_weight**0.5
-    # The best constant may itself have run off, so it serves only where 0 is outside the domain.
-    inside = np.isfinite(problem.loss.value(risk.y, np.zeros(design.n))).all()
-    middle = np.full(design.n, 0.0 if inside else risk.null_intercept)
-    down, at, up = (problem.loss.value(risk.y, middle + side * step) for side in (-1, 0, 1))
-    sides = 1.0 * (up < at) - (down < at)
-    if not sides.any():
+    if (recession := risk.recession()) is None:
         return
-    # A row that would rise either way must stay as it is.
-    matrix = risk.matrix / np.maximum(np.abs(risk.matrix).max(axis=0), 1e-300)
-    units = 1 / np.maximum(np.abs(risk.matrix).max(axis=0), 1e-300)
-    moving, still = -sides[sides != 0, None] * matrix[sides != 0], matrix[(up > at) & (down > at)]
-    limits = _recession_rows(problem, units)
-    rows = stack([sparse.csr_array(each) for each in (moving, still, -still, *limits)])
+    matrix, units = _balanced(risk.rows, design.p, risk.has_intercept)
+    moving, still = (_unit_rows(rows @ matrix) for rows in (-recession[0], recession[1]))
+    rows = stack([moving, still, -still, *_recession_rows(problem, units)])
     found = linprog(moving.sum(axis=0), rows, np.zeros(rows.shape[0]), bounds=(-1, 1))
     if not found.success or found.fun > -1e-6:
         return
     direction = (found.x * units)[: design.p] * (design.norms > 0)
+    step = DISTANT * problem.response_norm / design.centred.total_weight**0.5
     if problem.recognized or _is_free(problem, step * direction):
         names = [
             design.columns.names[j]
@@ -51,16 +41,41 @@ def require_optimum(problem: Problem) -> None:
         )
 
 
+def _is_coercive(term: Term) -> bool:
+    """Whether it keeps every slope finite."""
+    return _counts(term) and term.penalty.closed_form and term.penalty.null_space is None
+
+
+def _counts(term: Term) -> bool:
+    return bool(term.lam) if term.t is None else term.t != NO_BUDGET
+
+
+def _balanced(rows: Matrix, p: int, has_intercept: bool) -> tuple[Matrix, Floats]:
+    """The rows with each column over its usual size, which no outlier sets; and those factors."""
+    if sparse.issparse(rows):
+        units = ratio(1.0, abs(rows).max(axis=0).toarray().ravel(), 1.0)
+        return sparse.csr_array(rows * units), units
+    rows = rows.copy()
+    rows[:, :p] -= has_intercept * np.median(rows[:, :p], axis=0)
+    sizes = np.ma.masked_less_equal(abs(rows), 1e-14 * abs(rows).max(axis=0))
+    units = 1 / np.ma.median(sizes, axis=0).filled(1.0)
+    return rows * units, units
+
+
+def _unit_rows(rows: Matrix) -> sparse.csr_array:
+    rows = sparse.csr_array(rows)
+    return sparse.csr_array(rows * ratio(1.0, abs(rows).sum(axis=1))[:, None])
+
+
 def _recession_rows(problem: Problem, units: Floats) -> list[sparse.csr_array]:
     """Rows that a direction must not increase, if no recognized term or constraint is to rise."""
-    functions = [term.penalty.atoms for term in problem.terms if term.t is not None or term.lam]
+    functions = [term.penalty.atoms for term in problem.terms if _counts(term)]
     functions += [getattr(reading, "function", None) for reading in _readings(problem)]
     rows = []
     for atom in (atom for function in functions if function for atom in function.atoms):
         cone, matrix = atom.zero_set(), sparse.csr_array(atom.matrix)
         matrix.resize((len(atom), len(units)))
-        matrix = sparse.csr_array(matrix * units)
-        matrix = sparse.csr_array(matrix / np.maximum(abs(matrix).sum(axis=1), 1e-300)[:, None])
+        matrix = _unit_rows(matrix * units)
         rising, falling = (cone.upper > 0, cone.lower < 0) if cone else (slice(None),) * 2
         rows += [matrix[rising], -matrix[falling]]
     return rows
@@ -74,7 +89,7 @@ def _is_free(problem: Problem, distant: Floats) -> bool:
     """Whether the terms and constraints that are only known by value let β go this far."""
     ends = np.array([0 * distant, distant])
     for term in problem.terms:
-        if (term.t is not None or term.lam) and np.diff(term.penalty.value(ends))[0] > 0:
+        if _counts(term) and np.diff(term.penalty.value(ends))[0] > 0:
             return False
     constraints = problem.constraints
     return (

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from convexreg.arrays import Floats, Indices, Mask, ratio
+from convexreg.arrays import EPSILON, Floats, Indices, Mask, ratio
 from convexreg.design import Design, Spectrum
 from convexreg.losses import SQUARED, Loss
 from convexreg.model.constraints import Constraints
 from convexreg.model.declaration import Declaration, Frame, declare, textbook_frame
-from convexreg.model.risk import Risk, RowRisk, SquaredRisk
+from convexreg.model.risk import Risk, SquaredRisk
 from convexreg.model.rows import LinearRows
+from convexreg.model.smooth import SmoothRisk, row_risk
 from convexreg.model.terms import NO_BUDGET, Form, Part, Term
 from convexreg.penalties import Penalty, read_penalty
 
@@ -62,7 +64,11 @@ class Problem:
         state["plain"] = plain = alone and isinstance(risk, SquaredRisk)
         #: Whether it is plain, and its dual follows from the coefficients.
         self.closed_form: bool
-        state["closed_form"] = plain and self.penalty.closed_form and bool(rows or not constraints)
+        simple = alone and self.penalty.closed_form and bool(rows or not constraints)
+        state["closed_form"] = plain and simple
+        #: Whether it is so but for a smooth loss, whose tangent then gives the dual.
+        self.by_tangent: bool
+        state["by_tangent"] = simple and risk.smooth
         #: The norm of the fitted values that y, or the constraints, call for. It sets every scale.
         self.response_norm: float
         state["response_norm"] = max(risk.response_norm, self._forced_norm()) or 1.0
@@ -148,10 +154,11 @@ class Problem:
         """Each term's λ at each point, given the price or multiplier of each of the `roles`."""
         return prices[:, 1:]
 
-    def parts(self, varied: Any = None) -> list[Part]:
+    def parts(self, varied: Any = None, without_loss: bool = False) -> list[Part]:
         """The loss, the terms and the constraints of a `recognized` problem, as atoms."""
-        functions: list[Any] = [self.risk.atoms, *(term.penalty.atoms for term in self.terms)]
-        roles = self.roles(self.levels(varied))
+        functions: list[Any] = [] if without_loss else [self.risk.atoms]
+        functions += [term.penalty.atoms for term in self.terms]
+        roles = self.roles(self.levels(varied))[without_loss:]
         parts = [Part(function, *role) for function, role in zip(functions, roles, strict=True)]
         return parts + (self.constraints.parts or [] if self.constraints else [])
 
@@ -181,6 +188,14 @@ class Problem:
     def convex_surrogate(self) -> Problem:
         """The kind of problem that a convex solver is handed."""
         return self
+
+    def quadratic_model(
+        self, beta: Floats, intercept: float
+    ) -> tuple[Problem, Callable[[Floats], float]]:
+        """The same model with a smooth loss expanded about this fit; and its intercept at any β."""
+        assert isinstance(self.risk, SmoothRisk)
+        design, best_intercept = self.risk.expansion(beta, intercept)
+        return replace(self, design=design, loss=SQUARED), best_intercept
 
     # Scales.
 
@@ -212,8 +227,8 @@ class Problem:
 
     @property
     def null_value(self) -> float:
-        """What the gap is relative to."""
-        return abs(self.risk.null_value)
+        """What the gap is relative to. The deviance of a constant y is only rounding."""
+        return abs(self.risk.null_value) + (self.risk.smooth and EPSILON * self.loss_scale)
 
     # Least squares with one penalty.
 
@@ -240,17 +255,20 @@ class Problem:
 
     @cached_property
     def null_fit(self) -> tuple[Floats, Floats]:
-        """The best β with P(β) = 0, for the squared loss, and the correlations there."""
+        """The best β with P(β) = 0, and the correlations there, if `lam_max` is known."""
         if (free := self.penalty.null_space) is None:
-            return np.zeros(self.design.p), self.design.xty
-        spectrum, scales = self._free_spectrum
+            risk = self.risk
+            return np.zeros(self.design.p), risk.null_correlations if isinstance(
+                risk, SmoothRisk
+            ) else self.design.xty
+        spectrum, scales = self.free_spectrum
         beta = free.expand(spectrum.solution * scales)
         return beta, self.design.evaluate(beta[None])[1][0]
 
     @cached_property
     def lam_max(self) -> float | None:
         """The least λ that gives the null fit, where there is a formula. It may be infinite."""
-        if not self.closed_form:
+        if not (self.closed_form or (self.by_tangent and self.penalty.null_space is None)):
             return None
         correlations = self.null_fit[1]
         if self.constraints:
@@ -262,7 +280,7 @@ class Problem:
     def free_step(self, correlations: Floats) -> Floats:
         """The change of β, at no change in P, that removes the correlations along that change."""
         assert self.penalty.null_space is not None
-        free, (spectrum, scales) = self.penalty.null_space, self._free_spectrum
+        free, (spectrum, scales) = self.penalty.null_space, self.free_spectrum
         return free.expand(spectrum.solve_normal(free.project(correlations) * scales) * scales)
 
     def sign_multipliers(self, betas: Floats, correlations: Floats, lams: Floats) -> Floats:
@@ -274,13 +292,14 @@ class Problem:
         return self.rows.sign_multipliers(betas, correlations, thresholds)
 
     @cached_property
-    def _free_spectrum(self) -> tuple[Spectrum, Floats]:
+    def free_spectrum(self) -> tuple[Spectrum, Floats]:
+        """Of the directions that the penalty ignores, as unit columns; and their factors."""
         assert self.penalty.null_space is not None
         matrix, scales = self.penalty.null_space.unit_matrix(self.design)
         return Spectrum.of_matrix(matrix, self.design.response, self.design.n), scales
 
     def _bind_loss(self) -> Risk:
-        return (SquaredRisk if self.loss.squared else RowRisk)(self.design, self.loss)
+        return (SquaredRisk if self.loss.squared else row_risk)(self.design, self.loss)
 
     def _forced_norm(self) -> float:
         """How far from 0 the linear constraints push the fitted values, at least."""

@@ -17,6 +17,7 @@ from convexreg.design import Design
 from convexreg.design.standardized import require_room
 from convexreg.errors import Unrecognized
 from convexreg.losses import Loss
+from convexreg.losses.base import Shifted
 from convexreg.tolerances import ROUNDING
 
 # CVXPY needs a few hundred bytes for each entry of a constant matrix.
@@ -27,6 +28,8 @@ NEEDS_ROWS = (
 )
 # A row is an outlier once it is this many typical residuals away.
 FAR = 1e3
+# A predictor this many times its scale shows where each row's loss is heading.
+DISTANT = 1e6
 # Beyond this many columns, and below this share of entries, a sparse X is kept sparse.
 MANY_COLUMNS, MAX_DENSITY = 500, 0.1
 
@@ -46,6 +49,10 @@ class Risk(ABC):
     loss: Loss
     #: Whether it has linear stretches, so that different fitted values can be equally good.
     flat = False
+    #: Whether a solver must supply its dual vector, which otherwise is its gradient.
+    has_dual = True
+    #: Whether it is a `SmoothRisk`.
+    smooth = False
     #: Whether the intercept is a variable of the problem, since centring does not remove it.
     has_intercept = False
     #: The value with all slopes 0, and the intercept there.
@@ -147,6 +154,8 @@ class Risk(ABC):
 class SquaredRisk(Risk):
     """f(β) = ½ Σ wᵢ (yᵢ − β₀ − xᵢ'β)²."""
 
+    has_dual = False
+
     def __init__(self, design: Design, loss: Loss) -> None:
         self.design, self.loss = design, loss
         self.null_value, self.null_intercept = design.null_loss, design.centred.y_mean
@@ -192,17 +201,13 @@ class RowRisk(Risk):
     """f(β) = Σ wᵢ·loss(yᵢ, ηᵢ), with η = Zβ + intercept."""
 
     def __init__(self, design: Design, loss: Loss) -> None:
-        if design.data is None:
-            raise ValueError(NEEDS_ROWS)
-        self.design, self.loss, self.has_intercept = design, loss, design.fit_intercept
-        self.y, self.weights = design.data.y.copy(), design.centred.root_weights**2
-        self._root_total = design.centred.total_weight**0.5
+        self._bind(design, loss)
         start = self._median(self.y) * self.has_intercept
         step = self._spread(self.y - start) or 1.0
         #: The loss as atoms of η, if it is recognized.
         self.of_predictor: AtomSum | None = None
         try:
-            self.of_predictor = loss.atoms(self.y, self.weights, min(step, 1.0))
+            self.of_predictor = self.row_loss.atoms(self.y, self.weights, min(step, 1.0))
         except Unrecognized as reason:
             self.unrecognized = str(reason)
         # A loss on a link scale, such as Poisson's, has nothing to do with the units of y.
@@ -215,6 +220,15 @@ class RowRisk(Risk):
         self.response_norm = step * self._root_total
         if not np.isfinite(self.null_value):
             raise ValueError("The loss is not finite for any constant fit.")
+
+    def _bind(self, design: Design, loss: Loss) -> None:
+        if design.data is None:
+            raise ValueError(NEEDS_ROWS)
+        self.design, self.loss, self.has_intercept = design, loss, design.fit_intercept
+        self.y, self.weights = design.data.y.copy(), design.centred.root_weights**2
+        self.offset, self._root_total = design.data.offset, design.centred.total_weight**0.5
+        #: The loss with the offset in it.
+        self.row_loss = loss if self.offset is None else Shifted(loss, self.offset)
 
     @cached_property
     def flat(self) -> bool:  # type: ignore[override]
@@ -246,11 +260,28 @@ class RowRisk(Risk):
         return self.matrix
 
     def outer_expression(self, eta: cp.Expression) -> cp.Expression:
-        return self.weights @ self.loss.expression(self.y, eta)
+        return self.weights @ self.row_loss.expression(self.y, eta)
+
+    def recession(self) -> tuple[Matrix, Matrix] | None:
+        """F and S: the loss falls for ever along a move d of η if Fd ≥ 0, Fd ≠ 0 and Sd = 0.
+
+        None if there is no such move.
+        """
+        if not self.loss.has_asymptote(self.y):
+            return None
+        # The best constant may have run off, so it serves only where 0 is outside the domain.
+        middle = 0.0 if np.isfinite(self._rows(0.0)).all() else self.null_intercept
+        step = DISTANT * self.response_norm / self._root_total
+        down, at, up = (self._rows(middle + side * step) for side in (-1, 0, 1))
+        sides, n = 1.0 * (up < at) - (down < at), len(self.y)
+        falling, still = np.flatnonzero(sides), np.flatnonzero((up > at) & (down > at))
+        return (
+            (selection(falling, n, sides[falling]), selection(still, n)) if len(falling) else None
+        )
 
     @cached_property
     def multiple_of_squared(self) -> float | None:  # type: ignore[override]
-        found = self.of_predictor
+        found = None if self.smooth else self.of_predictor
         if found is None or found.constant or len(found.atoms) != 1:
             return None
         if not isinstance(rows := found.atoms[0], Kinks) or len(rows) != len(self.y):
@@ -272,10 +303,12 @@ class RowRisk(Risk):
         self, beta: cp.Expression, intercept: cp.Expression, centre: Centre
     ) -> tuple[cp.Expression, float]:
         """Outliers on a straight stretch of the loss enter by their tangents, and not by size."""
+        if self._linked or self.offset is not None:
+            return self.expression(beta, intercept), 0.0
         fitted = self._fitted(centre.beta, centre.intercept)
         distances = np.abs(self.y - fitted)
         far = distances > FAR * centre.norm / self._root_total
-        if self._linked or not far.any():
+        if not far.any():
             return self.expression(beta, intercept), 0.0
         steps = np.where(far, distances / 10, 1.0)
         below, at, above = (self._rows(fitted + side * steps) for side in (-1, 0, 1))
@@ -283,7 +316,7 @@ class RowRisk(Risk):
             far &= np.abs(below - 2 * at + above) <= 1e-10 * np.abs(above - below)
             slopes = np.where(far, self.weights * (above - below) / (2 * steps), 0.0)
         eta = self._predictor(beta, intercept)
-        near = (self.weights * ~far) @ self.loss.expression(np.where(far, fitted, self.y), eta)
+        near = (self.weights * ~far) @ self.row_loss.expression(np.where(far, fitted, self.y), eta)
         return near + slopes @ (eta - fitted), float(self.weights[far] @ at[far])
 
     def value(self, betas: Floats, intercepts: Floats | None) -> Floats:
@@ -317,7 +350,7 @@ class RowRisk(Risk):
         return self.rows @ self.points(beta[None], np.array([intercept]))[0]
 
     def _rows(self, fitted: Floats | float) -> Floats:
-        return self.loss.value(self.y, fitted + np.zeros(len(self.y)))
+        return self.row_loss.value(self.y, fitted + np.zeros(len(self.y)))
 
     def _median(self, values: Floats) -> float:
         return float(np.quantile(values, 0.5, weights=self.weights, method="inverted_cdf"))
@@ -331,7 +364,7 @@ class RowRisk(Risk):
     def _follows_y(self, start: float, step: float) -> bool:
         """Whether the loss depends on y and η through the residual alone."""
         before = self._rows(start)
-        after = self.loss.value(self.y + step, np.full(len(self.y), start + step))
+        after = self.row_loss.value(self.y + step, np.full(len(self.y), start + step))
         with np.errstate(invalid="ignore"):
             return bool(np.median(np.abs(after - before)) <= 1e-3 * np.abs(before).mean())
 

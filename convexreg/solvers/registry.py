@@ -14,6 +14,7 @@ from convexreg.solvers.descent import Descent
 from convexreg.solvers.factorization import Factorization
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.solvers.interior import Interior
+from convexreg.solvers.irls import Irls
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.signal import Signal
@@ -24,6 +25,7 @@ _SHIPPED = {
     Homotopy(): 20.0,
     Signal(): 25.0,
     Descent(): 30.0,
+    Irls(): 31.0,
     Pivoting(): 32.0,
     Interior(): 50.0,
     Newton(): 60.0,

@@ -52,6 +52,7 @@ class BestSubset(Selector):
         X: Any,
         y: Any,
         sample_weight: Any = None,
+        offset: Any = None,
         *,
         ks: Any = None,
         lams: Any = None,
@@ -65,7 +66,7 @@ class BestSubset(Selector):
         check_count(n_best, "n_best")
         if lams is not None and (ks is not None or n_best > 1):
             raise ValueError("Give lams alone: ks and n_best belong to the constrained form.")
-        problem = self.problem(self.prepare(X, y, sample_weight))
+        problem = self.problem(self.prepare(X, y, sample_weight, offset))
         if lams is not None:
             return SubsetPath(self.solve(problem, "lam", check_levels(lams, "lams")))
         ranked = replace(problem, n_best=int(n_best)) if n_best > 1 else problem

@@ -92,16 +92,14 @@ class RowFold(Fold):
         else:  # centring first keeps the digits of a column whose mean dwarfs its spread
             moved = coefs @ (rows - means).T
         if loss is not None:
-            fitted = moved + at_means[:, None]
+            fitted = moved + at_means[:, None] + (0.0 if held.offset is None else held.offset)
             terms = np.array([loss.value(held.y, row) for row in fitted])
         else:
             terms = (held.y - at_means[:, None] - moved) ** 2
         return (terms.sum(axis=1) if held.weights is None else terms @ held.weights) / self.weight
 
     def _rows(self, rows: Indices | Mask) -> Data:
-        data = self.data
-        weights = None if data.weights is None else data.weights[rows]
-        return Data(data.X[rows], data.y[rows], weights, data.columns)
+        return self.data.take(rows)
 
     def _standardized(self, centred: Centred, data: Data | None) -> Design:
         return Design(centred, self.data.columns, self.fit_intercept, self.standardize, data)

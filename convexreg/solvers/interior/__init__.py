@@ -27,6 +27,8 @@ class Interior(Solver):
     def unsuited(self, problem: Problem) -> str | None:
         if not problem.recognized:
             return "it needs a loss, penalties and constraints that are all recognized"
+        if problem.risk.smooth:
+            return "it needs every part to be piecewise linear or quadratic"
         if reason := too_large(problem):
             return reason
         for part in problem.parts():

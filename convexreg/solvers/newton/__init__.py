@@ -30,6 +30,8 @@ class Newton(Solver):
     def unsuited(self, problem: Problem) -> str | None:
         if not problem.recognized:
             return "it needs a loss, penalties and constraints that are all recognized"
+        if problem.risk.smooth and problem.risk.outer is None:
+            return "it needs a loss that is a sum over rows"
         return too_large(problem) or too_wide(problem)
 
     def slow(self, problem: Problem, points: int) -> bool:

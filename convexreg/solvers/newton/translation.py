@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from convexreg.model import Part, Problem, Solution
-from convexreg.model.risk import SquaredRisk
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.newton.multipliers import Iterate, Scales
 from convexreg.solvers.systems import MAX_DENSE_ORDER
@@ -35,8 +34,8 @@ def solved_parts(problem: Problem, level: float) -> list[Part]:
 
 
 def first_reported(problem: Problem) -> int:
-    """The squared loss's dual vector is the residual, which the certificate finds for itself."""
-    return int(isinstance(problem.risk, SquaredRisk))
+    """A differentiable loss's dual vector is the residual, which the certificate finds itself."""
+    return int(not problem.risk.has_dual)
 
 
 def as_solution(problem: Problem, point: Iterate) -> Solution:

@@ -33,6 +33,8 @@ class Pivoting(Solver):
         design = problem.design
         if not problem.recognized:
             return "it needs a loss, penalties and constraints that are all recognized"
+        if problem.risk.smooth:
+            return "it needs a piecewise linear or quadratic loss"
         for index, part in explicit_parts(problem):
             if not all(isinstance(atom, Kinks | Maxima) for atom in part.function.atoms):
                 return "it needs piecewise linear or quadratic functions of single rows"

@@ -1,0 +1,48 @@
+"""Where a path ends because its coefficients run off, as they do between separated classes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.errors import NoOptimumError, SeparationWarning
+from convexreg.fitting.result import Result
+from convexreg.model import Form, Problem
+
+#: The share of the deviance explained at which a classifier's automatic path ends, as in glmnet.
+SATURATED = 0.999
+
+
+def up_to_separation(
+    solve: Callable[[Problem, Form, Floats], Result], problem: Problem, form: Form, levels: Floats
+) -> Result:
+    """Without λ = 0 if that has no optimum. Any other λ has one if, and only if, they all have."""
+    try:
+        return solve(problem, form, levels)
+    except NoOptimumError as error:
+        if form != "lam" or levels.all() or not levels.any():
+            raise
+        result, reason = solve(problem, form, levels[levels > 0]), error
+    message = f"The path stops at λ = {result.levels.min():.4g}, and leaves out λ = 0. {reason}"
+    warnings.warn(message, SeparationWarning, 3)
+    return result
+
+
+def up_to_saturation(result: Result) -> Result:
+    """A classifier's path of falling λ, up to its first point that leaves nothing to explain."""
+    if not result.problem.loss.classifies:
+        return result
+    saturated = np.flatnonzero(result.deviance_explained()[:-1] >= SATURATED)
+    if not len(saturated):
+        return result
+    warnings.warn(
+        f"The path stops at λ = {result.levels[saturated[0]]:.4g}, where the classes are "
+        f"separated: {SATURATED:.1%} of the deviance is explained, and a smaller λ would only "
+        "scale the coefficients up. Give lams to go on.",
+        SeparationWarning,
+        3,
+    )
+    return result.take(slice(saturated[0] + 1))

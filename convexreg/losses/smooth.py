@@ -1,0 +1,97 @@
+"""Losses with two derivatives, which Newton's method turns into a sequence of least squares."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from convexreg.arrays import Floats
+from convexreg.losses.base import Loss
+
+
+class Likelihood(ABC):
+    """f(η): a smooth loss on one sample, weighted and summed.
+
+    `etas` has a row for each point of a path; `eta` is one point. The certificate relies on f
+    being self-concordant: a move of η by d changes the Hessian by a factor of about exp(max |d|).
+    """
+
+    #: Whether the Hessian is diagonal.
+    diagonal = False
+    #: The infimum of f over all η: its value for the saturated model.
+    least = 0.0
+
+    @abstractmethod
+    def values(self, etas: Floats) -> Floats:
+        """f."""
+
+    @abstractmethod
+    def residuals(self, etas: Floats) -> Floats:
+        """−∇f."""
+
+    @abstractmethod
+    def curvatures(self, etas: Floats) -> Floats:
+        """The diagonal of the Hessian, or of a diagonal matrix a little above it."""
+
+    def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
+        """∇²f at one point, times each row of `moves`."""
+        return moves * self.curvatures(eta[None])
+
+
+class SmoothLoss(Loss):
+    """A negative log-likelihood, or half a deviance."""
+
+    #: What exp(coefficient) is called, if that is a ratio.
+    ratio_name: str | None = None
+
+    @abstractmethod
+    def likelihood(self, y: Floats, weights: Floats) -> Likelihood:
+        """The loss on this sample."""
+
+    def start(self, y: Floats, weights: Floats, offset: Floats | None) -> float:
+        """A constant near the best one."""
+        return 0.0
+
+
+class RowLoss(SmoothLoss):
+    """A smooth loss that is a sum over rows. Its methods broadcast y against η."""
+
+    @abstractmethod
+    def residual(self, y: Floats, eta: Floats) -> Floats:
+        """Minus the derivative of each row's loss."""
+
+    @abstractmethod
+    def curvature(self, y: Floats, eta: Floats) -> Floats:
+        """Its second derivative."""
+
+    def saturated(self, y: Floats) -> Floats:
+        """The infimum of each row's loss."""
+        return np.zeros(len(y))
+
+    def likelihood(self, y: Floats, weights: Floats) -> Likelihood:
+        return RowLikelihood(self, y, weights)
+
+
+class RowLikelihood(Likelihood):
+    """Σ weightsᵢ·loss(yᵢ, ηᵢ) + constant."""
+
+    diagonal = True
+
+    def __init__(self, loss: RowLoss, y: Floats, weights: Floats, constant: float = 0.0) -> None:
+        self.loss, self.y, self.weights, self.constant = loss, y, weights, constant
+        self.least = constant + float(weights @ loss.saturated(y))
+        self._weighted = bool((weights != 1).any())
+
+    def values(self, etas: Floats) -> Floats:
+        return self.loss.value(self.y, etas) @ self.weights + self.constant
+
+    def residuals(self, etas: Floats) -> Floats:
+        return self._weigh(self.loss.residual(self.y, etas))
+
+    def curvatures(self, etas: Floats) -> Floats:
+        return self._weigh(self.loss.curvature(self.y, etas))
+
+    def _weigh(self, rows: Any) -> Floats:
+        return np.multiply(rows, self.weights, out=rows) if self._weighted else rows
