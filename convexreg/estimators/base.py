@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexreg import fitting
 from convexreg.arrays import Floats
-from convexreg.design import Design, is_streamed, read_data
+from convexreg.design import Design, Stream, is_streamed, read_data
 from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators import explanation, sensitivity
@@ -191,7 +191,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.standardize, "standardize", (True, False))
         scaling = bool(self.fit_intercept), bool(self.standardize)
-        if is_streamed(X):
+        if is_streamed(X) or isinstance(X, Stream):
             self.require_reducible()
             if offset is not None or self.class_weight is not None:
                 raise ValueError("An offset and class_weight need every row in memory.")

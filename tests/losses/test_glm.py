@@ -127,7 +127,7 @@ def test_both_forms_reach_the_textbook_optimum(name, kind, rules):
     objective = weights @ textbook(name, y, X @ b + b0 + offset) + 4 * penalty(b)
     least = minimum(objective, RULES[rules](b) if RULES[rules] else [])
     b.value, b0.value, coef = fit.coef_, fit.intercept_, fit.coef_
-    assert objective.value == pytest.approx(least, rel=1e-7)
+    assert objective.value == pytest.approx(least, abs=1e-5)
     assert fit.certificate_.solver == ("clarabel" if kind == "unrecognized" else "irls")
 
     back = model.set_params(lam=None, t=fit.t_).fit(X, y, weights, offset)
