@@ -21,7 +21,7 @@ from convexreg.estimators.convex import ElasticNet, Lasso, Regression, Ridge, Sm
 from convexreg.estimators.dantzig import Dantzig
 from convexreg.estimators.ols import OLS
 from convexreg.estimators.shrinkage import Shrinkage
-from convexreg.estimators.structured import FusedLasso, GeneralizedLasso, GroupLasso
+from convexreg.estimators.structured import SLOPE, FusedLasso, GeneralizedLasso, GroupLasso
 from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
 from convexreg.model import Declaration, Problem, Solution, Term
 from convexreg.path import Path
@@ -79,6 +79,7 @@ __all__ = [
     "MCP",
     "OLS",
     "SCAD",
+    "SLOPE",
     "AdaptiveLasso",
     "Benchmark",
     "BestSubset",

@@ -75,6 +75,21 @@ def awkward_model(rng, p):
     return model
 
 
+def awkward_slope(rng, p):
+    sequences = [
+        None,
+        None,
+        lambda m: np.ceil(np.linspace(2, -0.5, m)).clip(0),
+        lambda m: np.geomspace(1, 1e-3, m),
+    ]
+    return cr.SLOPE(
+        sequence=sequences[rng.integers(4)],
+        penalty_weights=rng.choice([0, 0.01, 1, 1, 3, np.inf], p) if rng.random() < 0.4 else None,
+        fit_intercept=rng.random() < 0.8,
+        standardize=rng.random() < 0.7,
+    )
+
+
 class Opaque(cr.Penalty):
     """The same function, but out of reach of recognition."""
 
@@ -98,7 +113,7 @@ def with_more_parts(rng, model, X, y):
     if type(model) is cr.Regression or (type(model) is cr.Ridge and rng.random() < 0.5):
         penalties = [
             lambda b: cp.pnorm(b, 3),
-            lambda b: cp.sum_largest(cp.abs(b), 1),
+            lambda b: cp.sum_largest(cp.hstack([b, -b]), 1),
             lambda b: cp.norm2(b) + cp.norm1(b) / 2,
             lambda b: cp.sum(cp.pos(b) + 3 * cp.neg(b)),
             lambda b: cp.sum(cp.huber(b, size / 10)) / size,
@@ -311,7 +326,7 @@ def check(seed, plain=False, related=True):
     """Raises if the problem with this seed is answered wrongly; returns the fit's status."""
     rng, more = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     X, y, weights = awkward_data(rng)
-    model = awkward_model(rng, X.shape[1])
+    model = (awkward_slope if seed % 20 == 0 else awkward_model)(rng, X.shape[1])
     model = model if plain else with_more_parts(more, model, X, y)
     try:
         fit = with_level(rng, model, X, y, weights).fit(X, y, weights)

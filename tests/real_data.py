@@ -47,6 +47,7 @@ MODELS = [
     cr.Bridge(gamma=0.5),
     cr.AdaptiveLasso(),
     cr.GroupLasso(),
+    cr.SLOPE(),
     cr.FusedLasso(),
     cr.GeneralizedLasso(D=differences),
     cr.SmoothLasso(),

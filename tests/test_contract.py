@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from helpers import assert_close, make_data, minimum, named, standardized
+from scipy.stats import norm
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -34,6 +35,7 @@ class Row:
 P = 12
 WEIGHTS = np.array([0, 1, 2, 0.5] * 3)
 GROUPS = np.array(list("bacbacbaddde"))
+STEPS = np.array([4, 3, 3, 3, 2, 1, 1, 0.5, 0])
 TALL = np.random.default_rng(0).integers(-1, 2, (20, P))
 
 
@@ -51,6 +53,11 @@ def groups(b, first=None):
     members = [np.flatnonzero(label == GROUPS) for label in "abcde"]
     sizes = [1 if first is None else np.linalg.norm(first[m]) for m in members]
     return sum(len(m) ** 0.5 * cp.norm(b[m]) / s for m, s in zip(members, sizes, strict=True))
+
+
+def sorted_sum(sizes, sequence):
+    steps = -np.diff(sequence, append=0)
+    return sum(step * cp.sum_largest(sizes, k) for k, step in enumerate(steps, 1) if step)
 
 
 def bends(p):
@@ -100,6 +107,17 @@ ROWS = {
         "descent",
         any_width=False,
     ),
+    "slope": Row(
+        cr.SLOPE(),
+        lambda b, Z, y: sorted_sum(cp.abs(b), norm.isf(0.05 * np.arange(1, P + 1) / P)),
+        "descent",
+    ),
+    "weighted slope": Row(
+        cr.SLOPE(sequence=STEPS, penalty_weights=WEIGHTS),
+        lambda b, Z, y: sorted_sum(cp.abs(cp.multiply(WEIGHTS, b)), STEPS),
+        "descent",
+        any_width=False,
+    ),
     "fused": Row(
         cr.FusedLasso(l1_ratio=0.3), lambda b, Z, y: 0.3 * cp.norm1(b) + 0.7 * cp.tv(b), "pivoting"
     ),
@@ -126,7 +144,7 @@ ROWS = {
         "pivoting",
     ),
     "unrecognized": Row(
-        cr.Regression(penalty=lambda b: cp.sum_largest(cp.abs(b), 2)),
+        cr.Regression(penalty=lambda b: cp.sum_largest(cp.hstack([b, -b]), 2)),
         lambda b, Z, y: cp.max(
             cp.hstack([cp.norm1(b[[i, j]]) for i in range(P) for j in range(i)])
         ),

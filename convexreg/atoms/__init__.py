@@ -8,6 +8,7 @@ from convexreg.atoms.base import Atom, AtomSum, Conjugate, Response
 from convexreg.atoms.groups import Maxima, Norms
 from convexreg.atoms.kinks import Kinks
 from convexreg.atoms.smooth import Exponentials, Profiles, Smooth, Softplus, Squares
+from convexreg.atoms.sorted_norm import SortedNorm
 
 __all__ = [
     "Atom",
@@ -21,5 +22,6 @@ __all__ = [
     "Response",
     "Smooth",
     "Softplus",
+    "SortedNorm",
     "Squares",
 ]

@@ -28,6 +28,8 @@ class Response(NamedTuple):
     #: du⁺/dv is this diagonal, except that it is 0 along each group's unit vector in `normals`.
     weights: Floats
     normals: Floats | None = None
+    #: Each row's group, for an atom whose groups depend on v.
+    groups: Indices | None = None
 
 
 class Conjugate(NamedTuple):
@@ -74,6 +76,12 @@ class Atom(ABC):
     def respond(self, u: Floats, v: Floats, sigma: Floats, lam: Any) -> Response:
         """One step of the method of multipliers, for λ > 0. σ is equal within a group."""
 
+    def respond_shifted(
+        self, u: Floats, v: Floats, shift: Floats, sigma: Floats, lam: Any
+    ) -> Response:
+        """At v + shift. An atom with kinks far from any one centre must not round that sum."""
+        return self.respond(u, v + shift, sigma, lam)
+
     @abstractmethod
     def optimal_set(self, v: Floats, slopes: Floats) -> Kinks:
         """The linear constraints under which this subgradient at v stays one."""
@@ -111,11 +119,12 @@ class Atom(ABC):
         """The rows along which h curves at x, by how much (∞ at a kink), and a subgradient."""
         v = self.argument(x)
         v, stiff = np.where(self.kinked(v, noise), 0.0, v), np.full(len(self), 1e40)
-        response = self.respond(0 * v, self._tied(v, noise), stiff, 1.0)
+        response = self.respond(0 * v, self.tied(v, noise), stiff, 1.0)
         rows, weights = self.curved_rows(self.matrix, response)
         return rows, np.where(weights > 1e39, np.inf, weights), response.slopes
 
-    def _tied(self, v: Floats, noise: Floats) -> Floats:
+    def tied(self, v: Floats, noise: Floats) -> Floats:
+        """An argument whose ties are exact where those of v are within the noise."""
         return v
 
     def argument(self, x: Floats) -> Floats:

@@ -166,5 +166,5 @@ class Maxima(Grouped):
     def centred(self, v: Floats) -> Floats:
         return v - self.pooled(v)
 
-    def _tied(self, v: Floats, noise: Floats) -> Floats:
+    def tied(self, v: Floats, noise: Floats) -> Floats:
         return np.where(self.centred(v) >= -self.pooled(noise), 0.0, self.centred(v))

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import ndtri
 
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.estimators.two_stage import pilot_fit
-from convexreg.parameters import check_choice, check_number
+from convexreg.parameters import check_choice, check_levels, check_number
 from convexreg.penalties import Elastic, Penalty
 from convexreg.penalties.fused import Fused
 from convexreg.penalties.generalized import Generalized
 from convexreg.penalties.group import Group
 from convexreg.penalties.orthonormal import FittedNorms, GroupBases, RotatedGroup
+from convexreg.penalties.sorted_l1 import sorted_l1
 
 
 @estimator
@@ -132,6 +134,46 @@ class GeneralizedLasso(Shrinkage):
         D.sum_duplicates()
         D.eliminate_zeros()
         return Generalized(D) if D.nnz else Elastic.none(design.p)
+
+
+@estimator
+class SLOPE(Shrinkage):
+    """P(β) = Σ wᵢ·|β|₍ᵢ₎, with the largest |βⱼ| first: the sorted ℓ1 norm (Bogdan et al. 2015).
+
+    Parameters:
+        q: The false discovery rate of the Benjamini–Hochberg sequence, wᵢ = Φ⁻¹(1 − q·i/2m),
+            where m counts the columns that are penalized and not constant.
+        sequence: The w to use instead: non-negative and non-increasing, with an entry for each
+            column or for each penalized one. It may be a function from m to m entries.
+
+    The `penalty_weights` multiply the coefficients before they are sorted.
+    """
+
+    q: float = 0.1
+    sequence: Any = None
+
+    def _penalty(self, design: Design, weights: Floats) -> Penalty:
+        count = max(int(np.count_nonzero(weights * design.norms)), 1)
+        if self.sequence is None:
+            q = check_number(self.q, "q", most=1, open_below=True)
+            sequence = np.abs(ndtri(q * np.arange(1, count + 1) / (2 * count)))
+        elif callable(self.sequence):
+            sequence = _checked_sequence(self.sequence(count), {count})
+        else:
+            penalized = int(np.count_nonzero(weights * design.to_user))
+            sequence = _checked_sequence(self.sequence, {penalized, design.p})
+        # Constant and excluded columns come last, unless a constraint moves them.
+        return sorted_l1(np.pad(sequence, (0, design.p - len(sequence)), "edge"), weights)
+
+
+def _checked_sequence(given: Any, lengths: set[int]) -> Floats:
+    sequence = check_levels(given, "sequence")
+    if len(sequence) not in lengths:
+        expected = " or ".join(map(str, sorted(lengths)))
+        raise ValueError(f"sequence must have {expected} entries; got {len(sequence)}.")
+    if (np.diff(sequence) > 0).any() or sequence[0] == 0:
+        raise ValueError("sequence must start above 0 and never rise: w₁ is for the largest slope.")
+    return sequence
 
 
 def _finite(weights: Floats) -> Floats:

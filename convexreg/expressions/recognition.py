@@ -17,7 +17,7 @@ from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import EPSILON, Floats, Indices, Matrix, dense
-from convexreg.atoms import Atom, AtomSum, Exponentials, Kinks, Maxima, Norms, Softplus
+from convexreg.atoms import Atom, AtomSum, Exponentials, Kinks, Maxima, Norms, Softplus, SortedNorm
 from convexreg.atoms.merging import merged
 from convexreg.errors import Unrecognized
 from convexreg.expressions.affine import (
@@ -165,6 +165,8 @@ class _Reader:
             self._add_squares(arg, weights, spread(flat(node.M), node.M, node))
         elif isinstance(node, cp.norm_inf | cp.max):
             self._add_largest(node, weights)
+        elif isinstance(node, cp.dotsort | cp.sum_largest) and isinstance(arg, cp.abs):
+            self._add_sorted(node, weights)
         elif isinstance(node, cp.maximum | cp.minimum):
             self._add_maximum(node, weights)
         elif self.smooth and isinstance(node, cp.exp | cp.logistic):
@@ -215,6 +217,18 @@ class _Reader:
             order, size = np.hstack([table, table + arg.size]).ravel(), 2 * size
             rows = join([rows, rows.take(np.arange(arg.size), -1.0)])
         self._grouped((Maxima, size, symmetric), rows, order, size, weights)
+
+    def _add_sorted(self, node: cp.Expression, weights: Floats) -> None:
+        rows, (order, size) = self._read(node.args[0].args[0]), _groups(node)
+        if isinstance(node, cp.dotsort):
+            sequence = -np.sort(-np.append(flat(node.args[1]), np.zeros(size)))[:size]
+        else:
+            sequence = np.clip(node.k - np.arange(size), 0.0, 1.0)
+        for members, weight in zip(order.reshape(-1, size), weights, strict=True):
+            if weight * sequence[0] > 0:  # each is an atom of its own, since it has one order
+                self.found[SortedNorm, len(self.found)].append(
+                    (rows.take(members), weight * sequence)
+                )
 
     def _add_maximum(self, node: cp.Expression, weights: Floats) -> None:
         sign = 1.0 if isinstance(node, cp.maximum) else -1.0

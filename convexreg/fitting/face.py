@@ -10,6 +10,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from convexreg.arrays import Floats, Mask, ratio
 from convexreg.model import Problem, Solution
+from convexreg.penalties import Penalty
 
 SaddleSolver = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
@@ -25,7 +26,8 @@ def solve_on_face(problem: Problem, solution: Solution, threshold: float) -> Sol
     """
     if problem.design.p > MAX_DIMENSION and not problem.penalty.separable:
         return None  # its faces involve every column
-    beta, kinks = solution.beta[0], problem.penalty.kinks
+    beta, penalty = solution.beta[0], problem.penalty.near(solution.beta[0])
+    kinks = penalty.kinks
     held = np.abs(kinks(beta, problem.coef_scale)) <= threshold
     if not len(held):  # a smooth P may still bend so sharply at 0 that Newton must start there
         beta = beta * (np.abs(beta) > threshold * problem.coef_scale)
@@ -33,7 +35,7 @@ def solve_on_face(problem: Problem, solution: Solution, threshold: float) -> Sol
     lam = float(solution.lam[0])
     budget = problem.form == "t" and lam > 0
     for _ in range(MAX_FACES):
-        found = _newton(problem, solution, beta, held, tight, budget)
+        found = _newton(problem, penalty, solution, beta, held, tight, budget)
         if found is None:
             return None
         if budget and found.lam[0] < 0:
@@ -63,13 +65,19 @@ def _slacks(problem: Problem, beta: Floats) -> Floats:
 
 
 def _newton(
-    problem: Problem, start: Solution, beta: Floats, held: Mask, tight: Mask, budget: bool
+    problem: Problem,
+    penalty: Penalty,
+    start: Solution,
+    beta: Floats,
+    held: Mask,
+    tight: Mask,
+    budget: bool,
 ) -> Solution | None:
     """Solve the optimality conditions on one face, for β and the multipliers.
 
     Residuals come from the data each time, so further steps also undo the Gram matrix's rounding.
     """
-    design, penalty, rows = problem.design, problem.penalty, problem.rows
+    design, rows = problem.design, problem.rows
     face = penalty.face(held, design.p)
     if face.dimension > MAX_DIMENSION:
         return None

@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg.atoms import Atom, AtomSum, Exponentials, Kinks, Maxima, Norms, Softplus, Squares
+from convexreg.atoms import (
+    Atom,
+    AtomSum,
+    Exponentials,
+    Kinks,
+    Maxima,
+    Norms,
+    Softplus,
+    SortedNorm,
+    Squares,
+)
 
 
 class Formula(NamedTuple):
@@ -79,6 +89,9 @@ def _formula(atom: Atom) -> Formula:
         if unit and len(atom.sizes) == 1:
             return Formula("a Euclidean norm", "‖{v}‖₂", "", "‖{u}‖₂ ≤ {lam}")
         return Formula("norms of groups", "Σⱼ w{k}ⱼ‖{V}ⱼ‖₂", "", "‖{U}ⱼ‖₂ ≤ {by}w{k}ⱼ")
+    if isinstance(atom, SortedNorm):
+        domain = "cumsum(sort|{u}|) ≤ {by}cumsum(w{k})"
+        return Formula("sorted absolute values", "w{k}'sort|{v}|", "", domain)
     if isinstance(atom, Maxima):
         if is_largest_size(atom):
             return Formula("a largest absolute value", "‖{v}‖∞", "", "‖{u}‖₁ ≤ {lam}")

@@ -221,7 +221,7 @@ def _math(text: str) -> str:
     text = re.sub(r"\b(max|ln|exp|sup)\b", r"\\\1", text.translate(str.maketrans(LATEX)))
     plain = str.maketrans(DIGITS + "ⱼ", "0123456789j")
     text = re.sub(f"[{DIGITS}ⱼ]+", lambda found: f"_{{{found[0].translate(plain)}}}", text)
-    return text.replace("huber", r"\operatorname{huber}")
+    return re.sub("huber|cumsum|sort", r"\\operatorname{\g<0>}", text)
 
 
 def _text(words: str) -> str:

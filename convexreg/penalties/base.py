@@ -35,6 +35,8 @@ class Penalty(ABC):
     elastic: tuple[Floats | None, Floats | None] | None = None
     #: P = Σ l1ⱼ·|βⱼ| + jump·Σ |βⱼ − βⱼ₋₁|, likewise.
     chain: tuple[Floats, float] | None = None
+    #: P = Σ sequenceᵢ·|weights·β|₍ᵢ₎, as the sequence and the weights, likewise.
+    ranked: tuple[Floats, Floats] | None = None
     #: The φ of `blocks`.
     profile: Any = staticmethod(linear)
     #: If `blocks` describes P as a function of other coordinates θ: the sparse B of β = Bθ.
@@ -45,7 +47,7 @@ class Penalty(ABC):
     null_space: Subspace | None = None
     #: Whether β = 0 is optimal for a finite λ.
     sparse = False
-    #: Whether P is sparse and a sum over columns or groups, so that working sets apply.
+    #: Whether P is sparse and has `entry_levels` and `restrict`, so that working sets apply.
     separable = False
     #: P as a sum of atoms, if it is one. The Newton solver and its certificate then apply.
     atoms: Any = None
@@ -145,6 +147,10 @@ class Penalty(ABC):
         )
 
     # Refinement. P is twice differentiable on a face: a subspace where some of its kinks are 0.
+
+    def near(self, beta: Floats) -> Penalty:
+        """P with the kinks that lie around β, for one that has too many to list them all."""
+        return self
 
     def kinks(self, beta: Floats, scale: Floats) -> Floats:
         """The quantities that P can hold at exactly 0, relative to coefficients of this scale."""

@@ -13,13 +13,14 @@ from scipy import sparse
 from convexreg import expressions
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
-from convexreg.atoms import AtomSum, Kinks, Norms
+from convexreg.atoms import AtomSum, Kinks, Norms, SortedNorm
 from convexreg.design import Design
 from convexreg.errors import Unrecognized
 from convexreg.penalties.base import Penalty
 from convexreg.penalties.elastic import Elastic
 from convexreg.penalties.fused import Fused
 from convexreg.penalties.group import Group
+from convexreg.penalties.sorted_l1 import sorted_l1
 
 
 class CustomPenalty(Penalty):
@@ -117,13 +118,15 @@ class _Scaled(Penalty):
 
 
 def _as_named(function: AtomSum, p: int) -> Penalty | None:
-    """The elastic, group or fused penalty that the atoms add up to, if they do."""
+    """The elastic, group, fused or sorted penalty that the atoms add up to, if they do."""
     l1, l2, jumps, groups = np.zeros(p), np.zeros(p), np.zeros(p - 1), None
     for atom in function.atoms:
         if atom.offset.any():
             return None
         if not sparse.issparse(atom.matrix):
             atom = replace(atom, matrix=sparse.csr_array(atom.matrix))
+        if isinstance(atom, SortedNorm) and len(function.atoms) == 1 and not function.constant:
+            return _as_sorted(atom, p)
         if isinstance(atom, Norms):
             groups = atom
         elif not isinstance(atom, Kinks) or not _add_kinks(atom, l1, l2, jumps):
@@ -152,6 +155,14 @@ def _add_kinks(kinks: Kinks, l1: Floats, l2: Floats, jumps: Floats) -> bool:
     for weights, rows in ((l1, single & hard), (jumps, steps)):
         np.add.at(weights, columns[rows], sizes[rows] * kinks.upper[rows])
     return True
+
+
+def _as_sorted(norm: SortedNorm, p: int) -> Penalty | None:
+    columns, sizes = norm.matrix.indices, np.abs(norm.matrix.data)
+    # A row of zeros, as of an excluded column, takes the last rank at no cost.
+    if np.diff(norm.matrix.indptr).max() != 1 or np.bincount(columns).max() > 1:
+        return None
+    return sorted_l1(norm.sequence, np.bincount(columns, sizes, p).astype(float))
 
 
 def _as_groups(norms: Norms, l1: Floats) -> Group | None:

@@ -71,7 +71,7 @@ class Downside(cr.Penalty):
 
 class LargestTwo(cr.Penalty):
     def expression(self, beta):
-        return cp.sum_largest(cp.abs(beta), 2)
+        return cp.sum_largest(cp.hstack([beta, -beta]), 2)
 
     def value(self, betas):
         return np.sort(np.abs(betas), axis=1)[:, -2:].sum(axis=1)

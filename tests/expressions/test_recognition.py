@@ -281,7 +281,7 @@ def test_a_named_penalty_by_hand_gets_the_same_solver_zeros_and_freedom(model, p
     ("penalty", "reason"),
     [
         (lambda b: cp.norm(b, 3), "pnorm"),
-        (lambda b: cp.sum_largest(cp.abs(b), 2), "sum_largest"),
+        (lambda b: cp.sum_largest(b, 2), "sum_largest"),
         (cp.log_sum_exp, "log_sum_exp"),
         (lambda b: cp.norm1(b) ** 2, "norm1 stands where an affine expression is needed"),
     ],

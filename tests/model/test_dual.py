@@ -149,7 +149,7 @@ def test_its_variables_are_the_multipliers_and_it_follows_a_terms_level():
 
 class LargestTwo(cr.Penalty):
     def expression(self, beta):
-        return cp.sum_largest(cp.abs(beta), 2)
+        return cp.sum_largest(cp.hstack([beta, -beta]), 2)
 
     def value(self, betas):
         return np.sort(np.abs(betas), axis=1)[:, -2:].sum(axis=1)

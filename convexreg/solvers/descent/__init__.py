@@ -1,4 +1,4 @@
-"""Descent on working sets, for every penalty that is a sum over columns or groups."""
+"""Descent on working sets, for every penalty that is a sum over columns, groups or ranks."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class Descent(Solver):
     def unsuited(self, problem: Problem) -> str | None:
         if not problem.plain:
             return NOT_PLAIN
-        if problem.penalty.blocks() is None:
-            return "it needs a penalty that is a sum over columns or groups"
+        if problem.penalty.blocks() is None and problem.penalty.ranked is None:
+            return "it needs a penalty that is a sum over columns or groups, or a sorted ℓ1 norm"
         if not problem.penalty.separable and problem.design.p > MAX_DENSE_COLUMNS:
             return f"it takes at most {MAX_DENSE_COLUMNS:,} columns where no coefficient is 0"
         return "it takes no constraints" if problem.constraints else None

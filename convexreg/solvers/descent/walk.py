@@ -12,7 +12,9 @@ from convexreg.arrays import Floats, Indices
 from convexreg.atoms.profile import pointer
 from convexreg.errors import SolverError
 from convexreg.model import Problem, Solution
+from convexreg.penalties.blocks import Blocks
 from convexreg.solvers.descent import kernels
+from convexreg.solvers.descent.clusters import ClusterSet
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.threads import one_blas_thread
 
@@ -29,7 +31,8 @@ class Continuation:
         self.problem, self.design, self.penalty = problem, problem.design, problem.penalty
         self.beta, self.correlations = (each.copy() for each in problem.null_fit)
         self.lam, self.sweeps = problem.lam_max or 0.0, 0
-        self.working: _WorkingSet | None = None
+        self.kind = _WorkingSet if self.penalty.ranked is None else ClusterSet
+        self.working: _WorkingSet | ClusterSet | None = None
 
     def through(self, lams: Floats) -> Solution:
         betas, self.sweeps = np.zeros((len(lams), self.design.p)), 0
@@ -73,7 +76,7 @@ class Continuation:
         )
         while done < len(lams):
             if self.working is None or not self.working.whole:
-                self.working = _WorkingSet(self.problem, self._choose(scores, spare), self.beta)
+                self.working = self.kind(self.problem, self._choose(scores, spare), self.beta)
             working = self.working
             these = lams[done:] if working.whole else lams[done : done + batch]
             with one_blas_thread():  # factors this small are three times as quick on one thread
@@ -93,15 +96,16 @@ class Continuation:
         size = int(np.count_nonzero(self.beta) * 1.3) + spare
         if 3 * size > 2 * len(scores):
             return np.arange(self.design.p)
-        blocks = self.penalty.blocks()
-        assert blocks is not None
+        blocks = self.penalty.blocks() or Blocks.singletons(scores, scores, scores)
         used = np.add.reduceat(self.beta[blocks.columns] != 0, blocks.starts[:-1]) > 0
         scores[blocks.columns[np.repeat(used, np.diff(blocks.starts))]] = np.inf
         # The columns of a block share their score, so the cut keeps blocks whole.
         chosen = (scores >= np.partition(scores, -size)[-size]) & (scores > 0)
         return np.flatnonzero(chosen) if chosen.any() else blocks.columns[: blocks.starts[1]]
 
-    def _check(self, working: _WorkingSet, betas: Floats, lams: Floats) -> tuple[int, Floats]:
+    def _check(
+        self, working: _WorkingSet | ClusterSet, betas: Floats, lams: Floats
+    ) -> tuple[int, Floats]:
         """How many points meet the KKT conditions on all columns, and how near each is to entry."""
         part = working.design
         correlations = self.design.correlate(part.response - part.fitted(betas[:, working.undo]))

@@ -155,7 +155,7 @@ def respond(state: State) -> State:
 def _respond_at(state: State, price: float) -> None:
     fields = state.blocks, state.anchors, state.centred, state.shifts, state.sigmas
     state.responses = [
-        block.atom.respond(anchor, base + shift, sigma, max(price, TINY))
+        block.atom.respond_shifted(anchor, base, shift, sigma, max(price, TINY))
         for block, anchor, base, shift, sigma in zip(*fields, strict=True)
     ]
     state.price, state.duals = price, [price * response.slopes for response in state.responses]
