@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from convexreg import plots
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices
 from convexreg.design.prediction import predict
 from convexreg.fitting import Result
 from convexreg.losses import SQUARED, Loss, SmoothLoss
+from convexreg.parameters import check_number
 from convexreg.storage import Stored
+from convexreg.summary import title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,18 +34,30 @@ class Path(Stored):
         losses: The loss f(β).
         gaps: The certified relative duality gaps.
         solver: The solver that found them.
+        title: The estimator's name, for plots.
     """
 
     _loss: Loss = SQUARED
     #: For a classifier, the sorted labels.
     classes: Any = None
+    title = ""
+    #: The further term that the levels are of, if they are of one.
+    _term: str | None = None
+    #: The estimator's `groups` in a tuple, which is empty if it takes none.
+    _groups: tuple[Any, ...] = ()
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, model: Any = None) -> None:
         found, design = result.assessment, result.problem.design
         self.lams, self.ts = found.lam, found.penalty
         self.losses, self.gaps = found.loss, found.gap
         self.coefs, self.intercepts = result.coefficients()
-        self.solver = result.solver
+        self.solver, self._term = (
+            result.solver,
+            (None, *result.problem.names)[result.problem.varied],
+        )
+        if model is not None:
+            self.title = title_of(model)
+            self._groups = (copy(model.groups),) if hasattr(model, "groups") else ()
         self._columns, self._to_user = design.columns, design.to_user
         if isinstance(loss := result.problem.loss, SmoothLoss):
             self._loss, self.classes = loss, design.data and design.data.classes
@@ -86,12 +102,44 @@ class Path(Stored):
         facts = {"lam": self.lams, "t": self.ts, "gap": self.gaps, "intercept": self.intercepts}
         return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
 
-    def plot(self, against: str = "lam", ax: Axes | None = None) -> Figure:
-        """The standardized coefficients against "lam" or "t"."""
+    def plot(self, against: str = "lam", ax: Axes | None = None, mark: Any = None) -> Figure:
+        """The standardized coefficients against "lam" or "t", with the first to enter named.
+
+        `mark` draws a line at a level, or at that of a fitted estimator or `Tuned`.
+        """
         if against not in ("lam", "t"):
             raise ValueError(f"against must be 'lam' or 't'; got {against!r}.")
-        levels = self.lams if against == "lam" else self.ts
-        return plots.coefficient_paths(levels, self.standardized_coefs, self.names, against, ax)
+        return plots.coefficient_paths(
+            self.lams if against == "lam" else self.ts,
+            self.standardized_coefs,
+            self.colour_groups(),
+            against,
+            ax,
+            title=f"Path of {self.title}" if self.title else "",
+            term=self._term,
+            mark=None if mark is None else self._marked(mark, against),
+        )
+
+    def colour_groups(self) -> tuple[Indices, list[str]]:
+        """Each column's group and each group's name. Without groups, each column is one."""
+        names = self.names
+        if not self._groups:
+            return np.arange(len(names)), names
+        codes, labels = self._columns.named_groups(*self._groups)
+        firsts, sizes = np.unique(codes, return_index=True, return_counts=True)[1:]
+        return codes, [
+            label if isinstance(label, str) else f"group {label}" if size > 1 else names[first]
+            for label, first, size in zip(labels, firsts, sizes, strict=True)
+        ]
+
+    def _marked(self, mark: Any, against: str) -> tuple[str, float]:
+        symbol = "λ" if against == "lam" else "t"
+        if hasattr(mark, "fit"):
+            check_is_fitted(mark)
+            symbol = "tuned " * hasattr(mark, "best_params_") + symbol
+            mark = mark.terms_[against][self._term] if self._term else getattr(mark, f"{against}_")
+        level = check_number(mark, "mark")
+        return f"{symbol} = {level:.4g}", level
 
 
 def with_coefficients(facts: pd.DataFrame, coefs: Floats, names: list[str]) -> pd.DataFrame:

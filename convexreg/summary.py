@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from html import escape
+from typing import Any
 
 import pandas as pd
 
 from convexreg.storage import Stored
 
-MAX_ROWS = 60
+#: Up to this many rows, a table keeps those that are 0.
+SHORT_TABLE = 30
+ADDRESS = re.compile(r"<(?:function |bound method )?(?:[\w<>]+\.)*(<lambda>|\w+)[^<>]* at 0x\w+>")
 
 
 @dataclass
 class Summary(Stored):
-    """Named facts, then titled tables, then notes."""
+    """Named facts, then titled tables, then notes. It prints every row that it holds."""
 
     title: str
     facts: dict[str, str] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def add_nonzero(self, title: str, table: pd.DataFrame, nonzero: Any, zeros: str) -> None:
+        """A long table loses its other rows, to a note: "12 {zeros}"."""
+        if len(table) > SHORT_TABLE and not nonzero.all():
+            self.notes.append(f"{len(table) - nonzero.sum():,} {zeros}")
+            table = table[nonzero]
+        if len(table):
+            self.tables[title] = table
+
     def __repr__(self) -> str:
         width = max(map(len, self.facts), default=0)
         blocks = ["\n".join(f"{name:<{width}}  {value}" for name, value in self.facts.items())]
         for title, table in self.tables.items():
-            text = table.to_string(float_format=number, max_rows=MAX_ROWS, max_cols=12, na_rep="")
+            text = table.to_string(float_format=number, na_rep="")
             blocks.append(f"{title}\n{text}")
         return f"{self.title}\n{'=' * len(self.title)}\n" + "\n\n".join(blocks + self.notes)
 
@@ -36,7 +48,7 @@ class Summary(Stored):
         )
         blocks = [f"<h4>{escape(self.title)}</h4><table>{rows}</table>"]
         for title, table in self.tables.items():
-            html = table.to_html(float_format=number, max_rows=MAX_ROWS, max_cols=20, na_rep="")
+            html = table.to_html(float_format=number, na_rep="")
             blocks.append(f"<p><b>{escape(title)}</b></p>{html}")
         blocks += [f"<p>{escape(note)}</p>" for note in self.notes]
         # The classes keep MathJax from reading dollar signs in column names.
@@ -45,3 +57,15 @@ class Summary(Stored):
 
 def number(value: float) -> str:
     return f"{value + 0.0:.6g}"
+
+
+def readable(value: Any) -> str:
+    """On one line, and with functions and objects by name, not by address."""
+    return " ".join(ADDRESS.sub(r"\1", str(value)).split())
+
+
+def title_of(model: Any) -> str:
+    """An estimator's name, with its loss unless that is the squared."""
+    loss = readable(getattr(model.loss, "__name__", model.loss))
+    loss = "custom" if loss == "<lambda>" else loss
+    return type(model).__name__ + f", {loss} loss" * (loss not in ("squared", "Squared()"))

@@ -25,7 +25,7 @@ from convexreg.model.dantzig import LargestCorrelation
 from convexreg.model.risk import SquaredRisk
 from convexreg.parameters import check_levels
 from convexreg.storage import Stored
-from convexreg.summary import Summary, number
+from convexreg.summary import Summary, number, title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -212,10 +212,13 @@ class Duality(Stored):
                 "dual value": f"{self.certificate.dual:.12g}",
                 "peak of the dual function": f"{optimum:.12g}",
             }
-        tables = {"Optimality": self.to_frame()}
-        if not is_lasso and len(self.multipliers):
-            tables["Multipliers"] = self.multipliers.to_frame()
-        return Summary(f"{type(self._model).__name__} duality", facts, tables)
+        summary, table = Summary(f"{type(self._model).__name__} duality", facts), self.to_frame()
+        zeros = "slopes of 0 are not shown; to_frame() has them all."
+        summary.add_nonzero("Optimality", table, self.beta != 0, zeros)
+        if not is_lasso:
+            prices, zeros = self.multipliers, "multipliers of 0 are not shown."
+            summary.add_nonzero("Multipliers", prices.to_frame(), prices.to_numpy() != 0, zeros)
+        return summary
 
     def to_frame(self) -> pd.DataFrame:
         """β and Z'θ by column; for a lasso, the subgradient too."""
@@ -236,7 +239,9 @@ class Duality(Stored):
         grid = np.linspace(0, end, 200) if problem.closed_form else np.linspace(0, end, 31)[1:]
         lams = np.union1d(grid, [multiplier])
         values = self.dual_function(lams)
-        return plots.dual_function(lams, values, multiplier, optimum, self._symbol, ax)
+        return plots.dual_function(
+            lams, values, multiplier, optimum, self._symbol, title_of(self._model), ax
+        )
 
     def __repr__(self) -> str:
         return repr(self.summary())

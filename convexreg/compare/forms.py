@@ -45,7 +45,9 @@ class FormComparison(Stored):
         """Coefficients against t and against λ, the t↔λ curve, the value curve, and duality."""
         first, second = self.constrained, self.penalized
         coefs = first.standardized_coefs, second.standardized_coefs
-        return plots.form_comparison(self.table, *coefs, first.names, self._multipliers)
+        return plots.form_comparison(
+            self.table, *coefs, first.colour_groups(), self._multipliers, first.title
+        )
 
     def __repr__(self) -> str:
         return self.table.to_string(float_format="{:.7g}".format)
@@ -110,4 +112,4 @@ def compare_forms(
         }
     )
     own = None if np.allclose(first.multipliers(), found.lam, 1e-9, 0) else first.multipliers()
-    return FormComparison(Path(first), Path(second), table, own)
+    return FormComparison(Path(first, model), Path(second, model), table, own)

@@ -61,5 +61,6 @@ def plot_geometry(
         corners,
         float(loss(fit.solution.beta)[0]),
         problem.design.columns.names,
+        type(model).__name__,
         ax,
     )

@@ -145,6 +145,16 @@ class Columns(Stored):
             raise ValueError(f"groups has no label for {self.names[int(codes.argmin())]!r}.")
         return codes
 
+    def named_groups(self, groups: Any) -> tuple[Indices, list[Hashable]]:
+        """Each column's group, numbered in order of appearance, and each group's label."""
+        codes, own = self.groups(groups), self.labels or self.names
+        firsts = np.unique(codes, return_index=True)[1]
+        if groups is None:
+            return codes, [own[source] for source in self.sources[firsts].tolist()]
+        given = self.spread(groups, "groups")
+        labels = [given[first] for first in firsts]
+        return codes, [label.item() if isinstance(label, np.generic) else label for label in labels]
+
     def _spread_by_name(self, values: dict[Any, Any], name: str, default: Any) -> list[Any]:
         labels: list[Any] = self.labels or list(range(self.count))
         values = {self.standard_name(key): value for key, value in values.items()}

@@ -31,7 +31,7 @@ from convexreg.parameters import check_choice, check_number
 from convexreg.penalties import Penalty
 from convexreg.solvers import Solver
 from convexreg.storage import Stored
-from convexreg.summary import Summary
+from convexreg.summary import Summary, readable
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Problem)
@@ -162,7 +162,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             "non-zero slopes": f"{len(table) - zeros} of {len(table)}",
         }
         if not get_loss(self.loss).squared:
-            facts["loss"] = getattr(self.loss, "__name__", str(self.loss))
+            facts["loss"] = readable(getattr(self.loss, "__name__", self.loss))
         facts |= self._facts()
         facts |= {
             "status": f"{proof.status}, by {proof.solver} (bound: {proof.basis})",
@@ -170,18 +170,19 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             "gap, KKT, violation": f"{proof.gap:.1e}, {proof.kkt:.1e}, {proof.violation:.1e}",
         }
         summary = Summary(type(self).__name__, facts)
-        if len(table) > 30 and zeros:
-            table = table[self.coef_ != 0]
-            summary.notes.append(f"{zeros:,} slopes of 0 are not shown; to_frame() has them all.")
+        shown = self.coef_ != 0
         if self.fit_intercept:
             table = pd.concat([self._intercept_row(), table])[table.columns]
-        summary.tables["Coefficients"] = table
+            shown = np.append(True, shown)
+        note = "slopes of 0 are not shown; to_frame() has them all."
+        summary.add_nonzero("Coefficients", table, shown, note)
         if self._term_levels:
             summary.tables["Terms"] = self.terms_
         if len(self.multipliers_):
             limits = self.sensitivity()
-            shown = limits[limits["binding"] | (len(limits) <= 30)]
-            summary.tables["Constraints"] = shown[["slack", "multiplier"]]
+            note = "entries that do not bind are not shown; sensitivity() has them all."
+            binding = limits.pop("binding").to_numpy()
+            summary.add_nonzero("Constraints", limits, binding, note)
         return summary
 
     # The steps of a fit, for the layers above: tuning reuses a design, and benchmarks a problem.

@@ -36,7 +36,7 @@ class Lasso(Shrinkage):
         problem, homotopy = self.problem(self.prepare(X, y, sample_weight, offset)), Homotopy()
         if reason := homotopy.unsuited(problem):
             raise UnsuitedSolverError(f"The knots come from the homotopy, and {reason}.")
-        return Path(self.solve(problem, "lam", homotopy.knots(problem)))
+        return Path(self.solve(problem, "lam", homotopy.knots(problem)), self)
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         return Elastic.lasso(weights)

@@ -67,12 +67,11 @@ class Shrinkage(Estimator):
         given = {name: check_levels(values, f"{name}s") for name, values in given.items()}
         problem = self.varying(self.prepare(X, y, sample_weight, offset), over or self.leading_term)
         if given:
-            return Path(
-                up_to_separation(self.solve, problem, *self.levels(problem, *given.popitem()))
-            )
-        return Path(
-            up_to_saturation(self.solve(problem, "lam", self.grid(problem, n_points, min_ratio)))
-        )
+            result = up_to_separation(self.solve, problem, *self.levels(problem, *given.popitem()))
+        else:
+            lams = self.grid(problem, n_points, min_ratio)
+            result = up_to_saturation(self.solve(problem, "lam", lams))
+        return Path(result, self)
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:
         """The automatic grid of λ, the largest first."""

@@ -38,7 +38,7 @@ def times(table: pd.DataFrame, solved: list[str], ax: Axes | None = None) -> Fig
     ax.set_yticks(places, table["label"], **PLAIN)
     ax.set(xscale="log", xlabel="seconds", ylim=(len(table) - 0.5, -0.5))
     ax.grid(axis="y", color="0.92")
-    _legend_beside(ax, list(marks.values()), list(marks))
+    legend(ax, list(marks.values()), list(marks))
     return figure
 
 
@@ -67,7 +67,7 @@ def performance_profile(ratios: pd.DataFrame, ax: Axes | None = None) -> Figure:
         lines += ax.step(factors, shares, where="post", linestyle=LINE_STYLES[len(lines) % 4])
     ax.set(xscale="log", xlim=(1, end), ylim=(-0.02, 1.02))
     ax.set(xlabel="factor of the best time", ylabel="share of the problems certified")
-    _legend_beside(ax, lines, list(ratios))
+    legend(ax, lines, list(ratios))
     return figure
 
 
@@ -81,9 +81,5 @@ def _curves(curves: pd.DataFrame, ax: Axes | None) -> tuple[Figure, Axes]:
             lines += ax.plot(curve["x"], curve["y"], look, color=f"C{colour}", markersize=4)
             labels.append(str(label))
     ax.set(xscale="log", yscale="log", ylabel="seconds")
-    _legend_beside(ax, lines, labels)
+    legend(ax, lines, labels)
     return figure, ax
-
-
-def _legend_beside(ax: Axes, handles: list[Any], labels: list[str]) -> None:
-    legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1, 1))

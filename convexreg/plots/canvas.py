@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convexreg.summary import readable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -10,6 +16,10 @@ if TYPE_CHECKING:
 
 #: For any text that holds a user's words, which must not be read as mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+#: A longer label is wrapped, and cut off after three lines.
+LABEL_WIDTH = 36
+#: The points between the axes and a legend below them, for the ticks and the label.
+BELOW_LABEL = 34
 
 
 def panels(rows: int, columns: int, size: tuple[float, float] = (6.4, 4.2)) -> tuple[Figure, Any]:
@@ -48,8 +58,39 @@ def canvas(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> tuple[Any
     return figure, axes[0]
 
 
-def legend(ax: Axes, handles: list[Any], labels: list[str], **options: Any) -> None:
-    """A legend whose labels are shown exactly as given."""
-    box = ax.legend(handles, ["?"] * len(labels), frameon=False, fontsize="small", **options)
-    for text, label in zip(box.get_texts(), labels, strict=True):
+def legend(
+    ax: Axes,
+    handles: list[Any] | None = None,
+    labels: list[str] | None = None,
+    below: bool = False,
+    **options: Any,
+) -> None:
+    """Beside the axes or below them, and so never over data. By default, of what has a label."""
+    from matplotlib.transforms import offset_copy
+
+    if handles is None or labels is None:
+        handles, labels = ax.get_legend_handles_labels()
+    figure: Any = ax.get_figure(root=True)
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    if below:
+        under = offset_copy(ax.transAxes, figure, y=-BELOW_LABEL, units="points")
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": under}
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
+    box = ax.legend(handles, ["?"] * len(labels), **style, **place, **options)
+    for text, label in zip(box.get_texts(), _distinct(labels), strict=True):
         text.set(text=label, **PLAIN)
+    if figure.get_layout_engine() is None:  # the user's own, in which nothing else makes room
+        size = box.get_window_extent().transformed(figure.transFigure.inverted()).size
+        left, bottom, width, height = ax.get_position().bounds
+        across, up = np.minimum(size, (width / 2, height / 2)) * (not below, below)
+        ax.set_position((left, bottom + up, width - across, height - up))
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    """Numbered where they would read alike, as two lambdas do."""
+    texts = [fill(readable(label), LABEL_WIDTH, max_lines=3, placeholder=" …") for label in labels]
+    counts = Counter(texts)
+    return [
+        text + f" ({texts[: index + 1].count(text)})" * (counts[text] > 1)
+        for index, text in enumerate(texts)
+    ]

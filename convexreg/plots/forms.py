@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from convexreg.arrays import Floats
-from convexreg.plots.canvas import PLAIN, canvas, panel_rows
+from convexreg.arrays import Floats, Indices
+from convexreg.plots.canvas import PLAIN, canvas, legend, panel_rows
 from convexreg.plots.paths import coefficient_paths
 
 if TYPE_CHECKING:
@@ -20,13 +20,15 @@ def form_comparison(
     table: pd.DataFrame,
     constrained: Floats,
     penalized: Floats,
-    names: list[str],
+    groups: tuple[Indices, list[str]],
     multipliers: Floats | None,
+    title: str,
 ) -> Figure:
     """`multipliers` are those of the budgets, if they are not the table's λ."""
-    figure, (by_t, by_lam, curve, values, saddle) = panel_rows(2, 3, size=(10.8, 7.2))
-    coefficient_paths(table["t"].to_numpy(), constrained, names, "t", by_t, show_names=False)
-    coefficient_paths(table["lam"].to_numpy(), penalized, names, "lam", by_lam)
+    figure, (by_t, by_lam, curve, values, saddle) = panel_rows(2, 3, size=(10.8, 8.0))
+    figure.suptitle(title, **PLAIN)
+    coefficient_paths(table["t"].to_numpy(), constrained, groups, "t", by_t, show_names=False)
+    coefficient_paths(table["lam"].to_numpy(), penalized, groups, "lam", by_lam)
     by_t.set_title("Constrained form")
     by_lam.set_title("Penalized form, at the λ read back")
 
@@ -34,7 +36,7 @@ def form_comparison(
     curve.plot(table["t"], table["lam"], ".-", label="t → λ, read back")
     curve.plot(table["t_back"], table["lam"], "o", fillstyle="none", label="λ → t, solved again")
     curve.set(title="The round trip", xlabel="budget t", ylabel="λ")
-    curve.legend(frameon=False)
+    legend(curve, below=True)
 
     ts, optima, duals = (table[name].to_numpy() for name in ("t", "primal", "dual"))
     symbol = "λ" if multipliers is None else "μ"
@@ -57,7 +59,7 @@ def _value_curve(
     ax.axline(point, slope=-prices[chosen], color="k", linestyle="--", linewidth=0.9, label=label)
     ax.plot(*point, "ko")
     ax.set(xlabel="budget t", ylabel="value")
-    ax.legend(frameon=False)
+    legend(ax, below=True)
 
 
 def _saddle(
@@ -70,18 +72,24 @@ def _saddle(
     ax.plot(prices, bounds, "o-", fillstyle="none", label=f"dual: L({symbol})")
     ax.plot(prices[chosen], optima[chosen], "ko")
     ax.set(title=f"They meet, for t = {ts[chosen]:.4g}", xlabel=symbol, ylabel="value")
-    ax.legend(frameon=False)
+    legend(ax, below=True)
 
 
 def dual_function(
-    lams: Floats, values: Floats, lam: float, optimum: float, symbol: str, ax: Axes | None = None
+    lams: Floats,
+    values: Floats,
+    lam: float,
+    optimum: float,
+    symbol: str,
+    title: str,
+    ax: Axes | None = None,
 ) -> Figure:
     figure, ax = canvas(ax)
     ax.axhline(optimum, color="C1", linestyle="--", label="optimum under the budget")
     ax.plot(lams, values, label=f"dual function L({symbol})")
     ax.plot(lam, optimum, "ko", label=f"peak, at {symbol} = {lam:.6g}")
-    ax.set(xlabel=symbol, ylabel="value", title="Strong duality")
-    ax.legend(frameon=False)
+    ax.set(xlabel=symbol, ylabel="value", title=f"{title}: strong duality")
+    legend(ax, below=True, ncols=2)
     return figure
 
 
@@ -92,10 +100,11 @@ def geometry(
     corners: Floats,
     optimum: float,
     names: list[str],
+    title: str,
     ax: Axes | None = None,
 ) -> Figure:
     """`losses` and `excess` (P − t) are on a square grid about 0; `corners` holds the two fits."""
-    figure, ax = canvas(ax, (5.4, 5.2))
+    figure, ax = canvas(ax, (5.4, 5.6))
     _shade(ax, steps, excess)
     least = losses.min()
     rise = optimum - least if optimum > least else np.ptp(losses) / 20
@@ -108,10 +117,10 @@ def geometry(
     ax.plot(*corners[0], "ko", label="the fit")
     ax.plot(*corners[1], "k+", markersize=9, label="unpenalized")
     ax.fill([], [], color="C0", alpha=0.3, label="P(β) ≤ t")
-    ax.set(aspect="equal", title="The loss's contours touch the constraint set")
+    ax.set(aspect="equal", title=f"{title}: the loss touches the constraint set")
     ax.set_xlabel(names[0], **PLAIN)
     ax.set_ylabel(names[1], **PLAIN)
-    ax.legend(frameon=False, loc="lower left")
+    legend(ax, below=True, ncols=3)
     return figure
 
 

@@ -45,7 +45,7 @@ def coefficient_boxes(samples: dict[str, Floats], truth: Floats, names: list[str
         if ax is not axes[0]:
             ax.sharey(axes[0])
     axes[0].autoscale(axis="y")
-    legend(axes[0], marks, ["truth"])
+    legend(axes[across - 1], marks, ["truth"])
     for ax in axes[len(samples) :]:
         ax.remove()
     return figure

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Floats
-from convexreg.plots.canvas import panels
+from convexreg.plots.canvas import legend, panels
 from convexreg.plots.simulation import histograms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-PANEL = (4.4, 3.4)
-LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
+PANEL = (4.9, 3.4)
 
 
 def five_examples(table: pd.DataFrame) -> Figure:
@@ -33,7 +32,11 @@ def five_examples(table: pd.DataFrame) -> Figure:
     axes[0].collections[0].set_label("99% range of a median of 25 data sets")
     figure.supxlabel("median model error", fontsize="medium")
     figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, **LEGEND
+        *axes[0].get_legend_handles_labels(),
+        loc="outside upper center",
+        ncols=3,
+        frameon=False,
+        fontsize="small",
     )
     return figure
 
@@ -48,7 +51,7 @@ def collinearity(estimates: dict[float, Floats], truth: Floats) -> Figure:
         ax.set(
             title=f"correlation {rho:g}", xlabel="OLS estimate of β₁", ylabel="OLS estimate of β₂"
         )
-    axes[0].legend(**LEGEND)
+    legend(axes[-1])
     return figure
 
 
@@ -60,7 +63,7 @@ def bias_variance(
         left.plot(path.index, path[column], label=label)
     left.set(xscale="log", xlabel="the lasso's λ", ylabel="sum over the slopes", ylim=(0, None))
     left.xaxis.set_inverted(True)
-    left.legend(**LEGEND)
+    legend(left)
     return histograms(samples, truth, f"estimate of {name}", right)
 
 
@@ -71,7 +74,7 @@ def normality(scores: dict[int, Floats]) -> Figure:
         ax.stairs(_density(values, edges), edges, fill=True, alpha=0.5)
         ax.plot(fine, np.exp(-(fine**2) / 2) / np.sqrt(2 * np.pi), "black", lw=1, label="N(0, 1)")
         ax.set(title=f"n = {n:,}", xlabel="√n·(estimate − β₁) / its limiting s.d.", ylim=(0, 0.5))
-    axes[0].legend(**LEGEND)
+    legend(axes[-1])
     return figure
 
 
@@ -81,7 +84,7 @@ def consistency(table: pd.DataFrame) -> Figure:
         for growth, rows in table[f"distance_to_{target}"].unstack(0).items():
             ax.loglog(rows, "o-", label=growth)
         ax.set(xlabel="n", ylabel=f"root mean square distance to the {target}")
-    axes[0].legend(**LEGEND)
+    legend(axes[-1])
     return figure
 
 
@@ -94,17 +97,17 @@ def limit_law(finite: dict[int, Floats], limit: Floats, columns: dict[int, str])
         ax.ecdf(limit[:, column], color="black", linestyle="--", linewidth=1.2, label="limit")
         ax.set(title=title, xlabel="√n·(lasso − β)", ylabel="distribution function")
         ax.set_xlim(np.quantile(limit[:, column], [0.002, 0.998]) + np.array([-0.5, 0.5]))
-    axes[0].legend(**LEGEND)
+    legend(axes[-1])
     return figure
 
 
 def risks(simulated: pd.DataFrame, theory: pd.DataFrame) -> Figure:
-    figure, (ax,) = panels(1, 1, (5.6, 3.8))
+    figure, (ax,) = panels(1, 1, (6.8, 3.8))
     for name in theory:
         (line,) = ax.plot(theory[name], linewidth=1)
         ax.plot(simulated[name], "o", color=line.get_color(), fillstyle="none", label=name)
     ax.set(xlabel="r, the bound on mean(μ²) / σ²", ylabel="worst risk / σ²")
-    ax.legend(title="points: simulated; lines: limits", title_fontsize="small", **LEGEND)
+    legend(ax, title="points: simulated\nlines: limits")
     return figure
 
 
@@ -113,7 +116,7 @@ def signal_to_noise(table: pd.DataFrame, true_size: int) -> Figure:
     _against_snr(left, table, "relative_test_error", "test error / σ²")
     _against_snr(right, table, "nonzeros", "non-zero slopes")
     right.axhline(true_size, color="0.5", linestyle=":", linewidth=1)
-    left.legend(**LEGEND)
+    legend(right)
     return figure
 
 

@@ -68,9 +68,9 @@ class BestSubset(Selector):
             raise ValueError("Give lams alone: ks and n_best belong to the constrained form.")
         problem = self.problem(self.prepare(X, y, sample_weight, offset))
         if lams is not None:
-            return SubsetPath(self.solve(problem, "lam", check_levels(lams, "lams")))
+            return SubsetPath(self.solve(problem, "lam", check_levels(lams, "lams")), self)
         ranked = replace(problem, n_best=int(n_best)) if n_best > 1 else problem
-        return SubsetPath(self.solve(ranked, "t", self._sizes(problem, ks)))
+        return SubsetPath(self.solve(ranked, "t", self._sizes(problem, ks)), self)
 
     def problem(self, design: Design) -> SubsetProblem:
         limit = np.inf

@@ -39,7 +39,7 @@ class SubsetComparison(FormComparison):
 
     def plot(self) -> Figure:
         """The optimum and its two bounds against k, and the range of λ for each k."""
-        return subset_forms(self.table)
+        return subset_forms(self.table, self.constrained.title)
 
 
 @compare_forms.register
@@ -90,7 +90,7 @@ def _compare_subset_forms(
             "relaxation_gap": (primal - relaxed) / scale,
         }
     )
-    return SubsetComparison(SubsetPath(first), SubsetPath(second), table)
+    return SubsetComparison(SubsetPath(first, model), SubsetPath(second, model), table)
 
 
 def _envelope(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,8 @@ class SubsetPath(Path):
         r_squared: R².
     """
 
-    def __init__(self, result: Result) -> None:
-        super().__init__(result)
+    def __init__(self, result: Result, model: Any = None) -> None:
+        super().__init__(result, model)
         problem = result.problem
         assert isinstance(problem, SubsetProblem)
         self.ks, self.selected = self.ts.astype(int), result.solution.selected > 0
@@ -67,17 +67,18 @@ class SubsetPath(Path):
         facts |= {"gap": self.gaps, "intercept": self.intercepts}
         return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
 
-    def plot(self, against: str = "k", ax: Axes | None = None) -> Figure:
+    def plot(self, against: str = "k", ax: Axes | None = None, mark: Any = None) -> Figure:
         """Which groups each subset of the ranking holds; or the coefficients against "t"."""
         if against == "k":
             selected, _, explained = self._listed
             sizes, names = self._sizes(selected).astype(float), list(map(str, self.groups))
-            return subset_map(selected, sizes, explained, names, ax)
+            marked = None if mark is None else self._marked(mark, "t")[1]
+            return subset_map(selected, sizes, explained, names, self.title, marked, ax)
         if against != "t" and (against != "lam" or np.isnan(self.lams).any()):
             raise ValueError(
                 f"against must be 'k', 't', or 'lam' for a path over lams; got {against!r}."
             )
-        return super().plot(against, ax)
+        return super().plot(against, ax, mark)
 
     def _sizes(self, selected: Mask) -> Indices:
         return (selected & ~self._kept).sum(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Floats, Mask
-from convexreg.plots.canvas import PLAIN, canvas, panels
+from convexreg.plots.canvas import PLAIN, canvas, legend, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,12 +18,18 @@ MAX_LABELS = 60
 
 
 def subset_map(
-    selected: Mask, sizes: Floats, r_squared: Floats, names: list[str], ax: Axes | None = None
+    selected: Mask,
+    sizes: Floats,
+    r_squared: Floats,
+    names: list[str],
+    title: str,
+    marked: float | None,
+    ax: Axes | None = None,
 ) -> Figure:
     """A row for each subset and a column for each group that is ever chosen, as they enter."""
     used = np.flatnonzero(selected.any(axis=0))
     used = used[np.argsort(selected[:, used].argmax(axis=0), kind="stable")]
-    width, height = np.clip([2.5 + 0.25 * len(used), 1.8 + 0.22 * len(sizes)], (5, 3), 14)
+    width, height = np.clip([2.5 + 0.25 * len(used), 2.1 + 0.22 * len(sizes)], (5, 3), 14)
     figure, ax = canvas(ax, (width, height))
     if len(used):
         ax.pcolormesh(selected[:, used], cmap="Blues", vmin=-0.08, vmax=1.25, ec="white", lw=0.5)
@@ -31,6 +37,9 @@ def subset_map(
     ax.set_xticks(columns + 0.5, [names[used[j]] for j in columns], rotation=90, **PLAIN)
     ax.set_yticks(rows + 0.5, [f"{sizes[i]:g}" for i in rows])
     ax.set(ylabel="size k", ylim=(len(sizes), 0))
+    for row in np.flatnonzero(sizes == marked)[:1]:
+        ax.axhspan(row, row + 1, fill=False, linewidth=1.5, clip_on=False)
+    ax.set_title(title, **PLAIN)
     right = ax.secondary_yaxis("right")
     right.set_yticks(rows + 0.5, [f"{r_squared[i]:.4f}" for i in rows])
     right.set_ylabel("R²")
@@ -40,9 +49,10 @@ def subset_map(
     return figure
 
 
-def subset_forms(table: pd.DataFrame) -> Figure:
+def subset_forms(table: pd.DataFrame, title: str) -> Figure:
     """The optimum and its bounds against k, and each size's range of λ."""
-    figure, (left, right) = panels(1, 2)
+    figure, (left, right) = panels(1, 2, (6.0, 4.8))
+    figure.suptitle(title, **PLAIN)
     table = table.sort_values("k")
     reached, skipped = table[table.reached], table[~table.reached]
     left.plot(table.k, table.dual, color="C0", linewidth=1, label="best bound from any λ")
@@ -50,7 +60,7 @@ def subset_forms(table: pd.DataFrame) -> Figure:
     left.plot(reached.k, reached.primal, "o", color="C0", label="optimum, reached by some λ")
     left.plot(skipped.k, skipped.primal, "x", color="C3", label="optimum, reached by no λ")
     left.set(xlabel="size k", ylabel="objective")
-    left.legend(frameon=False, fontsize="small")
+    legend(left, below=True, ncols=2)
 
     shown = table.lam[table.lam > 0]
     least, most = (shown.min() / 2, shown.max() * 2) if len(shown) else (0.1, 10)

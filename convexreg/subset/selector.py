@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convexreg import fitting
-from convexreg.arrays import Floats, Indices, Mask
+from convexreg.arrays import Floats, Mask
 from convexreg.design import Columns, Design
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.model import Form, Problem, Term
@@ -89,7 +89,7 @@ class Selector(Estimator):
         return self.levels(problem, "k", sizes)[1]
 
     def _subset_size(self, design: Design, ridge: float = 0.0) -> SubsetSize:
-        groups, labels = _read_groups(design.columns, self.groups)
+        groups, labels = design.columns.named_groups(self.groups)
         kept = np.zeros(len(labels), bool)
         if self.keep is not None:
             kept[groups[_read_keep(design.columns, self.keep)]] = True
@@ -114,17 +114,6 @@ class Selector(Estimator):
     def _facts(self) -> dict[str, str]:
         chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)
         return {"k": str(self.k_), "selected": chosen or "nothing", "R²": number(self.r_squared_)}
-
-
-def _read_groups(columns: Columns, groups: Any) -> tuple[Indices, list[Hashable]]:
-    """Each column's group, numbered in order of appearance, and each group's label."""
-    codes, own = columns.groups(groups), columns.labels or columns.names
-    firsts = np.unique(codes, return_index=True)[1]
-    if groups is None:
-        return codes, [own[source] for source in columns.sources[firsts].tolist()]
-    given = columns.spread(groups, "groups")
-    labels = [given[first] for first in firsts]
-    return codes, [label.item() if isinstance(label, np.generic) else label for label in labels]
 
 
 def _read_keep(columns: Columns, keep: Any) -> Mask:

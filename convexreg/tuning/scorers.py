@@ -37,13 +37,14 @@ class CrossValidation:
     _folds: dict[tuple[Design, bool], list[Fold]] = field(default_factory=dict)
 
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
-        errors, weights, failure = self.fold_errors(candidate, values, None)
+        errors, weights, sizes, failure = self.fold_errors(candidate, values, None)
         columns = {f"fold_{index}": row for index, row in enumerate(errors)}
-        return _pooled(candidate, [(errors, weights)]) | columns, failure
+        return _pooled(candidate, [(errors, weights)], sizes) | columns, failure
 
     def fold_errors(
         self, candidate: Candidate, values: Floats, kept_scale: Floats | None
-    ) -> tuple[Floats, Floats, Exception | None]:
+    ) -> tuple[Floats, Floats, Floats, Exception | None]:
+        """Each fold's errors and weight, and the folds' median number of non-zero slopes."""
         model, design = candidate.model, candidate.design
         # An estimator inside the model, such as a pilot, may have a loss or folds of its own.
         nested = any(hasattr(value, "fit") for value in vars(model).values())
@@ -57,7 +58,8 @@ class CrossValidation:
         )
         failure = next((failure for _, failure in scored if failure), None)
         weights = np.array([fold.weight for fold in folds])
-        return np.concatenate([errors for errors, _ in scored]), weights, failure
+        errors, sizes = np.stack([rows for rows, _ in scored], axis=1)
+        return errors, weights, np.median(sizes, axis=0), failure
 
 
 @dataclass
@@ -69,10 +71,10 @@ class LeaveOneOut:
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
         design = candidate.design
         if design.n > 1 and (blocks := left_out_errors(candidate, values)) is not None:
-            return _pooled(candidate, blocks), None
+            return _pooled(candidate, blocks, np.full(len(values), float(design.n_live))), None
         refits = CrossValidation(partial(folds_of, leave_one_out(design.n)), self.n_jobs)
-        errors, weights, failure = refits.fold_errors(candidate, values, design.to_user)
-        return _pooled(candidate, [(errors, weights)]), failure
+        errors, weights, sizes, failure = refits.fold_errors(candidate, values, design.to_user)
+        return _pooled(candidate, [(errors, weights)], sizes), failure
 
 
 @dataclass
@@ -143,7 +145,11 @@ def _score_fold(
         values = values * share if over in prices else values
         if kept := {name: share * price for name, price in prices.items() if name != over}:
             model = copy(model).set_params(**kept)
-    return Candidate(model, over, design).measure(values, fold.errors, 1)
+
+    def read(result: Result) -> Floats:
+        return np.array([fold.errors(result), np.count_nonzero(result.solution.beta, axis=1)])
+
+    return Candidate(model, over, design).measure(values, read, 2)
 
 
 def _score_fold_on_worker(*arguments: Any) -> tuple[Floats, Exception | None]:
@@ -151,7 +157,9 @@ def _score_fold_on_worker(*arguments: Any) -> tuple[Floats, Exception | None]:
         return _score_fold(*arguments)
 
 
-def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> dict[str, Floats]:
+def _pooled(
+    candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]], sizes: Floats
+) -> dict[str, Floats]:
     """The weighted mean over blocks of folds' errors and weights, and its standard error."""
     count, total = 0, 0.0
     origin = sums = squares = np.zeros(1)
@@ -167,7 +175,8 @@ def _pooled(candidate: Candidate, blocks: Iterable[tuple[Floats, Floats]]) -> di
         mean = np.maximum(
             mean, _rounding_rss(candidate.design) / candidate.design.centred.total_weight
         )
-    return {"score": mean, "std_error": np.sqrt(variance / (count - 1 or np.nan))}
+    std_error = np.sqrt(variance / (count - 1 or np.nan))
+    return {"score": mean, "std_error": std_error, "nonzeros": sizes}
 
 
 def _describe(result: Result) -> Floats:

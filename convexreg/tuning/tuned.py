@@ -25,9 +25,9 @@ from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
 from convexreg.estimators.terms import LEVELS
 from convexreg.parameters import check_choice, check_number
-from convexreg.plots.tuning import tuning_curves
+from convexreg.plots.tuning import Choice, tuning_curves
 from convexreg.storage import Stored
-from convexreg.summary import Summary, number
+from convexreg.summary import Summary, number, readable, title_of
 from convexreg.tuning.candidate import Candidate, split_level
 from convexreg.tuning.grids import read_grid
 from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
@@ -206,16 +206,28 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         return Summary(title, facts | summary.facts, summary.tables, summary.notes + notes)
 
     def plot(self, ax: Axes | None = None) -> Figure:
-        """The scores along the grid, with standard errors where there are any, and the choice."""
+        """The scores along the grid, the model's size, the minimum and the 1-SE choice."""
         check_is_fitted(self)
         curves = [
             (_describe(setting), c.values, c.columns["score"], c.columns.get("std_error"))
             for setting, c in zip(self._settings, self._curves, strict=True)
         ]
-        level = np.concatenate([curve.values for curve in self._curves])[self.best_index_]
-        choice = (f"chosen: {_describe(self.best_params_)}", level, self.best_score_)
-        term, kind = split_level(self._over)
-        return tuning_curves(curves, choice, kind, self._score_name(), ax, term)
+        (term, kind), choices, sizes = split_level(self._over), [], None
+        index, least = choose(self._curves, kind, "min")
+        best, rules = self._curves[index], {"min": "minimum"}
+        if kind and "std_error" in best.columns and np.isfinite(best.columns["std_error"][least]):
+            rules["1se"] = "one-standard-error rule"
+        for rule, name in rules.items():
+            point, taken = choose(self._curves, kind, rule)[1], rule == self.rule
+            level, score = best.values[point], best.columns["score"][point]
+            label = name + " (chosen)" * taken + f": {level:.4g}" * (kind is not None)
+            choices.append(Choice(label, level, score, taken))
+        if kind and "nonzeros" in best.columns:
+            label = "non-zero slopes" + " (median of the folds)" * (self.criterion == "cv")
+            label += ", at the best setting" * (len(curves) > 1)
+            sizes = label, best.values, best.columns["nonzeros"]
+        title = f"Tuned {title_of(self.best_estimator_)}"
+        return tuning_curves(curves, choices, sizes, kind, self._score_name(), title, ax, term)
 
     def _check_parameters(self, groups: Any) -> None:
         if not isinstance(self.model, Estimator):
@@ -298,6 +310,6 @@ def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candida
 
 def _describe(parameters: dict[str, Any]) -> str:
     return ", ".join(
-        f"{name} = {number(value) if isinstance(value, float) else value}"
+        f"{name} = {number(value) if isinstance(value, float) else readable(value)}"
         for name, value in parameters.items()
     )
