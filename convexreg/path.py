@@ -115,7 +115,7 @@ class Path(Stored):
             self.colour_groups(),
             against,
             ax,
-            title=f"Path of {self.title}" if self.title else "",
+            title=f"{self.title}: coefficient path" if self.title else "",
             term=self._term,
             mark=None if mark is None else self._marked(mark, against),
         )

@@ -40,7 +40,13 @@ class Task:
 
     @classmethod
     def of(
-        cls, model: Any, X: Any, y: Any, sample_weight: Any = None, *, n_points: int | None = None
+        cls,
+        model: Any,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        n_points: int | None = None,
     ) -> Task:
         """At the model's own level, or along `n_points` of its automatic grid."""
         if not isinstance(model, Estimator):

@@ -61,7 +61,7 @@ class Duality(Stored):
         self,
         model: Estimator,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         over: str | None = None,
@@ -260,7 +260,7 @@ class Duality(Stored):
             return
         self._rows = data.X, data.y, data.weights
         labelled = (each for each in (X, y) if isinstance(each, pd.DataFrame | pd.Series))
-        labels = next((each.index for each in labelled), pd.RangeIndex(np.size(y)))
+        labels = next((each.index for each in labelled), pd.RangeIndex(np.shape(X)[0]))
         self._row_labels = (
             labels if len(labels) == design.n else labels[np.ravel(sample_weight) > 0]
         )
@@ -270,7 +270,7 @@ class Duality(Stored):
         """After unpickling."""
         model = self._model
         if self._reduced is None:
-            design = model.prepare(*self._rows)
+            design = clone(model).set_params(formula=None).prepare(*self._rows)  # they are coded
             design.columns = self._columns or design.columns
         else:
             settings = self._columns, model.fit_intercept, model.standardize

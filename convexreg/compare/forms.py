@@ -60,7 +60,7 @@ class FormComparison(Stored):
 def compare_forms(
     model: Estimator,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
     *,

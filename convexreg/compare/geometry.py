@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def plot_geometry(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, ax: Axes | None = None
+    model: Any, X: Any, y: Any = None, sample_weight: Any = None, ax: Axes | None = None
 ) -> Figure:
     """For two predictors: the contours of the loss, touching the set P(β) ≤ t at the fit."""
     model = at_chosen_level(model, X, y, sample_weight)

@@ -151,7 +151,7 @@ def response(formula: Any, X: Any, y: Any) -> Any:
         return y
     if y is None:
         return parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
-    if parts and not np.array_equal(np.ravel(np.column_stack(parts)), np.ravel(y)):
+    if parts and not _same(pd.concat(parts, axis=1), y):
         warnings.warn(
             f"y differs from the left side of the formula {formula!r}, which is ignored. "
             "Leave y out to use the left side.",
@@ -212,6 +212,14 @@ def _as_frame(table: Any) -> pd.DataFrame:
             "A formula needs a DataFrame, or a dense array, whose columns are x0, x1, ..."
         )
     return pd.DataFrame(table, columns=Columns(table.shape[1]).names, copy=False)
+
+
+def _same(left: pd.DataFrame, y: Any) -> bool:
+    own, given = left.to_numpy().ravel(), np.ravel(y)
+    if own.shape != given.shape:
+        return False
+    known = ~(pd.isna(own) | pd.isna(given))
+    return np.array_equal(own[known], given[known])
 
 
 def _spelling(name: str) -> tuple[str, ...]:

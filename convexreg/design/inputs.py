@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.utils import column_or_1d
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design.columns import Columns, as_floats, as_table
+from convexreg.design.formula import FormulaColumns, response
 from convexreg.design.order import in_memory
 
 
@@ -50,8 +52,11 @@ def read_data(
     offset: Any = None,
     read_y: Callable[[Any, int], tuple[Floats, Any]] = read_numbers,
     weigh_classes: Callable[[Floats, Any, Floats | None], Floats] | None = None,
+    formula: Any = None,
 ) -> Data:
     """Check and convert the data. The values of X are checked later, as they are measured."""
+    if formula is not None:
+        y = response(formula, X, y)
     require_target(y)
     table = as_table(X)
     y, sample_weight = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
@@ -65,7 +70,8 @@ def read_data(
         require_valid_weights(0, bool(weights.any()))
     kept = None if weights is None or weights.all() else weights > 0
     offset = None if offset is None else read_offset(X, offset, len(y), kept)
-    columns = Columns.learn(table, kept, fit_intercept)
+    learn = Columns.learn if formula is None else partial(FormulaColumns.of_formula, formula)
+    columns = learn(table, kept, fit_intercept)
     if kept is not None and weights is not None:
         table, y, weights = table[kept], y[kept], weights[kept]
     matrix = columns.encode(table)
@@ -114,8 +120,9 @@ def count_bad(X: Matrix) -> Indices:
 def require_finite_counts(counts: Indices, columns: Columns) -> None:
     if counts.any():
         names, bad = columns.names, np.flatnonzero(counts)
-        listed = ", ".join(f"column {names[j]!r} ({count_rows(counts[j])})" for j in bad[:5])
-        more = f" and {len(bad) - 5} more columns" if len(bad) > 5 else ""
+        most = 5 if columns.labels is None else len(bad)
+        listed = ", ".join(f"column {names[j]!r} ({count_rows(counts[j])})" for j in bad[:most])
+        more = f" and {len(bad) - most} more columns" if len(bad) > most else ""
         raise ValueError(f"X has NaN or infinity in {listed}{more}. Drop or fill them.")
 
 

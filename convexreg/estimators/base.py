@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design, Stream, is_streamed, read_data
+from convexreg.design.formula import response
 from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators import explanation, sensitivity
@@ -48,6 +49,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     """A linear model that is declared as an optimization problem and fitted with a certificate.
 
     Parameters:
+        formula: Such as "y ~ bs(age, df=4) + region * income". Its terms replace the columns of X,
+            and its left side is the response wherever y is not given.
         loss: A name such as "squared" or "logistic", an object from `losses`, or a convex CVXPY
             function `loss(y, fitted)` with an entry for each row, to be weighted and summed.
         terms: Further penalties: a dict from names to `Term`s. `set_params(name__lam=...)`
@@ -71,6 +74,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         certificate_: The proof.
     """
 
+    formula: Any = None
     loss: Any = "squared"
     terms: dict[str, Term] | None = None
     constraints: Callable[[Any], Any] | None = None
@@ -86,7 +90,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     #: What its certificate rests on, if not on a dual.
     _proof: ClassVar[str | None] = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Solve the problem and certify the answer. `offset` is added to the linear predictor."""
         self._given_level()  # a missing level is reported before any work
         return self.fit_design(self.prepare(X, y, sample_weight, offset))
@@ -110,16 +114,21 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """A column for each of `classes_`."""
         return self._apply(get_loss(self.loss).probabilities, X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; accuracy for a classifier; the share of deviance explained for a log link."""
+        y = response(self.formula, X, y)
         scored = rows_to_score(X, self.predict(X, offset), y, sample_weight)
         return float(get_loss(self.loss).score(*scored))
 
-    def declare(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Declaration:
+    def declare(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Declaration:
         """The textbook CVXPY problem on the standardized data, unsolved."""
         return self.posed(self.prepare(X, y, sample_weight, offset)).declare()
 
-    def explain(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Summary:
+    def explain(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Summary:
         """What is recognized in the model, which solver it goes to and why, and what is proved.
 
         Without a level, that is for a path. Only a first stage is fitted.
@@ -187,7 +196,9 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
 
     # The steps of a fit, for the layers above: tuning reuses a design, and benchmarks a problem.
 
-    def prepare(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Design:
+    def prepare(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Design:
         """Check the data, and standardize it as this estimator does."""
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.standardize, "standardize", (True, False))
@@ -200,7 +211,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         loss, weigh = get_loss(self.loss), None
         if self.class_weight is not None:
             weigh = partial(class_weights, self.class_weight)
-        data = read_data(X, y, sample_weight, scaling[0], offset, loss.read, weigh)
+        data = read_data(X, y, sample_weight, scaling[0], offset, loss.read, weigh, self.formula)
         return Design.of_data(loss.prepare(data), *scaling)
 
     def require_reducible(self) -> None:
@@ -208,6 +219,11 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         pilot = getattr(self, "pilot", None)
         if not get_loss(self.loss).squared:
             raise ValueError(NEEDS_ROWS)
+        if self.formula is not None:
+            raise ValueError(
+                "A formula learns its knots and levels from rows in memory. Beyond memory, compute "
+                "its columns with Dask, and give their terms as groups."
+            )
         if isinstance(pilot, Estimator) and pilot.fit_intercept == self.fit_intercept:
             pilot.require_reducible()
         elif hasattr(pilot, "fit"):
@@ -314,7 +330,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             for term, name in enumerate(problem.names, 1)
         }
         self._columns, self._n_rows = design.columns, design.n
-        self.n_features_in_, labels = design.columns.count, design.columns.labels
+        labels = design.columns.inputs
+        self.n_features_in_ = design.columns.count if labels is None else len(labels)
         self.__dict__.pop("classes_", None)
         if design.data is not None and design.data.classes is not None:
             self.classes_ = design.data.classes

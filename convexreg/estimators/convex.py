@@ -31,7 +31,7 @@ class Ridge(Shrinkage):
 class Lasso(Shrinkage):
     """P(β) = Σ vⱼ·|βⱼ|, with v the `penalty_weights`."""
 
-    def knots(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Path:
+    def knots(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Path:
         """The whole path, at each λ where a column enters or leaves. It is linear in between."""
         problem, homotopy = self.problem(self.prepare(X, y, sample_weight, offset)), Homotopy()
         if reason := homotopy.unsuited(problem):

@@ -46,7 +46,9 @@ class OLS(Estimator):
     def leading_term(self) -> str | None:
         return next(iter(term_names(self)), None)
 
-    def declare(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Declaration:
+    def declare(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Declaration:
         design = self.prepare(X, y, sample_weight, offset)
         return self._assemble(design, Elastic.none(design.p), Problem).declare()
 

@@ -44,7 +44,7 @@ class Shrinkage(Estimator):
     def path(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
         *,

@@ -79,11 +79,22 @@ def legend(
     box = ax.legend(handles, ["?"] * len(labels), **style, **place, **options)
     for text, label in zip(box.get_texts(), _distinct(labels), strict=True):
         text.set(text=label, **PLAIN)
-    if figure.get_layout_engine() is None:  # the user's own, in which nothing else makes room
-        size = box.get_window_extent().transformed(figure.transFigure.inverted()).size
-        left, bottom, width, height = ax.get_position().bounds
-        across, up = np.minimum(size, (width / 2, height / 2)) * (not below, below)
-        ax.set_position((left, bottom + up, width - across, height - up))
+    if figure.get_layout_engine() is None:
+        width, height = box.get_window_extent().size / figure.dpi
+        make_room(ax, right=width * (not below), below=height * below)
+
+
+def make_room(ax: Axes, right: float = 0.0, below: float = 0.0, above: float = 0.0) -> None:
+    """Give up these inches, in a user's figure that has no layout engine to find them."""
+    figure: Any = ax.get_figure(root=True)
+    if figure.get_layout_engine() is None:
+        (across, up), (left, bottom, width, height) = (
+            figure.get_size_inches(),
+            ax.get_position().bounds,
+        )
+        width -= min(right / across, width / 2)
+        below, above = np.minimum([below / up, above / up], height / 3)
+        ax.set_position((left, bottom + below, width, height - below - above))
 
 
 def _distinct(labels: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.plots.canvas import PLAIN, canvas, legend
+from convexreg.plots.canvas import PLAIN, canvas, legend, make_room
 from convexreg.plots.paths import AXIS_LABELS, lam_axis
 
 if TYPE_CHECKING:
@@ -84,3 +84,4 @@ def _size_axis(ax: Axes, label: str, levels: Floats, sizes: Floats) -> None:
     top.set_xticks(levels[known[shown]], [f"{size:,.0f}" for size in sizes[known[shown]]])
     top.set_xticks([], minor=True)
     top.set_xlabel(label)
+    make_room(ax, above=0.4)

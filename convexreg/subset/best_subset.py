@@ -50,7 +50,7 @@ class BestSubset(Selector):
     def path(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
         *,

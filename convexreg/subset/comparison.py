@@ -46,7 +46,7 @@ class SubsetComparison(FormComparison):
 def _compare_subset_forms(
     model: BestSubset,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     *,
     ks: Any = None,

@@ -49,7 +49,13 @@ class Stepwise(Selector):
     _proof = "heuristic: a better subset may exist"
 
     def path(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, ks: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
+        *,
+        ks: Any = None,
     ) -> SubsetPath:
         """The model that the walk reaches at each of `ks`; by default at every size below 100."""
         problem = self.problem(self.prepare(X, y, sample_weight, offset))

@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexreg import criteria
 from convexreg.compare import compare_forms
 from convexreg.design import Design, Stream, is_streamed
+from convexreg.design.formula import response
 from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
@@ -85,7 +86,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         once = name == "cv" and isinstance(value, Iterator)
         super().__setattr__(name, list(value) if once else value)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
         self._check_parameters(groups)
         over, values, settings = read_grid(self.model, self.over, self.grid)
@@ -97,7 +98,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
                 raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
             X = Stream(X, y, sample_weight, groups)
         else:
-            groups = paired(X, groups, "groups")
+            y, groups = response(models[0].formula, X, y), paired(X, groups, "groups")
 
         def movable_rows() -> int:
             data = candidates[0].design.data
@@ -154,7 +155,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.predict(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The chosen fit's score."""
         check_is_fitted(self)
         return self.best_estimator_.score(X, y, sample_weight)
@@ -216,7 +217,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         index, least = choose(self._curves, kind, "min")
         best, rules = self._curves[index], {"min": "minimum"}
         if kind and "std_error" in best.columns and np.isfinite(best.columns["std_error"][least]):
-            rules["1se"] = "one-standard-error rule"
+            rules["1se"] = "1-SE rule"
         for rule, name in rules.items():
             point, taken = choose(self._curves, kind, rule)[1], rule == self.rule
             level, score = best.values[point], best.columns["score"][point]
@@ -292,17 +293,17 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
 
 @compare_forms.register
 def _compare_tuned_forms(
-    model: Tuned, X: Any, y: Any, sample_weight: Any = None, **options: Any
+    model: Tuned, X: Any, y: Any = None, sample_weight: Any = None, **options: Any
 ) -> Any:
     chosen = at_chosen_level(model, X, y, sample_weight)
     return compare_forms(chosen, X, y, sample_weight, **options)
 
 
 def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candidate]:
-    designs: dict[tuple[bool, bool], Design] = {}
+    designs: dict[tuple[bool, bool, str], Design] = {}
     candidates = []
     for model in models:
-        if (scaling := (model.fit_intercept, model.standardize)) not in designs:
+        if (scaling := (model.fit_intercept, model.standardize, str(model.formula))) not in designs:
             designs[scaling] = model.prepare(*data)
         candidates.append(Candidate(model, over, designs[scaling]))
     return candidates

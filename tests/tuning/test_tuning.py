@@ -428,7 +428,7 @@ def test_frames_with_a_level_that_some_folds_lack():
     assert tuned.to_frame().index.tolist() == ["$a", "b", "kind[rare]", "kind[two]"]
     assert_close(tuned.predict(frame[["kind", "b", "$a"]]), tuned.predict(frame))
     (ax,) = tuned.plot().axes
-    assert ax.lines[-1].get_xydata().tolist() == [[tuned.lam_, tuned.best_score_]]
+    assert ax.lines[2].get_xydata().tolist() == [[tuned.lam_, tuned.best_score_]]
     assert len(ax.collections[0].get_segments()) == len(tuned.scores_)
 
 
