@@ -1,20 +1,37 @@
-"""Keeping work that is already parallel from starting threads or workers of its own."""
+"""Keeping threads for the work that gains by them.
+
+A threaded product waits for its slowest thread. Beside one busy process that is a turn of the
+scheduler, some milliseconds, however small the product is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache, wraps
 from threading import Lock, RLock
+from typing import Any, TypeVar, cast
 
 from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
-_TURN, _CHANGING_LIMITS = RLock(), Lock()
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: The multiply-adds from which one product takes longer than a turn of the scheduler.
+LARGE_PRODUCT = 150_000_000
+#: A fit is small while n·p·min(n, p) is less than this.
+LARGE_FIT = 4_000_000_000
+#: BLAS starts no thread for an X of so few entries.
+TINY_FIT = 5000
+
+_TURN, _CHANGING_LIMITS, _UNCHANGED = RLock(), Lock(), nullcontext()
+#: The threads that a large product may use after all.
+_spared = ContextVar("spared", default=1)
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread(but_for_large_products: bool = False) -> Iterator[None]:
     """Limit the pools that are not limited yet, and restore only those.
 
     A pool may belong to the whole process. If another thread has limited it, that thread restores
@@ -22,10 +39,36 @@ def one_blas_thread() -> Iterator[None]:
     """
     with _CHANGING_LIMITS:
         pools = _thread_pools()
-        wide = [pool.filepath for pool in pools.lib_controllers if pool.num_threads != 1]
-        limit = pools.select(filepath=wide).limit(limits=1)
-    with limit:
-        yield
+        wide = [pool for pool in pools.lib_controllers if pool.num_threads != 1]
+        sizes = [pool.num_threads for pool in wide if pool.user_api == "blas"]
+        limit = pools.select(filepath=[pool.filepath for pool in wide]).limit(limits=1)
+    token = _spared.set(min(sizes, default=_spared.get()) if but_for_large_products else 1)
+    try:
+        with limit:
+            yield
+    finally:
+        _spared.reset(token)
+
+
+def threads_for(multiply_adds: float) -> AbstractContextManager[Any]:
+    """For one product: the threads that were spared, if it is large."""
+    if multiply_adds < LARGE_PRODUCT or (threads := _spared.get()) == 1:
+        return _UNCHANGED
+    return _thread_pools().limit(limits=threads, user_api="blas")
+
+
+def sparing_threads(method: F) -> F:
+    """For a method of X: where X is small, only large products get threads."""
+
+    @wraps(method)
+    def spare(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        match getattr(X, "shape", None):
+            case (int(n), int(p)) if n * p > TINY_FIT and n * p * min(n, p) < LARGE_FIT:
+                with one_blas_thread(but_for_large_products=True):
+                    return method(self, X, *arguments, **options)
+        return method(self, X, *arguments, **options)
+
+    return cast(F, spare)
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from helpers import make_data
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexreg as cr
-from convexreg.threads import one_blas_thread
+from convexreg.solvers.homotopy import Homotopy
+from convexreg.threads import LARGE_PRODUCT, one_blas_thread, threads_for
 
 
 def sizes():
@@ -18,6 +19,8 @@ def sizes():
 @pytest.fixture
 def two_threads():
     """Set from a thread that then ends, since threadpoolctl lets only one have the say."""
+    with threadpool_limits(1):  # leaving this gives up the say that conftest.py took
+        pass
     with ThreadPoolExecutor(1) as setter:
         limit = setter.submit(threadpool_limits, 2, "blas").result()
     yield
@@ -41,4 +44,39 @@ def test_subset_fits_from_several_threads_leave_the_pool_as_it_was(two_threads):
     with ThreadPoolExecutor(4) as pool:
         fits = list(pool.map(lambda k: cr.BestSubset(k=k).fit(X, y), [2, 3, 4, 5] * 10))
     assert [fit.k_ for fit in fits] == [2, 3, 4, 5] * 10
+    assert sizes() == {2}
+
+
+class Watching(Homotopy):
+    """Notes the threads that a small product would get, and a large one."""
+
+    seen = []  # noqa: RUF012 (shared with its clones)
+
+    def path(self, problem, levels):
+        with threads_for(LARGE_PRODUCT / 2):
+            small = sizes()
+        with threads_for(LARGE_PRODUCT):
+            self.seen.append((small, sizes()))
+        return super().path(problem, levels)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [cr.Lasso.fit, cr.Lasso.path, lambda model, X, y: cr.Tuned(model).fit(X, y)],
+    ids=["fit", "path", "tuned"],
+)
+def test_a_small_fit_has_threads_for_large_products_alone(two_threads, work):
+    model, data = cr.Lasso(lam=5, solver=Watching()), make_data(200, 40)
+    work(model, *data)
+    assert Watching.seen.pop() == ({1}, {2})
+    with one_blas_thread():
+        work(model, *data)
+    assert Watching.seen.pop() == ({1}, {1})
+    assert sizes() == {2}
+
+
+def test_a_refused_fit_leaves_the_pool_as_it_was(two_threads):
+    X, y = make_data(200, 40)
+    with pytest.raises(ValueError, match="inconsistent"):
+        cr.Lasso(lam=5).fit(X, y[1:])
     assert sizes() == {2}

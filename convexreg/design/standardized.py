@@ -21,6 +21,7 @@ from convexreg.design.sparse_products import scaled_products
 from convexreg.design.spectrum import Spectrum
 from convexreg.design.stream import Stream
 from convexreg.jit import njit
+from convexreg.threads import threads_for
 
 MAX_DENSE_ENTRIES = 500_000_000
 #: The largest dense matrix that a factorization of sparse X may need.
@@ -137,7 +138,8 @@ class Design:
         rows = self.centred.rows
         if not isinstance(rows, np.ndarray) and residuals.ndim == 2 and len(residuals) > 1:
             return scaled_products(residuals, rows, self.multiplier)
-        products = np.ascontiguousarray(residuals @ rows)
+        with threads_for(residuals.size * self.p):
+            products = np.ascontiguousarray(residuals @ rows)
         products *= self.multiplier
         return products
 
@@ -173,7 +175,8 @@ class Design:
         """The rows of Z'Z from this one on, computed afresh."""
         require_room(self.p - first, self.p, "The Gram matrix")
         rows, offset = self.centred.rows, self.centred.offset
-        block = (rows[:, first:] if first else rows).T @ rows
+        with threads_for(rows.size * (self.p - first if first else self.p / 2)):
+            block = (rows[:, first:] if first else rows).T @ rows
         block = block.toarray(order="C") if sparse.issparse(block) else block
         shift = np.zeros(self.p) if offset is None else offset * self.centred.total_weight**0.5
         _centre_and_scale(block, shift, self.multiplier)

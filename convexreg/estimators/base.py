@@ -33,6 +33,7 @@ from convexreg.penalties import Penalty
 from convexreg.solvers import Solver
 from convexreg.storage import Stored
 from convexreg.summary import Summary, readable
+from convexreg.threads import sparing_threads
 
 T = TypeVar("T")
 P = TypeVar("P", bound=Problem)
@@ -90,6 +91,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     #: What its certificate rests on, if not on a dual.
     _proof: ClassVar[str | None] = None
 
+    @sparing_threads
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
         """Solve the problem and certify the answer. `offset` is added to the linear predictor."""
         self._given_level()  # a missing level is reported before any work

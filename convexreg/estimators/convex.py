@@ -17,6 +17,7 @@ from convexreg.path import Path
 from convexreg.penalties import Elastic, Penalty, read_penalty
 from convexreg.penalties.separable import Huber, Hyperbolic
 from convexreg.solvers.homotopy import Homotopy
+from convexreg.threads import sparing_threads
 
 
 @estimator
@@ -31,6 +32,7 @@ class Ridge(Shrinkage):
 class Lasso(Shrinkage):
     """P(β) = Σ vⱼ·|βⱼ|, with v the `penalty_weights`."""
 
+    @sparing_threads
     def knots(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Path:
         """The whole path, at each λ where a column enters or leaves. It is linear in between."""
         problem, homotopy = self.problem(self.prepare(X, y, sample_weight, offset)), Homotopy()

@@ -19,6 +19,7 @@ from convexreg.path import Path
 from convexreg.penalties import Penalty
 from convexreg.penalties.custom import with_atoms
 from convexreg.summary import number
+from convexreg.threads import sparing_threads
 
 
 @estimator
@@ -41,6 +42,7 @@ class Shrinkage(Estimator):
     #: Why there is no constrained form, for an estimator that has none.
     penalized_only: ClassVar[str | None] = None
 
+    @sparing_threads
     def path(
         self,
         X: Any,

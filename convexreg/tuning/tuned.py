@@ -29,6 +29,7 @@ from convexreg.parameters import check_choice, check_number
 from convexreg.plots.tuning import Choice, tuning_curves
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number, readable, title_of
+from convexreg.threads import sparing_threads
 from convexreg.tuning.candidate import Candidate, split_level
 from convexreg.tuning.grids import read_grid
 from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
@@ -86,6 +87,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         once = name == "cv" and isinstance(value, Iterator)
         super().__setattr__(name, list(value) if once else value)
 
+    @sparing_threads
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
         self._check_parameters(groups)
