@@ -20,6 +20,7 @@ from race import Time, fastest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LassoCV, RidgeCV
+from slope import slope
 from tables import against, figure, heading, listing, mean, milliseconds, row, verdict
 
 import convexreg as cr
@@ -317,4 +318,4 @@ def subset(race):
 
 
 SECTIONS = [path, sklearn, loose, fit, cvxpy, family, signal, memory, startup]
-SECTIONS += [declared, forms, tuned, simulate, subset]
+SECTIONS += [slope, declared, forms, tuned, simulate, subset]
