@@ -26,6 +26,8 @@ nav:
   - Estimators: estimators.md
   - Signals: signals.md
   - Your data: data.md
+  - Formulas: formulas.md
+  - Tables and figures: reporting.md
   - Solvers: solvers.md
   - Benchmarking solvers: benchmarking.md
   - Tuning: tuning.md

@@ -103,16 +103,16 @@ class Factor(Stored):
 
     def response(self, variables: Variables) -> pd.Series:
         """As part of the left side, where labels stay labels."""
-        found = self._evaluate(variables, state := dict[str, Any]())
-        if state:
-            raise ValueError(
-                f"The response {self.expression!r} would have another scale on other rows. "
-                "Compute it beforehand, as a column."
-            )
-        values = found.data if isinstance(found, Categories) else found
-        if np.shape(values) != (len(variables.frame),):
-            raise ValueError(f"The response {self.expression!r} must have one value for each row.")
-        return pd.Series(values, variables.frame.index, name=self.expression)
+        values, count = self._as_response(variables), _checked_rows(variables.frame)
+        if count and not self.is_column:
+            again = self._as_response(Variables(variables.frame.iloc[-count:]))
+            last = values.iloc[-count:]
+            if not (_agree(again, last) if last.dtype.kind == "f" else list(again) == list(last)):
+                raise ValueError(
+                    f"The response {self.expression!r} would have another scale on other rows. "
+                    "Compute it beforehand, as a column."
+                )
+        return values
 
     def names(self, reduced: bool) -> list[str]:
         suffixes = self.suffixes[reduced:]
@@ -126,6 +126,13 @@ class Factor(Stored):
         if reduced and self.contrasts is not None:
             return Coded.numbers(self.contrasts.to_numpy()[values])
         return Coded.dummies(values, len(self.levels), int(reduced))
+
+    def _as_response(self, variables: Variables) -> pd.Series:
+        found = self._evaluate(variables, {})
+        values = found.data if isinstance(found, Categories) else found
+        if np.shape(values) != (len(variables.frame),):
+            raise ValueError(f"The response {self.expression!r} must have one value for each row.")
+        return pd.Series(values, variables.frame.index, name=self.expression)
 
     def _evaluate(self, variables: Variables, state: dict[str, Any]) -> Any:
         found = variables.column(self.expression) if self.is_column else self._run(variables, state)
@@ -206,17 +213,24 @@ class Factor(Stored):
 
     def _require_row_by_row(self, frame: pd.DataFrame, values: Any) -> None:
         """Something like `x - x.mean()` would silently be another function at `predict`."""
-        count = min(len(frame) // 2, CHECKED_ROWS)
-        if self.is_column or not count:
+        if self.is_column or not (count := _checked_rows(frame)):
             return
-        if len(values) == len(frame):
-            again = self.values(Variables(frame.iloc[-count:]))
-            if (np.abs(again - values[-count:]) <= 1e-9 * np.abs(values).max(axis=0)).all():
-                return
+        last = Variables(frame.iloc[-count:])
+        if len(values) == len(frame) and _agree(self.values(last), values[-count:]):
+            return
         raise ValueError(
             f"The formula's {self.expression!r} depends on the other rows, so it would change on "
             "new data. Use center() or scale(), or compute it beforehand, as a column."
         )
+
+
+def _checked_rows(frame: pd.DataFrame) -> int:
+    return min(len(frame) // 2, CHECKED_ROWS)
+
+
+def _agree(first: Any, second: Any) -> bool:
+    scale = np.abs(np.nan_to_num(second, posinf=0, neginf=0)).max(axis=0)
+    return np.allclose(first, second, rtol=0, atol=1e-9 * scale, equal_nan=True)
 
 
 def _labels(data: Any, name: str) -> pd.Series:
