@@ -35,7 +35,7 @@ from convexreg.subset.stepwise import Stepwise
 
 if TYPE_CHECKING:
     from convexreg.benchmark import Benchmark, benchmark_solvers
-    from convexreg.inference import bootstrap, standard_errors
+    from convexreg.inference import Inference, bootstrap, infer, standard_errors
     from convexreg.simulation import (
         Scenario,
         Simulation,
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 # The top layers are imported on first use, so that a plain fit starts quickly.
 _ON_DEMAND = {
     "benchmark": ["Benchmark", "benchmark_solvers"],
-    "inference": ["bootstrap", "standard_errors"],
+    "inference": ["Inference", "bootstrap", "infer", "standard_errors"],
     "simulation": [
         "Scenario",
         "Simulation",
@@ -93,6 +93,7 @@ __all__ = [
     "Garrote",
     "GeneralizedLasso",
     "GroupLasso",
+    "Inference",
     "Lasso",
     "Path",
     "Penalty",
@@ -123,6 +124,7 @@ __all__ = [
     "estimator",
     "graph_differences",
     "grid_differences",
+    "infer",
     "james_stein",
     "losses",
     "nested_gic",

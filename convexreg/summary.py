@@ -14,6 +14,8 @@ from convexreg.storage import Stored
 #: Up to this many rows, a table keeps those that are 0.
 SHORT_TABLE = 30
 ADDRESS = re.compile(r"<(?:function |bound method )?(?:[\w<>]+\.)*(<lambda>|\w+)[^<>]* at 0x\w+>")
+#: For a note that is too long for one line.
+WIDTH = 100
 
 
 @dataclass

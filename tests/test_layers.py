@@ -21,7 +21,8 @@ LAYERS = [
     ["estimators"],
     ["compare"],
     ["subset"],
-    ["inference", "tuning", "benchmark"],
+    ["tuning", "benchmark"],
+    ["inference"],
     ["simulation"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -23,6 +23,8 @@ from convexreg.design.formula import response
 from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators import explanation, sensitivity
+from convexreg.estimators.information import is_unpenalized
+from convexreg.estimators.standard_errors import StandardErrors
 from convexreg.estimators.tags import with_loss
 from convexreg.estimators.terms import nested_parameters, read_terms, take_nested, term_names
 from convexreg.losses import CustomLoss, get_loss
@@ -90,6 +92,10 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
     two_stage: ClassVar[bool] = False
     #: What its certificate rests on, if not on a dual.
     _proof: ClassVar[str | None] = None
+    #: The unfitted `Tuned` that chose its level, which `infer` must repeat.
+    _tuner = None  # type: Any
+    #: Of an unpenalized fit to a likelihood.
+    _wald = None
 
     @sparing_threads
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -155,6 +161,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         return (nested_parameters(self.terms) if deep else {}) | super().get_params(deep)
 
     def set_params(self, **parameters: Any) -> Self:
+        self.__dict__.pop("_tuner", None)
         terms = take_nested(parameters.get("terms", self.terms), parameters)
         return super().set_params(**parameters | {"terms": terms})
 
@@ -162,6 +169,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """The slopes by name, in the user's units and as the penalty sees them."""
         check_is_fitted(self)
         columns = {"coef": self.coef_, "standardized_coef": self.standardized_coef_}
+        if self._wald is not None:
+            columns |= self._wald.tests(self.coef_)
         return pd.DataFrame(columns, index=self._columns.names)
 
     def summary(self) -> Summary:
@@ -181,6 +190,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             "gap, KKT, violation": f"{proof.gap:.1e}, {proof.kkt:.1e}, {proof.violation:.1e}",
         }
         summary = Summary(type(self).__name__, facts)
+        if self._wald is not None:
+            self._wald.describe(summary)
         shown = self.coef_ != 0
         if self.fit_intercept:
             table = pd.concat([self._intercept_row(), table])[table.columns]
@@ -331,6 +342,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             name: (result.assessment.lams[0, term], result.assessment.values[0, term])
             for term, name in enumerate(problem.names, 1)
         }
+        if problem.risk.smooth or self._wald is not None:
+            self._wald = None if self.two_stage else self._standard_errors(result)
         self._columns, self._n_rows = design.columns, design.n
         labels = design.columns.inputs
         self.n_features_in_ = design.columns.count if labels is None else len(labels)
@@ -347,6 +360,10 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
             X, self._columns, type(self).__name__, self.coef_, self.intercept_, offset, link
         )
 
+    def _standard_errors(self, result: fitting.Result) -> StandardErrors | None:
+        posed = result.problem.at(result.problem.form, result.levels[0])
+        return StandardErrors.of(result) if is_unpenalized(posed) else None
+
     def _least_multiplier(self, result: fitting.Result, term: str) -> float:
         """At t = 0 every large multiplier is valid, and only the varied term's is the least."""
         along = result.problem.at(result.problem.form, result.levels[0]).over(term)
@@ -356,7 +373,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         return {}
 
     def _intercept_row(self) -> pd.DataFrame:
-        return pd.DataFrame({"coef": [self.intercept_]}, index=["(intercept)"])
+        row = pd.DataFrame({"coef": [self.intercept_]}, index=["(intercept)"])
+        return row if self._wald is None else row.assign(**self._wald.tests(self.intercept_))
 
     def __sklearn_tags__(self) -> Tags:
         return with_loss(super().__sklearn_tags__(), self.loss)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr
 
 from convexreg import fitting
-from convexreg.arrays import Floats, ratio
+from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator, estimator
+from convexreg.estimators.information import Information
+from convexreg.estimators.standard_errors import wald_tests
 from convexreg.estimators.terms import term_names
 from convexreg.losses import get_loss
 from convexreg.model import Declaration, Problem
@@ -27,11 +28,13 @@ class OLS(Estimator):
     """min ½ Σ wᵢ (yᵢ − β₀ − xᵢ'β)²; where many β do that, the one of least norm.
 
     Standard errors are NaN for a coefficient that the data do not determine, and with
-    constraints, terms or another loss, where the classical formulas fail.
+    constraints, terms or a loss that is no likelihood, where the classical formulas fail.
 
     Attributes:
         rank_: The rank of the centred columns.
         df_resid_, sigma_, r_squared_: The residual degrees of freedom and standard deviation; R².
+            For a likelihood, `sigma_` is the root of the dispersion, and the scores are z scores
+            if that is known to be 1.
         std_errors_, t_scores_, p_values_: For the slopes.
         intercept_std_error_: For the intercept.
         vif_: The variance inflation factors.
@@ -64,10 +67,10 @@ class OLS(Estimator):
             pairs = correlations.where(np.triu(np.ones(correlations.shape, bool), 1)).stack()
             strongest = pairs.dropna().sort_values(key=abs, ascending=False).head(10)
             summary.tables["Strongest correlations"] = strongest.round(3).to_frame("correlation")
-        if not self._classical:
+        if not self._classical and self._wald is None:
             summary.notes.append(
                 "The classical standard errors do not hold under constraints, with further terms "
-                "or for another loss."
+                "or for this loss. infer() gives valid ones."
             )
         elif self.rank_ < len(self.coef_):
             summary.notes.append(
@@ -86,7 +89,7 @@ class OLS(Estimator):
     def _store(self, result: fitting.Result) -> None:
         super()._store(result)
         design = result.problem.design
-        spectrum, centred = design.spectrum, design.centred
+        spectrum = design.spectrum
         loss = float(result.residual_squares()[0]) / 2
         if self._classical:
             loss = spectrum.least_loss  # the same, without the cancellation in y − Xβ
@@ -97,21 +100,13 @@ class OLS(Estimator):
         self.sigma_ = (rss / self.df_resid_) ** 0.5 if self.df_resid_ > 0 else np.nan
         self.r_squared_ = 1 - loss / design.null_loss if design.null_loss else np.nan
 
-        # A combination of the unit columns' coefficients is estimable if it lies in the row space.
-        root = spectrum.vectors / spectrum.values[:, None]
-        estimable = (spectrum.vectors**2).sum(axis=0) > 1 - 1e-9
-        self.vif_ = np.where(estimable, (root**2).sum(axis=0), np.inf)
-        sigma = self.sigma_ if self._classical else np.nan
-        to_user = design.to_user * design.inverse_norms
-        self.std_errors_ = sigma * np.sqrt(np.where(estimable, self.vif_, np.nan)) * to_user
+        information = Information(design)
+        self.vif_, errors = information.inflation, information.unit_errors()
+        errors *= self.sigma_ * result.problem.loss.multiple**0.5 if self._classical else np.nan
+        if self._wald is not None:
+            errors, self.sigma_ = self._wald.errors, self._wald.dispersion**0.5
+        self.intercept_std_error_, self.std_errors_ = float(errors[0]), errors[1:]
         _, self.t_scores_, self.p_values_ = self._tests(self.coef_, self.std_errors_).values()
-        means = centred.means * to_user
-        self.intercept_std_error_ = np.nan
-        if design.fit_intercept and np.sum((spectrum.vectors @ means) ** 2) >= (1 - 1e-9) * (
-            means @ means
-        ):
-            variance = 1 / centred.total_weight + np.sum((root @ means) ** 2)
-            self.intercept_std_error_ = sigma * variance**0.5
 
         self._correlations = None
         if design.p <= MAX_CORRELATED_COLUMNS:
@@ -142,11 +137,11 @@ class OLS(Estimator):
         return pd.DataFrame(self._correlations, self._columns.names, self._columns.names)
 
     def _tests(self, coefs: Floats, errors: Floats) -> dict[str, Floats]:
-        scores = ratio(coefs, errors, np.nan)
-        tails = 2 * stdtr(max(self.df_resid_, 1), -np.abs(scores))
-        return {"std_error": errors, "t_score": scores, "p_value": tails}
+        return wald_tests(coefs, errors, self.df_resid_ if self._wald is None else self._wald.df)
 
     def _facts(self) -> dict[str, str]:
+        if self._wald is not None:
+            return {}
         return {
             "R²": number(self.r_squared_),
             "residual std. error": f"{number(self.sigma_)} on {self.df_resid_} degrees of freedom",

@@ -85,6 +85,10 @@ class Tweedie(RowLoss):
     def __post_init__(self) -> None:
         check_number(self.power, "power", least=1, most=2)
 
+    @property
+    def dispersed(self) -> bool:
+        return self.power > 1
+
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         # Each exponential is taken about its y, so that no cone holds a large count.
         a, b, centre = 2 - self.power, 1 - self.power, np.where(y > 0, y, np.mean(y) or 1.0)

@@ -22,6 +22,8 @@ class Likelihood(ABC):
     diagonal = False
     #: The infimum of f over all η: its value for the saturated model.
     least = 0.0
+    #: Whether the variance of y has an unknown factor.
+    dispersed = False
 
     @abstractmethod
     def values(self, etas: Floats) -> Floats:
@@ -38,6 +40,10 @@ class Likelihood(ABC):
     def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
         """∇²f at one point, times each row of `moves`."""
         return moves * self.curvatures(eta[None])
+
+    def information(self, eta: Floats) -> Floats:
+        """The expectation of a diagonal Hessian, if the model holds at this point."""
+        return self.curvatures(eta[None])[0]
 
 
 class SmoothLoss(Loss):
@@ -57,6 +63,11 @@ class SmoothLoss(Loss):
 
 class RowLoss(SmoothLoss):
     """A smooth loss that is a sum over rows. Its methods broadcast y against η."""
+
+    @property
+    def dispersed(self) -> bool:
+        """Whether the variance of y has an unknown factor."""
+        return False
 
     @abstractmethod
     def residual(self, y: Floats, eta: Floats) -> Floats:
@@ -82,6 +93,7 @@ class RowLikelihood(Likelihood):
     def __init__(self, loss: RowLoss, y: Floats, weights: Floats, constant: float = 0.0) -> None:
         self.loss, self.y, self.weights, self.constant = loss, y, weights, constant
         self.least = constant + float(weights @ loss.saturated(y))
+        self.dispersed = loss.dispersed
         self._weighted = bool((weights != 1).any())
 
     def values(self, etas: Floats) -> Floats:
@@ -92,6 +104,10 @@ class RowLikelihood(Likelihood):
 
     def curvatures(self, etas: Floats) -> Floats:
         return self._weigh(self.loss.curvature(self.y, etas))
+
+    def information(self, eta: Floats) -> Floats:
+        # The curvature is linear in y.
+        return self._weigh(self.loss.curvature(self.loss.inverse_link(eta), eta))
 
     def _weigh(self, rows: Any) -> Floats:
         return np.multiply(rows, self.weights, out=rows) if self._weighted else rows

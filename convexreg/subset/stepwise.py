@@ -12,6 +12,7 @@ from convexreg import criteria, fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
+from convexreg.estimators.standard_errors import StandardErrors
 from convexreg.model import Form, Problem
 from convexreg.parameters import check_choice, check_number
 from convexreg.solvers import Solver
@@ -116,6 +117,11 @@ class Stepwise(Selector):
         self._store(self._walk(problem, np.array([problem.level]), solver))
         self.steps_ = self._steps(problem, solver, criterion)
         return self
+
+    def _standard_errors(self, result: fitting.Result) -> StandardErrors | None:
+        if self.constraints is not None or self.terms:
+            return None
+        return StandardErrors.of(result, selected=True)
 
     def _automatic_solvers(self, problem: Problem, points: int) -> list[Solver]:
         return [Greedy(self.direction, None)]

@@ -36,7 +36,9 @@ def make_splits(
     if groups is not None and np.shape(groups) != kept.shape:
         raise ValueError(f"groups needs one label for each of {len(kept)} rows: {np.shape(groups)}")
     if isinstance(cv, Integral):
-        return _shuffled(int(cv), n, random_state, None if groups is None else _codes(groups)[kept])
+        return _shuffled(
+            int(cv), n, random_state, None if groups is None else group_codes(groups)[kept]
+        )
 
     positions, splits = np.where(kept, np.cumsum(kept) - 1, -1), []
     for parts in check_cv(cv).split(X, y, groups):
@@ -78,7 +80,7 @@ def _shuffled(count: int, n: int, random_state: Any, groups: Indices | None) -> 
     return [Split(None, test) for _, test in splitter.split(np.empty((n, 0)), groups=groups)]
 
 
-def _codes(groups: Any) -> Indices:
+def group_codes(groups: Any) -> Indices:
     labels = np.asarray(groups)
     if missing := np.count_nonzero(pd.isna(labels)):
         raise ValueError(f"groups is missing (NaN) in {missing} of the rows.")

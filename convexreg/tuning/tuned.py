@@ -270,6 +270,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
 
     def _adopt(self, fit: Estimator) -> None:
         self.best_estimator_ = fit
+        fit._tuner = type(self)(**self.get_params(deep=False))
         self.coef_, self.intercept_ = fit.coef_, fit.intercept_
         self.standardized_coef_, self.certificate_ = fit.standardized_coef_, fit.certificate_
         self.lam_, self.t_, self.n_features_in_ = fit.lam_, fit.t_, fit.n_features_in_

@@ -1,0 +1,61 @@
+"""The standard errors that an unpenalized fit reports, and their tests."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtr
+
+from convexreg import fitting
+from convexreg.arrays import Floats, ratio
+from convexreg.estimators.information import Information
+from convexreg.storage import Stored
+from convexreg.summary import Summary, number
+
+# With more columns the information would cost more than the fit. `infer` still computes it.
+MAX_COLUMNS = 3000
+
+
+@dataclass(frozen=True)
+class StandardErrors(Stored):
+    """Of a fit to a likelihood: the intercept's and then the slopes'."""
+
+    errors: Floats
+    #: Infinite where the dispersion is known.
+    df: float
+    dispersion: float
+    #: Whether the columns were chosen on the same data.
+    selected: bool
+
+    @classmethod
+    def of(cls, result: fitting.Result, selected: bool = False) -> StandardErrors | None:
+        design = result.problem.design
+        columns = np.flatnonzero(result.solution.beta[0] if selected else design.to_user)
+        if not (result.problem.risk.smooth and 0 < len(columns) <= MAX_COLUMNS):
+            return None
+        information, errors = Information.at(result, columns), np.full(1 + design.p, np.nan)
+        errors[[0, *columns + 1]] = information.unit_errors() * information.dispersion**0.5
+        return cls(errors, information.df, information.dispersion, selected)
+
+    def tests(self, coefs: Any) -> dict[str, Floats]:
+        """Of the slopes, or of the intercept if given one number."""
+        return wald_tests(coefs, self.errors[1:] if np.ndim(coefs) else self.errors[:1], self.df)
+
+    def describe(self, summary: Summary) -> None:
+        if self.df < np.inf:
+            summary.facts["dispersion"] = (
+                f"{number(self.dispersion)} on {self.df} degrees of freedom"
+            )
+        if self.selected:
+            summary.notes.append(
+                "The p-values ignore the selection, so are too small. infer() gives valid ones."
+            )
+
+
+def wald_tests(coefs: Floats, errors: Floats, df: float) -> dict[str, Floats]:
+    """Columns for a table: with t scores, or z scores if `df` is infinite."""
+    scores = ratio(coefs, errors, np.nan)
+    tails = 2 * stdtr(max(df, 1), -np.abs(scores))
+    return {"std_error": errors, "t_score" if df < np.inf else "z_score": scores, "p_value": tails}

@@ -1,0 +1,132 @@
+"""Estimate ± quantile × standard error, for a fit that neither shrinks nor selects."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from convexreg.arrays import Floats, Indices
+from convexreg.estimators.base import Estimator
+from convexreg.estimators.information import SANDWICHES, Information
+from convexreg.estimators.ols import OLS
+from convexreg.inference.options import Options
+from convexreg.inference.resampling import bootstrap
+from convexreg.inference.result import Inference
+from convexreg.losses import Loss
+from convexreg.model import Problem
+from convexreg.summary import number
+
+RESAMPLES = 200
+INDEPENDENT = "independent rows, enough of them for the normal approximation"
+NORMAL_ERRORS = "independent normal errors of equal variance"
+COVERS = (
+    "Each interval covers a coefficient of the model as given, assuming {}, and columns that were "
+    "not chosen on these rows."
+)
+
+
+def wald(
+    model: Estimator,
+    problem: Problem,
+    clusters: Indices | None,
+    options: Options,
+    statement: str = COVERS,
+) -> Inference:
+    """`statement` has a place for the assumptions."""
+    kind = _kind(model, problem, clusters is not None, options.errors)
+    if kind != "classical" and problem.design.data is None:
+        raise ValueError(
+            "Robust errors need the rows in memory. Pass arrays or a pandas DataFrame."
+        )
+    result = model.solve(problem, "lam", np.zeros(1))
+    design, (coefs, intercepts) = problem.design, result.coefficients()
+    columns = np.flatnonzero(design.to_user)  # an infinite weight excludes a column
+    information = Information.at(result, columns)
+    if information.df_resid <= 0 and options.sigma is None:
+        raise ValueError(
+            f"The {len(columns)} columns fit these {design.n} rows exactly, so nothing measures "
+            "the noise. Use a sparse model, as in infer(Tuned(Lasso()), X, y, method='debiased')."
+        )
+    df = information.df if clusters is None else int(clusters.max())
+    facts = {"rows": f"{design.n:,}", "standard errors": kind}
+    if kind == "classical":
+        errors, df, assumed = _classical(information, problem.loss, options.sigma, facts)
+    elif kind in SANDWICHES:
+        errors, assumed = information.sandwich_errors(kind, clusters), INDEPENDENT
+    else:
+        spread = _resampled(model, problem, columns, clusters, options)
+        errors = np.append(np.nan, np.where(information.inflation < np.inf, spread, np.nan))
+        assumed = INDEPENDENT
+    if clusters is not None:
+        facts["standard errors"] += f", clustered in {df + 1:,} groups"
+        assumed = assumed.replace("rows", "groups")
+    names = np.array(design.columns.names, object)[columns].tolist()
+    return Inference(
+        "wald",
+        pd.Series(coefs[0, columns], names),
+        pd.Series(errors[1:], names),
+        df,
+        statement.format(assumed),
+        facts,
+        intercept=(float(intercepts[0]), float(errors[0])) if errors[0] >= 0 else None,
+    )
+
+
+def _kind(model: Estimator, problem: Problem, clustered: bool, kind: str) -> str:
+    if not (problem.loss.squared or problem.risk.smooth):
+        if kind not in ("auto", "robust", "bootstrap"):
+            raise ValueError(
+                f"errors={kind!r} needs the squared loss or a likelihood. Use errors='bootstrap'."
+            )
+        return "bootstrap"
+    if kind == "auto":
+        # Class weights are not counts of rows, so the likelihood's own errors would be wrong.
+        kind = "robust" if clustered or model.class_weight is not None else "classical"
+    if kind == "robust":
+        return "HC1" if clustered else "HC3"
+    if clustered and kind not in ("HC0", "HC1", "bootstrap"):
+        raise ValueError(
+            f"errors={kind!r} needs independent rows. With groups, use 'robust' or 'bootstrap'."
+        )
+    return kind
+
+
+def _classical(
+    information: Information, loss: Loss, sigma: float | None, facts: dict[str, str]
+) -> tuple[Floats, float, str]:
+    """The errors, their degrees of freedom and what they assume. It adds to the `facts`."""
+    errors, df = information.unit_errors(), information.df
+    if not loss.squared:
+        if information.dispersed:
+            facts["dispersion"] = f"{number(information.dispersion)} on {df} degrees of freedom"
+        assumed = f"{INDEPENDENT}, the variance that the loss implies"
+        return errors * information.dispersion**0.5, df, assumed
+    if sigma is None:
+        sigma = (information.dispersion / loss.multiple) ** 0.5
+    else:
+        df = np.inf
+    facts["σ"] = describe_sigma(sigma, df)
+    return errors * sigma * loss.multiple**0.5, df, NORMAL_ERRORS
+
+
+def describe_sigma(sigma: float, df: float) -> str:
+    return number(sigma) + (f" on {df:,} degrees of freedom" if df < np.inf else " (given)")
+
+
+def _resampled(
+    model: Estimator, problem: Problem, columns: Indices, clusters: Indices | None, options: Options
+) -> Floats:
+    """On the coded columns, so that every resample has the same ones."""
+    data = problem.design.data
+    assert data is not None
+    resamples = bootstrap(
+        OLS(loss=model.loss, fit_intercept=model.fit_intercept, tol=model.tol),
+        data.X[:, columns],
+        data.y,
+        data.weights,
+        data.offset,
+        groups=clusters,
+        n_resamples=RESAMPLES,
+        random_state=options.random_state,
+    )
+    return resamples.samples.std().to_numpy()
