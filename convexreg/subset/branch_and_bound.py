@@ -13,6 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from convexreg.arrays import Floats, Indices, Mask, stack
 from convexreg.model import Constraints, Part, Problem, Solution
 from convexreg.subset import search
+from convexreg.subset.likelihood_fits import can_batch
+from convexreg.subset.likelihood_search import LikelihoodSearch
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.relaxations import RefitSearch
 from convexreg.subset.search import restrictions
@@ -55,7 +57,8 @@ class BranchAndBound(SubsetSolver):
         ) -> tuple[Solution, search.Selection]:
             seconds, offset = deadline - time.monotonic(), constant
             if data is None:
-                found = RefitSearch(problem, caps, prices, 2 * slack, n_best).run(seconds, report)
+                kind = LikelihoodSearch if can_batch(problem) else RefitSearch
+                found = kind(problem, caps, prices, 2 * slack, n_best).run(seconds, report)
             else:
                 relaxed, given, unbeaten = _restricted(problem, data)
                 offset += given.offset if given else 0.0

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from convexreg.arrays import Floats, Indices
+from convexreg.arrays import Floats, Indices, Mask
 from convexreg.errors import InfeasibleError
 from convexreg.model import Problem, Solution
+from convexreg.subset.likelihood_fits import LikelihoodFits, can_batch
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.search import DEPENDENT, SearchData, SubsetQR, greedy
 from convexreg.subset.search.greedy import Criterion, Model
 from convexreg.subset.solver_base import SubsetSolver
+from convexreg.threads import one_blas_thread
 
 Groups = tuple[int, ...]
 Steps = list[tuple[Groups, float, float]]
@@ -85,33 +87,27 @@ class Greedy(SubsetSolver):
 
 @dataclass(frozen=True)
 class Refitted:
-    """A model whose every neighbour takes a certified convex fit. An infeasible one's RSS is inf.
+    """A model whose every neighbour takes a convex fit. An infeasible one's RSS is inf.
 
-    For a criterion, it has the RSS and the degrees of freedom. Otherwise twice the cost stands for
-    the RSS, and there is no rank.
+    For a criterion, it has the RSS or the deviance, and the degrees of freedom. Otherwise twice
+    the cost stands for the RSS, and there may be no rank.
     """
 
     problem: SubsetProblem
-    measure: Callable[[frozenset[int]], tuple[float, float]]
+    measure: Callable[[list[frozenset[int]]], Floats]
     groups: Groups = ()
 
     @classmethod
     def start(cls, problem: SubsetProblem, for_criterion: bool) -> Refitted:
-        @cache
-        def measure(groups: frozenset[int]) -> tuple[float, float]:
-            selected = problem.selection([groups])[0]
-            if not for_criterion:
-                return 2 * fit.cost if (fit := problem.refit(selected)) else np.inf, np.nan
-            try:
-                result = problem.solve_on(selected)
-            except InfeasibleError:
-                return np.inf, 0.0
-            if (freedom := result.degrees_of_freedom()) is None:
-                raise ValueError(
-                    "The criterion needs degrees of freedom, and no formula gives them for these "
-                    "terms and constraints. Give a size k, or use Tuned(Stepwise(...))."
-                )
-            return result.residual_squares()[0], freedom[0]
+        known: dict[frozenset[int], Any] = {}
+        fit_all = partial(_certified, problem, for_criterion)
+        if can_batch(problem):
+            fit_all = partial(_batched, LikelihoodFits(problem))
+
+        def measure(subsets: list[frozenset[int]]) -> Floats:
+            if new := [each for each in subsets if each not in known]:
+                known.update(zip(new, fit_all(problem.selection(new)), strict=True))
+            return np.transpose([known[each] for each in subsets])
 
         return cls(problem, measure)
 
@@ -121,15 +117,15 @@ class Refitted:
 
     @property
     def exact_rss(self) -> float:
-        return DEPENDENT * 2 * self.problem.design.null_loss
+        return DEPENDENT * 2 * self.problem.design.null_loss * self.problem.loss.squared
 
     @property
     def rss(self) -> float:
-        return self.measure(frozenset(self.groups))[0]
+        return self.measure([frozenset(self.groups)])[0, 0]
 
     @property
     def rank(self) -> float:
-        return self.measure(frozenset(self.groups))[1]
+        return self.measure([frozenset(self.groups)])[1, 0]
 
     def add(self, *groups: int) -> Refitted:
         return replace(self, groups=(*self.groups, *groups))
@@ -139,15 +135,13 @@ class Refitted:
 
     def additions(self) -> Any:
         inside = frozenset(self.groups)
-        measures = [
-            (np.inf, 0.0) if group in inside else self.measure(inside | {group})
-            for group in range(self.n_groups)
-        ]
-        return np.transpose(measures)
+        measures = self.measure([inside | {group} for group in range(self.n_groups)])
+        measures[0, list(inside)] = np.inf
+        return measures
 
     def removals(self) -> Any:
         inside = frozenset(self.groups)
-        return np.transpose([self.measure(inside - {group}) for group in self.groups])
+        return self.measure([inside - {group} for group in self.groups])
 
     def idle(self) -> Indices:
         problem, groups = self.problem, np.array(self.groups, np.intp)
@@ -155,3 +149,29 @@ class Refitted:
             return groups[:0]
         used = problem.penalty.support(fit.solution.beta)[0, problem.penalty.optional]
         return groups[~used[groups]]
+
+
+def _certified(problem: SubsetProblem, for_criterion: bool, selected: Mask) -> list[Any]:
+    def measure(row: Mask) -> tuple[float, float]:
+        if not for_criterion:
+            return 2 * fit.cost if (fit := problem.refit(row)) else np.inf, np.nan
+        try:
+            result = problem.solve_on(row)
+        except InfeasibleError:
+            return np.inf, 0.0
+        if (freedom := result.degrees_of_freedom()) is None:
+            raise ValueError(
+                "The criterion needs degrees of freedom, and no formula gives them for these "
+                "terms and constraints. Give a size k, or use Tuned(Stepwise(...))."
+            )
+        misfit = 2 * result.assessment.loss if problem.risk.smooth else result.residual_squares()
+        return misfit[0], freedom[0]
+
+    return [measure(row) for row in selected]
+
+
+def _batched(fits: LikelihoodFits, selected: Mask) -> list[Any]:
+    size = fits.batch_size(int(selected[:, fits.groups].sum(axis=1).max()))
+    with one_blas_thread():
+        batches = (fits.fit(selected[at : at + size]) for at in range(0, len(selected), size))
+        return [pair for each in batches for pair in zip(2 * each.costs, each.ranks, strict=True)]

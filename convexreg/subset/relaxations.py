@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -26,18 +27,54 @@ Groups = tuple[int, ...]
 GRACE_SECONDS = 5.0
 
 
-class RefitSearch:
+class Search(ABC):
     """The goals and the result are those of `search.search`, whose RSS is here twice the cost."""
 
     def __init__(
         self, problem: SubsetProblem, caps: Floats, prices: Floats, slack: float, n_best: int
     ) -> None:
-        self.problem, self.serial, groups = problem, count(), len(problem.penalty.optional)
-        caps = np.minimum(caps, groups).astype(np.int64)
+        self.problem = problem
+        caps = np.minimum(caps, len(problem.penalty.optional)).astype(np.int64)
         self.incumbents = no_incumbents(caps, np.array(prices, float), float(slack), n_best)
         #: By size, the least bound on the subsets that are settled.
         self.settled = np.full(len(self.incumbents.limits), np.inf)
-        self.pool = [(-np.inf, 0, Groups(), Groups(range(groups)))]
+
+    @abstractmethod
+    def run(self, time_limit: float, report: Callable[[Selection], None]) -> Selection: ...
+
+    @abstractmethod
+    def _open_bounds(self) -> list[Floats]:
+        """By size, for each part of what is left to search."""
+
+    def _closes(self, sizes: slice, bound: float, noise: float = 0.0) -> bool:
+        if (bound + noise < self.incumbents.limits[sizes]).any():
+            return False
+        self.settled[sizes] = np.minimum(self.settled[sizes], bound)
+        return True
+
+    def _offer(self, groups: Groups, known: tuple[float, float] | None = None) -> None:
+        """Enter a subset, with its cost and a bound on that if they are `known`."""
+        problem, selected = self.problem, self.problem.selection([groups])
+        if problem.selection_violation(selected)[0] > problem.tol:
+            return
+        if known is None and (fit := problem.refit(selected[0])):
+            known = fit.cost, fit.bound
+        if known is not None:
+            self.settled[len(groups)] = min(self.settled[len(groups)], 2 * known[1])
+            enter(self.incumbents, np.array(sorted(groups), np.int32), 2 * known[0])
+
+    def _selection(self, nodes: int) -> Selection:
+        left = self._open_bounds()
+        return selection_of(self.incumbents, np.min([self.settled, *left], axis=0), nodes, not left)
+
+
+class RefitSearch(Search):
+    def __init__(
+        self, problem: SubsetProblem, caps: Floats, prices: Floats, slack: float, n_best: int
+    ) -> None:
+        super().__init__(problem, caps, prices, slack, n_best)
+        self.serial = count()
+        self.pool = [(-np.inf, 0, Groups(), Groups(range(len(problem.penalty.optional))))]
 
     def run(self, time_limit: float, report: Callable[[Selection], None]) -> Selection:
         deadline, nodes = time.monotonic() + time_limit, 0
@@ -78,23 +115,9 @@ class RefitSearch:
         for child in (chosen, (*chosen, strongest)):  # among equal bounds, the last goes first
             heapq.heappush(self.pool, (bound, -next(self.serial), child, rest))
 
-    def _closes(self, sizes: slice, bound: float, noise: float = 0.0) -> bool:
-        if (bound + noise < self.incumbents.limits[sizes]).any():
-            return False
-        self.settled[sizes] = np.minimum(self.settled[sizes], bound)
-        return True
-
-    def _offer(self, groups: Groups) -> None:
-        problem, selected = self.problem, self.problem.selection([groups])
-        if problem.selection_violation(selected)[0] <= problem.tol and (
-            fit := problem.refit(selected[0])
-        ):
-            self.settled[len(groups)] = min(self.settled[len(groups)], 2 * fit.bound)
-            enter(self.incumbents, np.array(sorted(groups), np.int32), 2 * fit.cost)
-
-    def _selection(self, nodes: int) -> Selection:
-        lower_bounds = self.settled.copy()
+    def _open_bounds(self) -> list[Floats]:
+        bounds = np.full(len(self.settled), np.inf)
         for bound, _, chosen, free in self.pool:
             sizes = slice(len(chosen), len(chosen) + len(free) + 1)
-            lower_bounds[sizes] = np.minimum(lower_bounds[sizes], bound)
-        return selection_of(self.incumbents, lower_bounds, nodes, not self.pool)
+            bounds[sizes] = np.minimum(bounds[sizes], bound)
+        return [bounds] * bool(self.pool)
