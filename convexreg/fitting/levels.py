@@ -10,11 +10,13 @@ import numpy as np
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
+from convexreg.fitting import scaled
 from convexreg.fitting.ends import INTERIOR, least_budget
 from convexreg.fitting.pipeline import CONVEX, Settings, solve
 from convexreg.fitting.precision import value_noise
 from convexreg.losses import Loss
 from convexreg.model import Problem, Term
+from convexreg.model.root import RootRisk
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.solvers.pivoting import Pivoting
@@ -49,6 +51,12 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
         return lam_grid(surrogate, count, min_ratio)  # it starts as the lasso does
     if problem.risk.smooth and (top is None or top == np.inf or problem.constraints):
         return lam_grid(_model_at_the_null_fit(problem), count, min_ratio) * (1 + HAIR)
+    if isinstance(problem.risk, RootRisk):
+        grid = lam_grid(scaled.as_least_squares(problem, problem.response_norm), 2)
+        top, least = scaled.lam_range(
+            problem, grid, lambda squares, ends: solve(squares, ends, FASTEST).solution
+        )
+        return np.geomspace(top, top * (min_ratio or min(least / top, 0.5)), count) * (1 + HAIR)
     span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
     if top is None:
         top = _first_knot(problem)

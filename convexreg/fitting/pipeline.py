@@ -15,7 +15,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.certificate import Assessment, assess
 from convexreg.certificate.assessment import allowance_of, constraint_violation
 from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
-from convexreg.fitting import diagnosis, irls
+from convexreg.fitting import diagnosis, irls, scaled
 from convexreg.fitting.ends import with_ends
 from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.fitting.refinement import refine
@@ -27,6 +27,7 @@ from convexreg.solvers import CvxpySolver, Solver, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.irls import Irls
 from convexreg.solvers.registry import automatic_solvers
+from convexreg.solvers.scaled import Scaled
 from convexreg.tolerances import EXACT_KKT
 
 
@@ -94,6 +95,9 @@ class Procedure:
             return self.raw_solution(problem, levels[first], solver, options).take(position)
         if problem.closed_form and not problem.constraints and problem.design.null_loss == 0:
             return Solution(np.zeros((len(levels), problem.design.p)), 0 * levels)  # a constant y
+        if isinstance(solver, Scaled):
+            solver.refuse_options(options)
+            return scaled.path(problem, levels, _by_the_fastest)
         if isinstance(solver, Irls):
             solver.refuse_options(options)
             return irls.path(problem, levels, _by_the_fastest)

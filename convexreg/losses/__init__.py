@@ -4,13 +4,14 @@ from typing import Any
 
 from convexreg.losses.base import CustomLoss, Loss
 from convexreg.losses.glm import Gamma, Logistic, Poisson, Tweedie
-from convexreg.losses.residual import Absolute, Huber, Quantile, Squared
+from convexreg.losses.residual import Absolute, Huber, Quantile, Sqrt, Squared
 from convexreg.losses.smooth import Likelihood, RowLoss, SmoothLoss
 
 SQUARED = Squared()
 NAMED: dict[str, Loss] = {
     "squared": SQUARED,
     "absolute": Absolute(),
+    "sqrt": Sqrt(),
     "logistic": Logistic(),
     "poisson": Poisson(),
     "gamma": Gamma(),
@@ -49,6 +50,7 @@ __all__ = [
     "Quantile",
     "RowLoss",
     "SmoothLoss",
+    "Sqrt",
     "Squared",
     "Tweedie",
     "get_loss",

@@ -28,6 +28,8 @@ class Loss(Stored, ABC):
     squared = False
     #: If it is a multiple of that, the factor, which the problem's weights then carry.
     multiple = 1.0
+    #: The loss, and so a fair price, grows as this power of the total weight.
+    growth = 1.0
     #: Whether y holds class labels.
     classifies = False
 

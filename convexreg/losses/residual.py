@@ -1,4 +1,4 @@
-"""Losses of the residual r = y − η that are piecewise linear or quadratic."""
+"""Losses of the residual r = y − η."""
 
 from __future__ import annotations
 
@@ -15,7 +15,30 @@ from convexreg.losses.base import Loss
 from convexreg.parameters import check_number
 
 
-class Piecewise(Loss):
+class OfResidual(Loss):
+    """A loss of r alone, so that an offset moves y."""
+
+    def has_asymptote(self, y: Floats) -> bool:
+        return False
+
+    def prepare(self, data: Data) -> Data:
+        return data if data.offset is None else replace(data, y=data.y - data.offset, offset=None)
+
+
+@dataclass(frozen=True)
+class Sqrt(OfResidual):
+    """‖r‖: the root of the weighted sum of the rows' r² (Belloni, Chernozhukov and Wang 2011)."""
+
+    growth = 0.5
+
+    def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
+        return cp.square(y - eta)
+
+    def value(self, y: Floats, eta: Floats) -> Floats:
+        return (y - eta) ** 2
+
+
+class Piecewise(OfResidual):
     """max over lower ≤ u ≤ upper of u·r − ½·softness·u²."""
 
     @property
@@ -31,12 +54,6 @@ class Piecewise(Loss):
     def atoms(self, y: Floats, weights: Floats, scale: float) -> AtomSum:
         (lower, upper, softness), rows = self.shape, selection(np.arange(len(y)), len(y))
         return AtomSum((Kinks(rows, y, -upper * weights, -lower * weights, softness / weights),))
-
-    def has_asymptote(self, y: Floats) -> bool:
-        return False
-
-    def prepare(self, data: Data) -> Data:
-        return data if data.offset is None else replace(data, y=data.y - data.offset, offset=None)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ import numpy as np
 
 from convexreg.arrays import EPSILON, Floats, Indices, Mask, ratio
 from convexreg.design import Design, Spectrum
-from convexreg.losses import SQUARED, Loss
+from convexreg.losses import SQUARED, Loss, Sqrt
 from convexreg.model.constraints import Constraints
 from convexreg.model.declaration import Declaration, Frame, declare, textbook_frame
 from convexreg.model.risk import Risk, SquaredRisk
+from convexreg.model.root import RootRisk
 from convexreg.model.rows import LinearRows
 from convexreg.model.smooth import SmoothRisk, row_risk
 from convexreg.model.terms import NO_BUDGET, Form, Part, Term
@@ -299,7 +300,9 @@ class Problem:
         return Spectrum.of_matrix(matrix, self.design.response, self.design.n), scales
 
     def _bind_loss(self) -> Risk:
-        return (SquaredRisk if self.loss.squared else row_risk)(self.design, self.loss)
+        if self.loss.squared:
+            return SquaredRisk(self.design, self.loss)
+        return (RootRisk if isinstance(self.loss, Sqrt) else row_risk)(self.design, self.loss)
 
     def _forced_norm(self) -> float:
         """How far from 0 the linear constraints push the fitted values, at least."""

@@ -17,6 +17,7 @@ from convexreg.solvers.interior import Interior
 from convexreg.solvers.irls import Irls
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.pivoting import Pivoting
+from convexreg.solvers.scaled import Scaled
 from convexreg.solvers.signal import Signal
 
 # The solvers that ship, with their ranks for "auto".
@@ -26,6 +27,7 @@ _SHIPPED = {
     Signal(): 25.0,
     Descent(): 30.0,
     Irls(): 31.0,
+    Scaled(): 31.5,
     Pivoting(): 32.0,
     Interior(): 50.0,
     Newton(): 60.0,

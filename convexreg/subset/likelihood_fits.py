@@ -109,7 +109,7 @@ class LikelihoodFits:
     def _descend(
         self, x: Floats, steps: Floats, etas: Floats, moves: Floats, costs: Floats, ridge: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Take each step, or a share of it that is small or lowers the cost. Overwrites its inputs."""
+        """Take each step, or a share of it that is small or lowers the cost, in place."""
         rows, length, sizes = np.arange(len(x)), 1.0, np.abs(moves).max(axis=1)
         while len(rows) and length > 1e-30:
             new_x, new_etas = x[rows] + length * steps[rows], etas[rows] + length * moves[rows]
