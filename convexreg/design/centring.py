@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
 from convexreg.arrays import EPSILON, Floats, Matrix
 from convexreg.design.inputs import Data, require_finite
+from convexreg.design.survival import Times
 from convexreg.jit import njit
 
 # Subtracting a mean after multiplying loses a factor 1 + (mean / spread)² of accuracy.
@@ -39,6 +40,11 @@ class Centred:
 
 
 def centre(data: Data, fit_intercept: bool) -> Centred:
+    if data.y.dtype.names:
+        # Survival times see only differences of η, so no intercept has to undo the centring.
+        times: Times = data.y
+        centred = centre(replace(data, y=times["event"]), True)
+        return replace(centred, means=0 * centred.means, y_mean=0.0)
     X, n = data.X, len(data.y)
     weights = np.ones(n) if data.weights is None else data.weights
     root_weights = weights if data.weights is None else np.sqrt(weights)

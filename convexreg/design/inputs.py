@@ -62,9 +62,7 @@ def read_data(
     y, sample_weight = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
     (y, classes), weights = read_y(y, table.shape[0]), None
     if sample_weight is not None:
-        weights = as_row_values(sample_weight, "sample_weight", len(y))
-        require_none_missing("sample_weight", count_missing(weights))
-        require_valid_weights(int(np.count_nonzero(weights < 0)), bool(weights.any()))
+        weights = read_weights(sample_weight, len(y))
     if weigh_classes is not None:
         weights = weigh_classes(y, classes, weights)
         require_valid_weights(0, bool(weights.any()))
@@ -77,6 +75,13 @@ def read_data(
     matrix = columns.encode(table)
     require_columns(matrix.shape[1])
     return Data(matrix, y, weights, columns, offset, classes)
+
+
+def read_weights(sample_weight: Any, rows: int) -> Floats:
+    weights = as_row_values(sample_weight, "sample_weight", rows)
+    require_none_missing("sample_weight", count_missing(weights))
+    require_valid_weights(int(np.count_nonzero(weights < 0)), bool(weights.any()))
+    return weights
 
 
 def read_offset(X: Any, offset: Any, rows: int, kept: Mask | None = None) -> Floats:
@@ -180,6 +185,9 @@ def paired(X: Any, values: Any, name: str) -> Any:
 
 
 def require_same_index(X: Any, other: Any, name: str) -> None:
+    if isinstance(other, tuple):  # of columns
+        for column in other:
+            require_same_index(X, column, name)
     if not isinstance(X, pd.DataFrame) or not isinstance(other, pd.Series | pd.DataFrame):
         return
     if len(other) == len(X) and not X.index.equals(other.index):

@@ -123,7 +123,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         return self._apply(get_loss(self.loss).probabilities, X, offset)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
-        """R²; accuracy for a classifier; the share of deviance explained for a log link."""
+        """R²; accuracy for a classifier; deviance explained for a log link; Cox's concordance."""
         y = response(self.formula, X, y)
         scored = rows_to_score(X, self.predict(X, offset), y, sample_weight)
         return float(get_loss(self.loss).score(*scored))
@@ -193,7 +193,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         if self._wald is not None:
             self._wald.describe(summary)
         shown = self.coef_ != 0
-        if self.fit_intercept:
+        if self.fit_intercept and not get_loss(self.loss).relative:
             table = pd.concat([self._intercept_row(), table])[table.columns]
             shown = np.append(True, shown)
         note = "slopes of 0 are not shown; to_frame() has them all."
@@ -215,13 +215,13 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """Check the data, and standardize it as this estimator does."""
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
         check_choice(self.standardize, "standardize", (True, False))
-        scaling = bool(self.fit_intercept), bool(self.standardize)
+        loss, weigh = get_loss(self.loss), None
+        scaling = bool(self.fit_intercept) or loss.relative, bool(self.standardize)
         if is_streamed(X) or isinstance(X, Stream):
             self.require_reducible()
             if offset is not None or self.class_weight is not None:
                 raise ValueError("An offset and class_weight need every row in memory.")
             return Design.of(X, y, sample_weight, *scaling)
-        loss, weigh = get_loss(self.loss), None
         if self.class_weight is not None:
             weigh = partial(class_weights, self.class_weight)
         data = read_data(X, y, sample_weight, scaling[0], offset, loss.read, weigh, self.formula)

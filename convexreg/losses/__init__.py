@@ -3,6 +3,7 @@
 from typing import Any
 
 from convexreg.losses.base import CustomLoss, Loss
+from convexreg.losses.cox import Cox
 from convexreg.losses.glm import Gamma, Logistic, Poisson, Tweedie
 from convexreg.losses.residual import Absolute, Huber, Quantile, Sqrt, Squared
 from convexreg.losses.smooth import Likelihood, RowLoss, SmoothLoss
@@ -15,6 +16,7 @@ NAMED: dict[str, Loss] = {
     "logistic": Logistic(),
     "poisson": Poisson(),
     "gamma": Gamma(),
+    "cox": Cox(),
 }
 
 
@@ -40,6 +42,7 @@ def get_loss(loss: Any) -> Loss:
 
 __all__ = [
     "Absolute",
+    "Cox",
     "CustomLoss",
     "Gamma",
     "Huber",

@@ -32,6 +32,10 @@ class Loss(Stored, ABC):
     growth = 1.0
     #: Whether y holds class labels.
     classifies = False
+    #: Whether it sees only differences of η between rows, so that there is no intercept.
+    relative = False
+    #: When it has no optimum, for the error that says so.
+    asymptote = "where classes are separated or counts are 0"
 
     @abstractmethod
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convexreg.arrays import Floats
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats, Matrix
 from convexreg.losses.base import Loss
 
 
@@ -44,6 +45,14 @@ class Likelihood(ABC):
     def information(self, eta: Floats) -> Floats:
         """The expectation of a diagonal Hessian, if the model holds at this point."""
         return self.curvatures(eta[None])[0]
+
+    def expression(self, eta: cp.Expression) -> cp.Expression:
+        """f for CVXPY, if it is no sum over rows."""
+        raise NotImplementedError
+
+    def recession(self) -> tuple[Matrix, Matrix] | None:
+        """As `RowRisk.recession`, if it is no sum over rows. Columns beyond η's are free."""
+        raise NotImplementedError
 
 
 class SmoothLoss(Loss):

@@ -21,7 +21,10 @@ def require_optimum(problem: Problem) -> None:
         return
     if (recession := risk.recession()) is None:
         return
-    matrix, units = _balanced(risk.rows, design.p, risk.has_intercept)
+    matrix, units = _balanced(risk.rows, design.p, design.fit_intercept)
+    if free := recession[0].shape[1] - matrix.shape[0]:
+        matrix = sparse.block_diag([matrix, sparse.eye_array(free)], format="csr")
+        units = np.append(units, np.ones(free))
     moving, still = (_unit_rows(rows @ matrix) for rows in (-recession[0], recession[1]))
     rows = stack([moving, still, -still, *_recession_rows(problem, units)])
     found = linprog(moving.sum(axis=0), rows, np.zeros(rows.shape[0]), bounds=(-1, 1))
@@ -37,7 +40,7 @@ def require_optimum(problem: Problem) -> None:
         raise NoOptimumError(
             "There is no finite optimum: the loss falls for ever as "
             + (f"the coefficients of {names[:10]} grow" if names else "the intercept grows")
-            + ", as it does where classes are separated or counts are 0. Penalize or bound them."
+            + f", as it does {risk.loss.asymptote}. Penalize or bound them."
         )
 
 

@@ -224,7 +224,8 @@ class RowRisk(Risk):
     def _bind(self, design: Design, loss: Loss) -> None:
         if design.data is None:
             raise ValueError(NEEDS_ROWS)
-        self.design, self.loss, self.has_intercept = design, loss, design.fit_intercept
+        self.design, self.loss = design, loss
+        self.has_intercept = design.fit_intercept and not loss.relative
         self.y, self.weights = design.data.y.copy(), design.centred.root_weights**2
         self.offset, self._root_total = design.data.offset, design.centred.total_weight**0.5
         #: The loss with the offset in it.

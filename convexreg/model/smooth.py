@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import EPSILON, Floats, Matrix, ratio
 from convexreg.atoms import AtomSum
 from convexreg.design import Centred, Data, Design, centre
@@ -57,12 +58,20 @@ class SmoothRisk(RowRisk):
     @cached_property
     def of_predictor(self) -> AtomSum | None:  # type: ignore[override]
         """Only the dual problem and the solvers on atoms need it, and it takes CVXPY."""
+        if not self.likelihood.diagonal:
+            return None
         try:
-            return (
-                self.row_loss.atoms(self.y, self.weights, 1.0) if self.likelihood.diagonal else None
-            )
+            return self.row_loss.atoms(self.y, self.weights, 1.0)
         except Unrecognized:
             return None
+
+    def outer_expression(self, eta: cp.Expression) -> cp.Expression:
+        if self.likelihood.diagonal:
+            return super().outer_expression(eta)
+        return self.likelihood.expression(eta if self.offset is None else eta + self.offset)
+
+    def recession(self) -> tuple[Matrix, Matrix] | None:
+        return super().recession() if self.likelihood.diagonal else self.likelihood.recession()
 
     def moves(self, betas: Floats) -> Floats:
         """Zβ, without the weights."""

@@ -1,0 +1,164 @@
+"""The negative log partial likelihood, by passes forwards and back over the risk sets.
+
+Each sum is held as exp(top)·total, where top is the largest η in it, so none overflows or vanishes.
+An edge's share is its part of the sum that it enters. Each event's weight flows back from its risk
+set by those shares, and what reaches a row is its expected number of events.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from convexreg import lazy_cvxpy as cp
+from convexreg.arrays import Floats, Matrix, selection
+from convexreg.design.survival import Times
+from convexreg.jit import njit
+from convexreg.losses.cox.risk_sets import RiskSets, Timeline
+from convexreg.losses.smooth import Likelihood
+
+
+class PartialLikelihood(Likelihood):
+    """Σ over the events of w·(ln Σⱼ wⱼ·exp(ηⱼ) − η), where j runs over the rows at risk."""
+
+    def __init__(self, y: Times, weights: Floats, efron: bool) -> None:
+        self.line = line = Timeline.of(y)
+        self.sets = sets = RiskSets.of(line, weights, efron)
+        self.observed = weights * y["event"]
+        # In the saturated model, each risk set is nothing but its events.
+        when = line.end[line.events] - 1
+        left = (
+            1
+            - efron * (np.arange(len(when)) - np.searchsorted(when, when)) / np.bincount(when)[when]
+        )
+        self.least = float(sets.powers @ np.log(left * np.bincount(when, sets.event_weights)[when]))
+
+    def values(self, etas: Floats) -> Floats:
+        return _values(self.sets, np.ascontiguousarray(etas))
+
+    def residuals(self, etas: Floats) -> Floats:
+        """The martingale residuals, times the weights."""
+        return self.observed - self.curvatures(etas)
+
+    def curvatures(self, etas: Floats) -> Floats:
+        """Each row's expected number of events. The Hessian is below that diagonal matrix."""
+        return _expected(self.sets, np.ascontiguousarray(etas))
+
+    def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
+        return _hessian_product(self.sets, np.ascontiguousarray(eta), np.ascontiguousarray(moves))
+
+    def log_hazards(self, eta: Floats) -> Floats:
+        """Each event's step in the cumulative hazard at η = 0, in the order of `line.events`."""
+        tops, totals, _ = _sums(self.sets, np.ascontiguousarray(eta))
+        nodes = self.sets.denominators
+        return np.log(self.sets.powers / totals[nodes]) - tops[nodes]
+
+    def expression(self, eta: cp.Expression) -> cp.Expression:
+        """With a variable that bounds the log of each sum, and an exponential cone for each edge.
+
+        It is f once those variables are minimized over, as they are in any problem that holds it.
+        """
+        sets, targets = self.sets, self.sets.targets()
+        tops, totals, _ = _sums(sets, np.zeros(eta.size))
+        # Each log is measured from its value at η = 0, which keeps the cones well scaled.
+        logs, n = cp.Variable(len(tops) - eta.size, name="log_risk"), eta.size
+        steps = self._steps() @ cp.hstack([eta, logs])
+        shares = sets.factors * totals[sets.sources] / totals[n + targets]
+        within = selection(targets, logs.size, shares).T @ cp.exp(-steps) <= 1
+        value = sets.powers @ (logs[sets.denominators - n] + np.log(totals[sets.denominators]))
+        return value - self.observed @ eta + cp.transforms.indicator([within])
+
+    def recession(self) -> tuple[Matrix, Matrix]:
+        """Each event's η must be the largest in its risk set, which a further column bounds."""
+        steps, sets = self._steps(), self.sets
+        width = steps.shape[1]
+        leads = selection(sets.events, width) - selection(sets.denominators, width)
+        return sparse.vstack([steps, leads], format="csr"), sparse.csr_array((0, width))
+
+    def _steps(self) -> Matrix:
+        """From a value at each node to its rise along each edge."""
+        n = len(self.observed)
+        width = n + len(self.sets.starts) - 1
+        return selection(n + self.sets.targets(), width) - selection(self.sets.sources, width)
+
+
+@njit(cache=True, error_model="numpy")
+def _sums(sets: RiskSets, eta: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each node's top and total, and each edge's share."""
+    n, starts, sources, factors = len(eta), sets.starts, sets.sources, sets.factors
+    tops, totals = np.empty(n + len(starts) - 1), np.ones(n + len(starts) - 1)
+    shares = np.empty(len(sources))
+    for row in range(n):
+        tops[row] = eta[row]
+    for k in range(len(starts) - 1):
+        top, total = -np.inf, 0.0
+        for edge in range(starts[k], starts[k + 1]):
+            top = max(top, tops[sources[edge]])
+        for edge in range(starts[k], starts[k + 1]):
+            below = tops[sources[edge]] - top
+            shares[edge] = factors[edge] * totals[sources[edge]] * (np.exp(below) if below else 1.0)
+            total += shares[edge]
+        for edge in range(starts[k], starts[k + 1]):
+            shares[edge] /= total
+        tops[n + k], totals[n + k] = top, total
+    return tops, totals, shares
+
+
+@njit(cache=True)
+def _flows(sets: RiskSets, shares: Floats, n: int) -> Floats:
+    """How much of the events' weight passes through each node."""
+    starts, sources = sets.starts, sets.sources
+    flows = np.zeros(n + len(starts) - 1)
+    for event in range(len(sets.events)):
+        flows[sets.denominators[event]] += sets.powers[event]
+    for k in range(len(starts) - 2, -1, -1):
+        for edge in range(starts[k], starts[k + 1]):
+            flows[sources[edge]] += shares[edge] * flows[n + k]
+    return flows
+
+
+@njit(cache=True)
+def _values(sets: RiskSets, etas: Floats) -> Floats:
+    values = np.zeros(len(etas))
+    for point in range(len(etas)):
+        tops, totals, _ = _sums(sets, etas[point])
+        for event in range(len(sets.events)):
+            node = sets.denominators[event]
+            behind = sets.event_weights[event] * (tops[node] - tops[sets.events[event]])
+            values[point] += behind + sets.powers[event] * np.log(totals[node])
+    return values
+
+
+@njit(cache=True)
+def _expected(sets: RiskSets, etas: Floats) -> Floats:
+    expected, n = np.empty(etas.shape), etas.shape[1]
+    for point in range(len(etas)):
+        flows = _flows(sets, _sums(sets, etas[point])[2], n)
+        for row in range(n):
+            expected[point, row] = flows[row]
+    return expected
+
+
+@njit(cache=True)
+def _hessian_product(sets: RiskSets, eta: Floats, moves: Floats) -> Floats:
+    """How the flows change: a share grows as far as its source's mean move exceeds its target's."""
+    n, starts, sources = len(eta), sets.starts, sets.sources
+    shares = _sums(sets, eta)[2]
+    flows, products = _flows(sets, shares, n), np.empty(moves.shape)
+    means = np.empty(len(flows))
+    for move in range(len(moves)):
+        changes = np.zeros(len(flows))
+        for row in range(n):
+            means[row] = moves[move, row]
+        for k in range(len(starts) - 1):
+            mean = 0.0
+            for edge in range(starts[k], starts[k + 1]):
+                mean += shares[edge] * means[sources[edge]]
+            means[n + k] = mean
+        for k in range(len(starts) - 2, -1, -1):
+            for edge in range(starts[k], starts[k + 1]):
+                gain = flows[n + k] * (means[sources[edge]] - means[n + k])
+                changes[sources[edge]] += shares[edge] * (changes[n + k] + gain)
+        for row in range(n):
+            products[move, row] = changes[row]
+    return products
