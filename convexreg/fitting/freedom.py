@@ -11,6 +11,7 @@ from convexreg.atoms import Kinks
 from convexreg.certificate import Assessment
 from convexreg.certificate.assessment import allowance_of
 from convexreg.design import Spectrum
+from convexreg.losses import SmoothLoss
 from convexreg.model import Part, Problem, Solution
 from convexreg.solvers.systems import system_for
 from convexreg.tolerances import ROUNDING
@@ -25,7 +26,8 @@ def degrees_of_freedom(problem: Problem, solution: Solution, found: Assessment) 
     """Of the slopes at each point, for the squared loss (Tibshirani and Taylor 2012)."""
     design, own = problem.design, problem.terms[0].penalty
     if not problem.loss.squared:
-        return None
+        counts = isinstance(problem.loss, SmoothLoss) and is_lasso(problem)
+        return own.degrees_of_freedom(design, solution.beta, found.lam) if counts else None
     simple = problem.plain and (not problem.constraints or problem.signs is not None)
     if simple and (counted := own.degrees_of_freedom(design, solution.beta, found.lam)) is not None:
         return counted
@@ -40,6 +42,13 @@ def degrees_of_freedom(problem: Problem, solution: Solution, found: Assessment) 
             _trace(problem, list(zip(problem.parts()[1:], prices, strict=True)), beta, sizes[point])
         )
     return None if np.isnan(traces).any() else np.array(traces)
+
+
+def is_lasso(problem: Problem) -> bool:
+    """Whether the degrees of freedom are a count, whatever the rows' weights are."""
+    l1, l2 = problem.penalty.elastic or (None, None)
+    alone = len(problem.terms) == 1 and not problem.redeclared and problem.signs is not None
+    return alone and l1 is not None and l2 is None
 
 
 def _trace(problem: Problem, parts: list[tuple[Part, float]], beta: Floats, sizes: Floats) -> float:

@@ -9,7 +9,8 @@ import numpy as np
 
 from convexreg.arrays import Floats, ratio
 from convexreg.certificate import Assessment, Certificate
-from convexreg.fitting.freedom import degrees_of_freedom
+from convexreg.fitting.freedom import degrees_of_freedom, is_lasso
+from convexreg.losses import SmoothLoss
 from convexreg.model import Problem, Solution
 from convexreg.model.smooth import SmoothRisk
 
@@ -60,6 +61,12 @@ class Result:
             raw=self.raw.take(points),
         )
 
+    def deviance(self) -> Floats:
+        """Twice the loss above the saturated model's."""
+        risk = self.problem.risk
+        least = risk.likelihood.least if isinstance(risk, SmoothRisk) else 0.0
+        return 2 * np.maximum(self.assessment.loss - least, 0.0)
+
     def deviance_explained(self) -> Floats:
         """The share of the way from the null fit's loss to the saturated model's."""
         risk = self.problem.risk
@@ -88,7 +95,18 @@ class Result:
 
     def degrees_of_freedom(self) -> Floats | None:
         """Of the slopes at each point, or None where no formula is known."""
-        return degrees_of_freedom(self.problem, self.solution, self.assessment)
+        problem = self.problem
+        if not isinstance(problem.loss, SmoothLoss) or is_lasso(problem):
+            return degrees_of_freedom(problem, self.solution, self.assessment)
+        traces = []
+        for point in (self.take([index]) for index in range(len(self.levels))):
+            fit = point.solution
+            model = problem.quadratic_model(fit.beta[0], fit.intercepts[0])[0]
+            trace = degrees_of_freedom(model, replace(fit, intercept=None), point.assessment)
+            if trace is None:
+                return None
+            traces.append(trace)
+        return np.concatenate(traces)
 
     def certificate(self, point: int = 0) -> Certificate:
         found, problem, raw, duals = self.assessment, self.problem, self.raw, {}

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices
 from convexreg.atoms import AtomSum
 from convexreg.design.inputs import Data, read_numbers
 from convexreg.expressions import has_asymptote, recognize, require_convex
@@ -74,6 +74,18 @@ class Loss(Stored, ABC):
     def prepare(self, data: Data) -> Data:
         """The rows with positive weight, checked against the domain and as the loss takes them."""
         return data
+
+    def fold_labels(self, y: Floats) -> Floats | None:
+        """The kind of each row, if every fold is to get its share of each kind."""
+        return y if self.classifies else None
+
+    def held_out(
+        self, data: Data, train: Indices, test: Indices, predictor: Callable[[Data], Floats]
+    ) -> Floats:
+        """The total error of the `test` rows at each point of a path fitted to the `train` rows."""
+        held = data.take(test)
+        terms = np.array([self.value(held.y, eta) for eta in predictor(held)])
+        return terms.sum(axis=1) if held.weights is None else terms @ held.weights
 
     def inverse_link(self, eta: Floats) -> Floats:
         """The mean of y."""

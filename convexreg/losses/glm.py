@@ -18,6 +18,8 @@ from convexreg.parameters import check_number
 
 #: The largest exponent that is evaluated: that gives 1e130, whose square is still finite.
 MAX_EXPONENT = 300.0
+#: With fewer non-zero counts, a plain shuffle might put them all in one fold.
+FEW_COUNTS = 30
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,9 @@ class Tweedie(RowLoss):
 
     def has_asymptote(self, y: Floats) -> bool:
         return not y.all()
+
+    def fold_labels(self, y: Floats) -> Floats | None:
+        return np.sign(y) if not y.all() and np.count_nonzero(y) < FEW_COUNTS else None
 
     def prepare(self, data: Data) -> Data:
         outside = data.y <= 0 if self.power == 2 else data.y < 0

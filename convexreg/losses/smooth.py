@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Matrix
+from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.design.inputs import Data
 from convexreg.losses.base import Loss
 
 
@@ -69,6 +71,23 @@ class SmoothLoss(Loss):
         """A constant near the best one."""
         return 0.0
 
+    def sample_size(self, y: Floats) -> int:
+        """The n of an information criterion."""
+        return len(y)
+
+    def deviance(self, data: Data, predictor: Callable[[Data], Floats]) -> Floats:
+        """Twice the loss above the saturated model's, at each point."""
+        weights = np.ones(len(data.y)) if data.weights is None else data.weights
+        likelihood = self.likelihood(data.y, weights)
+        return 2 * (likelihood.values(predictor(data)) - likelihood.least)
+
+    def held_out(
+        self, data: Data, train: Indices, test: Indices, predictor: Callable[[Data], Floats]
+    ) -> Floats:
+        """What the rows add to the deviance (Verweij and van Houwelingen 1993)."""
+        both, alone = data.take(np.concatenate([train, test])), data.take(train)
+        return self.deviance(both, predictor) - self.deviance(alone, predictor)
+
 
 class RowLoss(SmoothLoss):
     """A smooth loss that is a sum over rows. Its methods broadcast y against η."""
@@ -92,6 +111,11 @@ class RowLoss(SmoothLoss):
 
     def likelihood(self, y: Floats, weights: Floats) -> Likelihood:
         return RowLikelihood(self, y, weights)
+
+    def held_out(
+        self, data: Data, train: Indices, test: Indices, predictor: Callable[[Data], Floats]
+    ) -> Floats:
+        return self.deviance(data.take(test), predictor)
 
 
 class RowLikelihood(Likelihood):

@@ -111,6 +111,20 @@ class SmoothRisk(RowRisk):
         return self.correlate(self.likelihood.residuals(self.null_eta[None]))[0]
 
     @property
+    def null_deviance(self) -> float:
+        return 2 * (self.null_value - self.likelihood.least)
+
+    @property
+    def sample_size(self) -> int:
+        return self.loss.sample_size(self.y) if isinstance(self.loss, SmoothLoss) else len(self.y)
+
+    def pearson(self, beta: Floats, intercept: float) -> float:
+        """Pearson's χ² at a fit."""
+        etas = self.predictor(beta[None], np.array([intercept]))
+        squares = self.likelihood.residuals(etas)[0] ** 2
+        return float(ratio(squares, self.likelihood.information(etas[0])).sum())
+
+    @property
     def constant_moves(self) -> Floats:
         """How η moves with the intercept: one row, or none."""
         return np.ones((int(self.has_intercept), self.design.n))

@@ -7,11 +7,12 @@ another subclass.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, Indices, Mask
+from convexreg.arrays import Floats, Indices
 from convexreg.design import Centred, Data, Design, centre
 from convexreg.fitting import Result
 from convexreg.losses import Loss, Squared
@@ -28,6 +29,8 @@ class Fold(ABC):
 
     #: The total weight of the held-out rows.
     weight: float
+    #: Its rows, if they are in memory.
+    split: Split
 
     @abstractmethod
     def design(self) -> Design:
@@ -35,7 +38,7 @@ class Fold(ABC):
 
     @abstractmethod
     def errors(self, result: Result) -> Floats:
-        """At each point, the held-out rows' weighted mean squared error, or mean custom loss."""
+        """At each point, the held-out rows' weighted mean squared error, deviance or loss."""
 
 
 def own_loss(problem: Problem) -> Loss | None:
@@ -76,30 +79,21 @@ class RowFold(Fold):
         self.weight = float(len(split.test) if weights is None else weights[split.test].sum())
 
     def design(self) -> Design:
-        train: Indices | Mask | None = self.split.train
-        if train is None:
-            train = np.ones(len(self.data.y), dtype=bool)
-            train[self.split.test] = False
-        data = self._rows(train)
+        data = self.data.take(self._train())
         return self._standardized(centre(data, self.fit_intercept), data)
 
     def errors(self, result: Result) -> Floats:
-        held, loss = self._rows(self.split.test), own_loss(result.problem)
-        used, coefs, at_means = used_fits(result)
-        rows, means = held.X[:, used], result.problem.design.centred.means[used]
-        if sparse.issparse(rows):
-            moved = coefs @ rows.T - (coefs @ means)[:, None]
-        else:  # centring first keeps the digits of a column whose mean dwarfs its spread
-            moved = coefs @ (rows - means).T
-        if loss is not None:
-            fitted = moved + at_means[:, None] + (0.0 if held.offset is None else held.offset)
-            terms = np.array([loss.value(held.y, row) for row in fitted])
-        else:
-            terms = (held.y - at_means[:, None] - moved) ** 2
+        if (loss := own_loss(result.problem)) is not None:
+            sides = self._train(), self.split.test
+            return loss.held_out(self.data, *sides, partial(predictor, result)) / self.weight
+        held = self.data.take(self.split.test)
+        moved, at_means = _moves(result, held)
+        terms = (held.y - at_means - moved) ** 2
         return (terms.sum(axis=1) if held.weights is None else terms @ held.weights) / self.weight
 
-    def _rows(self, rows: Indices | Mask) -> Data:
-        return self.data.take(rows)
+    def _train(self) -> Indices:
+        train, test = self.split
+        return np.delete(np.arange(len(self.data.y)), test) if train is None else train
 
     def _standardized(self, centred: Centred, data: Data | None) -> Design:
         return Design(centred, self.data.columns, self.fit_intercept, self.standardize, data)
@@ -128,6 +122,22 @@ class MomentFold(RowFold):
             if squares is not None:
                 return squares / self.weight
         return super().errors(result)
+
+
+def predictor(result: Result, rows: Data) -> Floats:
+    """η of any rows, at each point."""
+    moved, at_means = _moves(result, rows)
+    return moved + at_means + (0.0 if rows.offset is None else rows.offset)
+
+
+def _moves(result: Result, rows: Data) -> tuple[Floats, Floats]:
+    """How far each row's fit is from that at the training means; and that, as a column."""
+    used, coefs, at_means = used_fits(result)
+    X, means = rows.X[:, used], result.problem.design.centred.means[used]
+    if sparse.issparse(X):
+        return coefs @ X.T - (coefs @ means)[:, None], at_means[:, None]
+    # Centring first keeps the digits of a column whose mean dwarfs its spread.
+    return coefs @ (X - means).T, at_means[:, None]
 
 
 def used_fits(result: Result) -> tuple[Indices, Floats, Floats]:

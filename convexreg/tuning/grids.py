@@ -10,7 +10,9 @@ from sklearn.model_selection import ParameterGrid
 
 from convexreg import fitting
 from convexreg.arrays import Floats, Mask, ratio
+from convexreg.errors import NoOptimumError
 from convexreg.estimators.terms import LEVELS, term_names
+from convexreg.fitting.separation import SATURATED as SATURATED_CLASSES
 from convexreg.losses import SQUARED
 from convexreg.model.risk import SquaredRisk
 from convexreg.parameters import check_choice, check_levels
@@ -71,6 +73,8 @@ def automatic(candidate: Candidate) -> Floats:
     # Even steps in t would skip every useful fit where collinear columns make t₀ huge.
     least, most = _budget_ends(candidate)
     spent = model.solve(problem, "lam", usual).assessment.penalty
+    if most == np.inf:
+        return np.unique(spent)
     shares = ratio(spent - least, most - least, 1.0).clip(0, 1)
     shares = np.unique(np.append(shares, [0.0, float(shares.max() > 0.9)]))
     return shares if over == "s" else np.unique(least + shares * (most - least))
@@ -92,6 +96,8 @@ def _smaller_lams(candidate: Candidate, values: Floats) -> Floats:
     if (last := values[-1]) == 0:
         return np.zeros(0)
     problem = candidate.problem
+    if problem.risk.smooth and (more := _towards_separation(candidate, last)) is not None:
+        return more
     loss = problem.risk if own_loss(problem) else SquaredRisk(problem.design, SQUARED)
     ends, _ = candidate.measure(
         np.array([last, 0.0]), lambda fit: loss.value(fit.solution.beta, fit.solution.intercept), 1
@@ -102,8 +108,27 @@ def _smaller_lams(candidate: Candidate, values: Floats) -> Floats:
     return np.zeros(1) if settled or last < MIN_LAM_RATIO * values[0] else last * FURTHER
 
 
+def _towards_separation(candidate: Candidate, last: float) -> Floats | None:
+    """The next λ on a path that has no end at λ = 0; None if it has one."""
+    if np.isnan(_explained(candidate, 0.0)):
+        return last * FURTHER[: len(FURTHER) * _still_gains(candidate, last / FURTHER[-1], last)]
+    return None
+
+
+def _still_gains(candidate: Candidate, earlier: float, last: float) -> bool:
+    """Whether a fit that runs off is neither saturated nor settled, as the rest of one can be."""
+    before, now = _explained(candidate, earlier, last)
+    return bool(now < SATURATED_CLASSES and not abs(now - before) <= UNPENALIZED)
+
+
+def _explained(candidate: Candidate, *values: float) -> Floats:
+    return candidate.measure(np.array(values), fitting.Result.deviance_explained, 1)[0][0]
+
+
 def _larger_budgets(candidate: Candidate, last: float) -> Floats:
     least, most = (0.0, 1.0) if candidate.over == "s" else _budget_ends(candidate)
+    if most == np.inf:
+        return last * LARGER[: len(LARGER) * _still_gains(candidate, last / LARGER[-1], last)]
     share = float(ratio(last - least, most - least, 1.0))
     if share >= 1 - 1e-12:
         return np.zeros(0)
@@ -118,4 +143,10 @@ def _larger_sizes(candidate: Candidate, last: float) -> Floats:
 
 
 def _budget_ends(candidate: Candidate) -> Floats:
-    return candidate.model.levels(candidate.problem, "s", np.array([0.0, 1.0]))[1]
+    """Where the unpenalized fit runs off, as between separated classes, budgets have no end."""
+    try:
+        return candidate.model.levels(candidate.problem, "s", np.array([0.0, 1.0]))[1]
+    except NoOptimumError as error:
+        if candidate.level == "s":
+            raise NoOptimumError(f"s needs the unpenalized fit: tune lam or t. {error}") from None
+        return np.array([0.0, np.inf])

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 
-from convexreg.arrays import Indices, Mask
+from convexreg.arrays import Floats, Indices, Mask
 
 # Past this many rows the shuffle repeats, so that data beyond memory needs no longer one.
 # It is prime, and so out of step with any cycle in the data.
@@ -29,15 +36,25 @@ def leave_one_out(n: int) -> list[Split]:
 
 
 def make_splits(
-    cv: Any, n: int, random_state: Any, X: Any, y: Any, sample_weight: Any, groups: Any
+    cv: Any,
+    n: int,
+    random_state: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    kinds: Floats | None = None,
 ) -> list[Split]:
-    """The splits of `cv`, for checked data with `n` rows of positive weight."""
+    """The splits of `cv`, for checked data with `n` rows of positive weight.
+
+    A number of folds is stratified by the `kinds` of those rows.
+    """
     kept = kept_rows(n, sample_weight)
     if groups is not None and np.shape(groups) != kept.shape:
         raise ValueError(f"groups needs one label for each of {len(kept)} rows: {np.shape(groups)}")
     if isinstance(cv, Integral):
         return _shuffled(
-            int(cv), n, random_state, None if groups is None else group_codes(groups)[kept]
+            int(cv), n, random_state, None if groups is None else group_codes(groups)[kept], kinds
         )
 
     positions, splits = np.where(kept, np.cumsum(kept) - 1, -1), []
@@ -66,18 +83,26 @@ def shuffled_labels(count: int, n: int, random_state: Any) -> Indices:
     return labels
 
 
-def _shuffled(count: int, n: int, random_state: Any, groups: Indices | None) -> list[Split]:
+def _shuffled(
+    count: int, n: int, random_state: Any, groups: Indices | None, kinds: Floats | None = None
+) -> list[Split]:
     """Rows of weight 0 are left out before the shuffle, so that they change nothing."""
     if count < 2:
         raise ValueError(f"cv must be at least 2 folds, or a splitter; got {count}.")
-    if groups is None and n > SHUFFLE_PERIOD:
+    if groups is None and kinds is None and n > SHUFFLE_PERIOD:
         labels = np.resize(shuffled_labels(count, n, random_state), n)
         return [Split(None, np.flatnonzero(labels == fold)) for fold in range(labels.max() + 1)]
     units = n if groups is None else len(np.unique(groups))
     _require_two(units, "sample" if groups is None else "group")
-    kind = KFold if groups is None else GroupKFold
-    splitter = kind(min(count, units), shuffle=True, random_state=random_state)
-    return [Split(None, test) for _, test in splitter.split(np.empty((n, 0)), groups=groups)]
+    count, kind = min(count, units), KFold if groups is None else GroupKFold
+    if kinds is not None and (largest := np.bincount(kinds.astype(np.intp)).max()) > 1:
+        count = min(count, largest)
+        kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+    splitter = kind(count, shuffle=True, random_state=random_state)
+    with warnings.catch_warnings():  # a loss can score a fold that holds out none of a class
+        warnings.filterwarnings("ignore", "The least populated class")
+        parts = list(splitter.split(np.empty((n, 0)), kinds, groups))
+    return [Split(None, test) for _, test in parts if len(test)]
 
 
 def group_codes(groups: Any) -> Indices:

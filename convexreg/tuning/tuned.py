@@ -1,9 +1,9 @@
-"""The regressor that chooses another's level from the data."""
+"""The estimator that chooses another's level from the data."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from numbers import Integral
@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import criteria
+from convexreg.arrays import Floats
 from convexreg.compare import compare_forms
 from convexreg.design import Design, Stream, is_streamed
 from convexreg.design.formula import response
@@ -25,6 +27,7 @@ from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
 from convexreg.estimators.terms import LEVELS
+from convexreg.losses import SmoothLoss, get_loss
 from convexreg.parameters import check_choice, check_number
 from convexreg.plots.tuning import Choice, tuning_curves
 from convexreg.storage import Stored
@@ -32,7 +35,9 @@ from convexreg.summary import Summary, number, readable, title_of
 from convexreg.threads import sparing_threads
 from convexreg.tuning.candidate import Candidate, split_level
 from convexreg.tuning.grids import read_grid
-from convexreg.tuning.scorers import CrossValidation, Information, LeaveOneOut, Scorer
+from convexreg.tuning.information import Information
+from convexreg.tuning.metric import Metric
+from convexreg.tuning.scorers import CrossValidation, LeaveOneOut, Scorer
 from convexreg.tuning.search import Curve, choose, trace
 from convexreg.tuning.signals import folds_of
 from convexreg.tuning.splits import make_splits
@@ -42,39 +47,44 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-HELD_OUT = {"cv": "cross-validated error", "loo": "leave-one-out error"}
+HELD_OUT = {"cv": "cross-validated", "loo": "leave-one-out"}
+#: The parameters that a design depends on.
+READING = ("formula", "loss", "class_weight", "fit_intercept", "standardize")
 
 
 @dataclass(repr=False, eq=False)
 class Tuned(RegressorMixin, Stored, BaseEstimator):
-    """A model, fitted at the level that a criterion prefers.
+    """A model, fitted at the level that a criterion prefers. It classifies if the model does.
 
     Parameters:
         model: Any estimator of this library. The level that is tuned is replaced.
         criterion: "cv", "loo", "aic", "bic", "ebic", "cp", "gcv", or a function from
             `criteria.Fits` to scores, such as `criteria.GIC(3.0)`.
         cv: A number of shuffled folds, a scikit-learn splitter, or (train, test) pairs.
+        scoring: For "cv" and "loo", a scikit-learn scorer or its name, in place of the held-out
+            error or deviance. Scores are then the scorer's own, and more is better.
         over: The level to choose: "lam", "t", "s" or "k"; by default the model's usual one. Or
             that of a term, as "name", "name__lam" or "name__t": the model's own level then stays.
         grid: Values of that level; or a dict of values by parameter, with the level or without.
         rule: "min", or "1se" for the simplest fit within one standard error of the best.
-        noise_variance: σ² for the information criteria, if it is known.
+        noise_variance: For the information criteria: σ² or a likelihood's dispersion, if known.
         random_state: A seed or a NumPy generator, for the shuffle when `cv` is a number.
         n_jobs: How many folds joblib runs at once.
 
     Attributes:
         best_estimator_: The model, fitted on all the rows at the chosen point.
         coef_, intercept_, standardized_coef_, lam_, t_, certificate_: Those of that fit.
-        terms_, multipliers_: Likewise.
+        terms_, multipliers_, classes_: Likewise.
         best_params_, best_score_, best_index_: The chosen point, and its row in `scores_`.
         scores_: A row for each grid point.
-        noise_variance_: The σ² that the criterion used, or None if it used none.
+        noise_variance_: The σ² or dispersion that the criterion used, or None if it used none.
     """
 
     model: Any
     criterion: str | criteria.Criterion = "cv"
     _: KW_ONLY
     cv: Any = 5
+    scoring: Any = None
     over: str | None = None
     grid: Any = None
     rule: str = "min"
@@ -82,31 +92,57 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
     random_state: Any = 0
     n_jobs: int | None = None
 
+    #: −1 where the scores that users see are a scorer's. The curves always hold errors.
+    _sign = 1
+
     def __setattr__(self, name: str, value: Any) -> None:
         # A generator of splits could be used only once, and neither cloned nor pickled.
         once = name == "cv" and isinstance(value, Iterator)
         super().__setattr__(name, list(value) if once else value)
 
     @sparing_threads
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+    ) -> Self:
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
         self._check_parameters(groups)
         over, values, settings = read_grid(self.model, self.over, self.grid)
+        if self.scoring is None and "class_weight" in settings[0]:
+            raise ValueError(
+                "Deviances under different class weights cannot be compared. To tune "
+                "class_weight, give a scoring such as 'balanced_accuracy'."
+            )
         models = [self._model(setting, over) for setting in settings]
         if is_streamed(X):
             for model in models:
                 model.require_reducible()
             if self.criterion == "loo":
                 raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
+            if self.scoring is not None:
+                raise ValueError("scoring needs every row in memory. Leave it out.")
             X = Stream(X, y, sample_weight, groups)
         else:
             y, groups = response(models[0].formula, X, y), paired(X, groups, "groups")
 
-        def movable_rows() -> int:
+        def movable_y() -> Floats:
             data = candidates[0].design.data
             assert data is not None
             require_movable_rows(models, data.y)
-            return len(data.y)
+            for model in models:
+                if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
+                    raise ValueError("To leave a class out of the folds, give it sample_weight 0.")
+            return data.y
+
+        @cache
+        def metric() -> Metric | None:
+            return (
+                None if self.scoring is None else Metric(self.scoring, X, y, sample_weight, offset)
+            )
 
         @cache
         def folds() -> Scorer:
@@ -116,20 +152,21 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
             if isinstance(X, Stream):
                 parts = StreamSplits(X, self.cv, shuffle)
                 return CrossValidation(parts.folds, self.n_jobs)
-            n = movable_rows()
-            splits = make_splits(self.cv, n, shuffle, X, y, sample_weight, groups)
-            return CrossValidation(partial(folds_of, splits), self.n_jobs)
+            kept = movable_y()
+            kinds = get_loss(models[0].loss).fold_labels(kept)
+            splits = make_splits(self.cv, len(kept), shuffle, X, y, sample_weight, groups, kinds)
+            return CrossValidation(partial(folds_of, splits), self.n_jobs, metric())
 
         if isinstance(X, Stream) and self.criterion == "cv":
             folds()  # divided before it is read, so that one pass serves the folds and the refit
-        candidates = _candidates(models, over, X, y, sample_weight)
+        candidates = _candidates(models, over, X, y, sample_weight, offset)
         if self.criterion == "loo":
-            movable_rows()
+            movable_y()
 
         def search(scorer: Scorer) -> list[Curve]:
             return [trace(candidate, values, scorer) for candidate in candidates]
 
-        scorer = self._scorer(folds, lambda: min(curve.least for curve in search(folds())))
+        scorer = self._scorer(folds, metric, lambda: min(curve.least for curve in search(folds())))
         curves = search(scorer)
         index, point = choose(curves, split_level(over)[1], self.rule)
         best, level = candidates[index], {}
@@ -143,7 +180,8 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
 
         self._over, self._settings, self._curves = over, settings, curves
         self.best_params_ = settings[index] | level
-        self.best_score_ = float(curves[index].columns["score"][point])
+        self._sign = 1 if self.scoring is None else -1
+        self.best_score_ = self._sign * float(curves[index].columns["score"][point])
         self.best_index_ = sum(len(curve.values) for curve in curves[:index]) + point
         self.noise_variance_, self._variance_source = None, ""
         if isinstance(scorer, Information):
@@ -152,15 +190,31 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
             warnings.warn(self._missing_note(), FitFailedWarning, 2)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The fitted values; lazy if X is a Dask collection. Columns are matched by name."""
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """On the scale of y; lazy if X is a Dask collection. Columns are matched by name."""
         check_is_fitted(self)
-        return self.best_estimator_.predict(X)
+        return self.best_estimator_.predict(X, offset)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The chosen fit's score."""
+    def linear_predictor(self, X: Any, offset: Any = None) -> Any:
+        """η = intercept + Xβ + offset."""
         check_is_fitted(self)
-        return self.best_estimator_.score(X, y, sample_weight)
+        return self.best_estimator_.linear_predictor(X, offset)
+
+    @available_if(is_classifier)
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        """The linear predictor: for two classes, the log odds of the second."""
+        return self.linear_predictor(X, offset)
+
+    @available_if(is_classifier)
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """A column for each of `classes_`."""
+        check_is_fitted(self)
+        return self.best_estimator_.predict_proba(X, offset)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        """The chosen fit's own score, whatever `scoring` is."""
+        check_is_fitted(self)
+        return self.best_estimator_.score(X, y, sample_weight, offset)
 
     @property
     def scores_(self) -> pd.DataFrame:
@@ -170,7 +224,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
             columns: dict[str, Any] = {k: [v] * len(curve.values) for k, v in setting.items()}
             if self._over is not None:
                 columns[self._over] = curve.values.astype(int if self._over == "k" else float)
-            frames.append(pd.DataFrame(columns | curve.columns | columns))
+            frames.append(pd.DataFrame(columns | self._shown(curve) | columns))
         return pd.concat(frames, ignore_index=True)
 
     def to_frame(self) -> pd.DataFrame:
@@ -188,6 +242,11 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.multipliers_
 
+    @property
+    def classes_(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_.classes_
+
     def sensitivity(self) -> pd.DataFrame:
         """The chosen fit's budgets and constraints, with their slacks and multipliers."""
         check_is_fitted(self)
@@ -203,7 +262,8 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
             self._score_name(): number(self.best_score_),
         }
         if self.noise_variance_ is not None:
-            facts["noise variance"] = f"{number(self.noise_variance_)} ({self._variance_source})"
+            name = "dispersion" if self._has_deviance() else "noise variance"
+            facts[name] = f"{number(self.noise_variance_)} ({self._variance_source})"
         notes = [self._missing_note()] if any(curve.failure for curve in self._curves) else []
         title = f"Tuned {summary.title}"
         return Summary(title, facts | summary.facts, summary.tables, summary.notes + notes)
@@ -212,7 +272,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         """The scores along the grid, the model's size, the minimum and the 1-SE choice."""
         check_is_fitted(self)
         curves = [
-            (_describe(setting), c.values, c.columns["score"], c.columns.get("std_error"))
+            (_describe(setting), c.values, self._shown(c)["score"], c.columns.get("std_error"))
             for setting, c in zip(self._settings, self._curves, strict=True)
         ]
         (term, kind), choices, sizes = split_level(self._over), [], None
@@ -243,6 +303,8 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         check_choice(self.rule, "rule", ("min", "1se"))
         if self.rule == "1se" and self.criterion not in tuple(HELD_OUT):
             raise ValueError("rule='1se' needs standard errors: use criterion='cv' or 'loo'.")
+        if self.scoring is not None and self.criterion not in tuple(HELD_OUT):
+            raise ValueError("scoring needs held-out rows: use criterion='cv' or 'loo'.")
         if groups is not None and self.criterion == "loo":
             raise ValueError("'loo' leaves out rows, not groups. Use cv=LeaveOneGroupOut().")
         if self.noise_variance is not None:
@@ -260,11 +322,16 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
                     setattr(model, name, None)
         return model if term is None else model.set_params(**{str(over): 0.0})
 
-    def _scorer(self, folds: Callable[[], Scorer], least_cv_error: Callable[[], float]) -> Scorer:
+    def _scorer(
+        self,
+        folds: Callable[[], Scorer],
+        metric: Callable[[], Metric | None],
+        least_cv_error: Callable[[], float],
+    ) -> Scorer:
         if self.criterion == "cv":
             return folds()
         if self.criterion == "loo":
-            return LeaveOneOut(self.n_jobs)
+            return LeaveOneOut(self.n_jobs, metric())
         criterion = self.criterion if callable(self.criterion) else criteria.NAMED[self.criterion]
         return Information(criterion, self.noise_variance, least_cv_error)
 
@@ -281,7 +348,21 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
     def _score_name(self) -> str:
         if callable(self.criterion):
             return getattr(self.criterion, "__name__", type(self.criterion).__name__)
-        return (HELD_OUT | {"cp": "Cp"}).get(self.criterion, self.criterion.upper())
+        if self.criterion not in HELD_OUT:
+            return "Cp" if self.criterion == "cp" else self.criterion.upper()
+        if self._sign < 0:
+            name = self.scoring if isinstance(self.scoring, str) else "score"
+            return f"{HELD_OUT[self.criterion]} {name} (more is better)"
+        return f"{HELD_OUT[self.criterion]} {'deviance' if self._has_deviance() else 'error'}"
+
+    def _has_deviance(self) -> bool:
+        return isinstance(get_loss(self.best_estimator_.loss), SmoothLoss)
+
+    def _shown(self, curve: Curve) -> dict[str, Floats]:
+        return {
+            name: values * (self._sign if name.startswith(("score", "fold_")) else 1)
+            for name, values in curve.columns.items()
+        }
 
     def _missing_note(self) -> str:
         missing = sum(int(np.isnan(curve.columns["score"]).sum()) for curve in self._curves)
@@ -289,9 +370,11 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         return f"No valid fit at {missing} of the grid points, which were passed over. {failure}"
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+        return (
+            get_tags(self.model)
+            if isinstance(self.model, Estimator)
+            else super().__sklearn_tags__()
+        )
 
 
 @compare_forms.register
@@ -303,12 +386,13 @@ def _compare_tuned_forms(
 
 
 def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candidate]:
-    designs: dict[tuple[bool, bool, str], Design] = {}
+    """Models that read the data alike share a design."""
+    designs: dict[tuple[str, ...], Design] = {}
     candidates = []
     for model in models:
-        if (scaling := (model.fit_intercept, model.standardize, str(model.formula))) not in designs:
-            designs[scaling] = model.prepare(*data)
-        candidates.append(Candidate(model, over, designs[scaling]))
+        if (key := tuple(str(getattr(model, name, None)) for name in READING)) not in designs:
+            designs[key] = model.prepare(*data)
+        candidates.append(Candidate(model, over, designs[key]))
     return candidates
 
 
