@@ -16,7 +16,9 @@ from convexreg.fitting.ends import PathSolver
 from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_optimum
 from convexreg.model.smooth import SmoothRisk
+from convexreg.solvers.irls import Irls
 
+IRLS = Irls()
 MAX_STEPS = 200
 #: After this many steps, the coefficients may be running off.
 SUSPECT_STEPS = 15
@@ -24,8 +26,14 @@ SUSPECT_STEPS = 15
 
 def path(problem: Problem, levels: Floats, least_squares: PathSolver) -> Solution:
     """Each level from the answer before."""
-    start, points = None, []
-    for level in levels.tolist():
+    start, points, done = None, [], 0
+    if problem.form == "lam" and levels[0] > 0 and IRLS.walks(problem):
+        walked = IRLS.walk(problem, levels)
+        if (done := len(walked.beta)) == len(levels):
+            return walked
+        if done:
+            start, points = walked.take([-1]), [walked]
+    for level in levels[done:].tolist():
         points.append(start := converge(problem.at(problem.form, level), start, least_squares))
     return Solution.join(points)
 

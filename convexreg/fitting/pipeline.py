@@ -136,9 +136,12 @@ class Procedure:
         solution = self.with_evidence(problem, levels, raw, solver)
         found = self.assess(problem, levels, solution) if solver.exact else None
         proved = tol >= EXACT_KKT  # as long as every point is exact
-        if found is None or np.count_nonzero(exact := found.exact) < len(levels):
+        exact = np.zeros(len(levels), bool) if found is None else found.exact
+        if found and solver.stops_at_tol and len(levels) > 1:
+            exact |= found.error <= tol
+        if found is None or np.count_nonzero(exact) < len(levels):
             points = [solution.take([point]) for point in range(len(levels))]
-            for point in range(len(levels)) if found is None else np.flatnonzero(~exact):
+            for point in np.flatnonzero(~exact):
                 at = problem.at(problem.form, levels[point])
                 points[point] = self.refine(at, points[point], tol)
                 # An exact solver's miss is rare, and one that stays rejects the whole path.

@@ -157,7 +157,7 @@ class SmoothRisk(RowRisk):
     def model_product(self, eta: Floats, move: Floats) -> Floats:
         """The quadratic model's Hessian, times a move of η."""
         if self.likelihood.diagonal:
-            return self._working_weights(eta)[0] * move
+            return self.working_weights(eta)[0] * move
         return self.likelihood.hessian_product(eta, move[None])[0]
 
     def expansion(self, beta: Floats, intercept: float) -> Expansion:
@@ -166,7 +166,7 @@ class SmoothRisk(RowRisk):
             return self._reweighted(eta)
         return self._factored(eta, beta, intercept)
 
-    def _working_weights(self, eta: Floats) -> tuple[Floats, Floats]:
+    def working_weights(self, eta: Floats) -> tuple[Floats, Floats]:
         """And the residuals. A row that is far on its wrong side gets more than its curvature."""
         residuals, weights = (
             self.likelihood.residuals(eta[None])[0],
@@ -177,7 +177,7 @@ class SmoothRisk(RowRisk):
 
     def _reweighted(self, eta: Floats) -> Expansion:
         """The same rows, with the working weights and the working response."""
-        design, (weights, residuals) = self.design, self._working_weights(eta)
+        design, (weights, residuals) = self.design, self.working_weights(eta)
         target = eta + residuals / weights - (0.0 if self.offset is None else self.offset)
         rows: Matrix = self._unweighted(
             design.centred.rows.T

@@ -55,7 +55,7 @@ def descend(
     """
     previous, target = np.inf, TOLERANCE * y_norm
     for sweeps in range(1, max_sweeps + 1):
-        change, active = _sweep(state, blocks, profile, lam)
+        change, active = sweep(state, blocks, profile, lam)
         if change <= target:
             return True, sweeps
         if sweeps > 2:
@@ -73,7 +73,7 @@ def descend(
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
-def _sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[float, int]:
+def sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[float, int]:
     """One proximal step for each block. Returns the largest change and the non-zeros' count."""
     beta, correlations, targets, gram = state.beta, state.correlations, state.step, state.gram
     starts, l1, l2 = blocks.starts, blocks.l1, blocks.l2

@@ -1,0 +1,144 @@
+"""The products of a working set's columns, which are all that Newton's method needs of X.
+
+A point is the set's coefficients and then the intercepts. Points are rows.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from convexreg.arrays import Floats, Indices, Matrix, ratio
+from convexreg.model.smooth import SmoothRisk
+
+#: So many entries of X are weighted at a time, and stay in the cache until they are multiplied.
+PIECE_ENTRIES = 200_000
+#: The share of its diagonal that is added to a Hessian, to outweigh its rounding.
+ROUGH_DAMPING, DAMPING = 5e-7, 1e-11
+#: A Hessian of fewer multiplications gains nothing from float32.
+LEAST_ROUGH_WORK = 2e6
+
+
+class Columns(ABC):
+    """Some columns of Z, times a basis if there is one, and those of the intercepts."""
+
+    def __init__(self, risk: SmoothRisk) -> None:
+        self.risk = risk
+
+    @staticmethod
+    def of(risk: SmoothRisk, columns: Indices, basis: Matrix | None) -> Columns:
+        kind = Sparse if sparse.issparse(risk.design.centred.rows) else Dense
+        return kind(risk, columns, basis)
+
+    @abstractmethod
+    def moves(self, points: Floats) -> Floats:
+        """η without the offset."""
+
+    @abstractmethod
+    def correlate(self, residuals: Floats) -> Floats:
+        """Each column's product with each row of residuals."""
+
+    @abstractmethod
+    def weighted_gram(self, weights: Floats, rough: bool) -> Floats:
+        """Damped. `rough` allows float32."""
+
+    def predictor(self, points: Floats) -> Floats:
+        etas = self.moves(points)
+        if self.risk.offset is not None:
+            etas += self.risk.offset
+        return etas
+
+    def hessian(self, eta: Floats, width: int, rough: bool) -> Floats:
+        """Of the loss, in the `width` coordinates of a point."""
+        likelihood = self.risk.likelihood
+        if likelihood.diagonal:
+            return self.weighted_gram(self.risk.working_weights(eta)[0], rough)
+        hessian, step = np.empty((width, width)), max(PIECE_ENTRIES // len(eta), 16)
+        for first in range(0, width, step):
+            moves = self.moves(np.eye(min(step, width - first), width, first))
+            hessian[first : first + step] = self.correlate(likelihood.hessian_product(eta, moves))
+        return _damped(hessian, DAMPING)
+
+
+class Dense(Columns):
+    def __init__(self, risk: SmoothRisk, columns: Indices, basis: Matrix | None) -> None:
+        super().__init__(risk)
+        centred, constants = risk.design.centred, risk.constant_moves
+        self.rows = np.empty((len(columns) + len(constants), len(centred.rows)))
+        own, self.rows[len(columns) :] = self.rows[: len(columns)], constants
+        offset = np.zeros(risk.design.p) if centred.offset is None else centred.offset
+        scales, step = risk.design.multiplier[columns, None], PIECE_ENTRIES // 8 // len(self.rows)
+        for first in range(0, len(centred.rows), max(step, 64)):
+            piece = slice(first, first + max(step, 64))
+            block = centred.rows[piece, columns].T / centred.root_weights[piece]
+            np.multiply(block - offset[columns, None], scales, out=own[:, piece])
+        if basis is not None:
+            own[:] = basis.T @ own
+
+    def moves(self, points: Floats) -> Floats:
+        return points @ self.rows
+
+    def correlate(self, residuals: Floats) -> Floats:
+        return residuals @ self.rows.T
+
+    def weighted_gram(self, weights: Floats, rough: bool) -> Floats:
+        width, n = self.rows.shape
+        if not (rough and n * width**2 > LEAST_ROUGH_WORK):
+            return _damped(_gram(self.rows, np.sqrt(weights)), DAMPING)
+        # Every factor is brought near 1, and none so far below that a product is subnormal.
+        (rows, lengths), heaviest = self._unit_rows, weights.max()
+        gram = _gram(rows, np.sqrt(np.maximum(weights / heaviest, 1e-16)).astype(np.float32))
+        gram *= heaviest * lengths
+        gram *= lengths[:, None]
+        return _damped(gram, ROUGH_DAMPING)
+
+    @cached_property
+    def _unit_rows(self) -> tuple[Floats, Floats]:
+        lengths, rows = np.sqrt(np.vecdot(self.rows, self.rows)), np.empty(self.rows.shape, "f4")
+        np.multiply(self.rows, ratio(1.0, lengths)[:, None], out=rows, casting="same_kind")
+        return rows, lengths
+
+
+class Sparse(Columns):
+    """The columns stay uncentred, beside a column of ones. A point is mapped to theirs."""
+
+    def __init__(self, risk: SmoothRisk, columns: Indices, basis: Matrix | None) -> None:
+        super().__init__(risk)
+        centred, count = risk.design.centred, len(columns)
+        own = centred.rows[:, columns].T * (1 / centred.root_weights)
+        self.rows = sparse.vstack([sparse.csr_array(own), np.ones((1, own.shape[1]))], "csr")
+        scales = sparse.diags_array(risk.design.multiplier[columns], shape=(count, count))
+        scales = scales if basis is None else scales @ basis
+        means = np.zeros(count) if centred.offset is None else centred.offset[columns] @ scales
+        last = np.append(-means, [1.0] * risk.has_intercept)[None]
+        scales = sparse.csr_array(scales)
+        scales.resize(count, last.size)
+        self.map = sparse.vstack([scales, last], "csr")
+
+    def moves(self, points: Floats) -> Floats:
+        return np.ascontiguousarray((self.rows.T @ (self.map @ points.T)).T)
+
+    def correlate(self, residuals: Floats) -> Floats:
+        return np.ascontiguousarray((self.map.T @ (self.rows @ residuals.T)).T)
+
+    def weighted_gram(self, weights: Floats, rough: bool) -> Floats:
+        rows = self.rows.copy()
+        rows.data *= weights[rows.indices]
+        half = self.map.T @ (rows @ self.rows.T).toarray()
+        return _damped(np.ascontiguousarray(self.map.T @ half.T), DAMPING)
+
+
+def _gram(rows: Floats, roots: Floats) -> Floats:
+    gram, step = np.zeros((len(rows), len(rows))), max(PIECE_ENTRIES // len(rows), 2 * len(rows))
+    for first in range(0, len(roots), step):
+        piece = rows[:, first : first + step] * roots[first : first + step]
+        gram += piece @ piece.T
+    return gram
+
+
+def _damped(gram: Floats, share: float) -> Floats:
+    gram.reshape(-1)[:: len(gram) + 1] *= 1 + share
+    return gram
