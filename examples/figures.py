@@ -1,4 +1,4 @@
-"""Draw the manual's figures on duality and thresholding into the current folder."""
+"""Draw the manual's figures on duality, thresholding and tuning into the current folder."""
 
 from matplotlib import pyplot
 from sklearn.datasets import load_diabetes
@@ -16,3 +16,5 @@ figure.savefig("duality.png", dpi=80)
 
 rules = [cr.Lasso(lam=1), cr.Ridge(lam=0.5), cr.Garrote(lam=1), cr.SCAD(lam=1)]
 cr.plot_thresholding([*rules, cr.Bridge(gamma=0.5, lam=1)]).savefig("thresholding.png", dpi=80)
+
+cr.Tuned(cr.Lasso(), rule="1se").fit(X, y).plot().savefig("tuning.png", dpi=90)

@@ -41,7 +41,7 @@ def test_the_quickstart_prints_its_table_and_saves_its_figure(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    "name", ["groups", "signal_denoising", "trend", "compositional", "figures"]
+    "name", ["groups", "signal_denoising", "trend", "compositional", "figures", "report"]
 )
 def test_an_example_saves_its_figure(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
