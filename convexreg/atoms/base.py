@@ -127,6 +127,10 @@ class Atom(ABC):
         """An argument whose ties are exact where those of v are within the noise."""
         return v
 
+    def with_ties(self, x: Floats, noise: Floats) -> Floats:
+        """x with the ties made exact that no row of the atom stands for."""
+        return x
+
     def argument(self, x: Floats) -> Floats:
         return times(self.matrix, x) - self.offset
 

@@ -21,21 +21,29 @@ class Clusters(NamedTuple):
 
 
 @njit(cache=True, error_model="numpy")
-def pool(v: Floats, nudge: Floats, sequence: Floats, level: float) -> tuple[Clusters, Floats]:
+def pool(
+    v: Floats, nudge: Floats, sequence: Floats, level: float, order: Indices
+) -> tuple[Clusters, Floats]:
     """The proximal point of level·Σ sequenceᵢ·|·|₍ᵢ₎ at v + nudge, and what it takes off that.
 
     Entries are only compared by their differences, so a tiny nudge or level keeps its digits.
+    `order` is any order of the entries. It is left sorted, which speeds up a call on a like vector.
     """
     removed, high, low = np.empty(len(v)), np.empty(len(v)), np.empty(len(v))
     members, count = np.empty(len(v), np.intp), 0
-    for j in range(len(v)):
+    for place in range(len(v)):
+        j = order[place]
         removed[j] = total = v[j] + nudge[j]
         if abs(total) > level * sequence[-1]:  # any other ends at 0
             taken = total - v[j]
             lost = (v[j] - (total - taken)) + (nudge[j] - taken)  # Knuth's two-sum
             members[count], high[j], low[j] = j, abs(total), lost if total > 0 else -lost
             count += 1
-    members = _descending(members[:count], high, low)
+        else:
+            members[len(v) - 1 - (place - count)] = j
+    _sort(members[:count], high, low)
+    for place in range(len(v)):
+        order[place] = members[place]
 
     # For each block: the sums of the sequence, and of the sizes less that of its first member.
     starts, blocks = np.empty(count + 1, np.intp), 0
@@ -80,10 +88,10 @@ def split(
 
     That is the steepest slope of any cluster, beyond its `noise` and over its price and `floor`.
     """
-    nudge = np.empty(len(beta))
+    nudge, order = np.empty(len(beta)), np.empty(len(beta), np.intp)
     for j in range(len(beta)):
-        nudge[j] = TINY * correlations[j]
-    clusters, removed = pool(beta, nudge, sequence, TINY * lam)
+        nudge[j], order[j] = TINY * correlations[j], j
+    clusters, removed = pool(beta, nudge, sequence, TINY * lam, order)
     worst = 0.0
     for cluster in range(len(clusters.sizes)):
         slope, forgiven, terms = 0.0, 0.0, 0.0
@@ -107,19 +115,33 @@ def expand(clusters: Clusters, beta: Floats) -> None:
 
 
 @njit(cache=True)
-def _descending(members: Indices, high: Floats, low: Floats) -> Indices:
-    """A merge sort on two keys, which Numba's own does not take."""
-    count, width, merged = len(members), 1, np.empty(len(members), np.intp)
-    while width < count:
+def _sort(members: Indices, high: Floats, low: Floats) -> None:
+    """By falling high + low: by insertion if they are nearly in order, or else by merging."""
+    count, moves = len(members), 0
+    for end in range(1, count):
+        j, place = members[end], end
+        while place and _exceeds(j, members[place - 1], high, low):
+            members[place] = members[place - 1]
+            place -= 1
+        members[place], moves = j, moves + end - place
+        if moves > 16 * count:
+            break
+    width, merged = 1, np.empty(count, np.intp)
+    while moves > 16 * count and width < count:
         for start in range(0, count, 2 * width):
             middle, end = min(start + width, count), min(start + 2 * width, count)
             left, right = start, middle
             for place in range(start, end):
-                first = right == end
-                if left < middle and not first:
-                    i, j = members[left], members[right]
-                    first = (high[i] - high[j]) + (low[i] - low[j]) >= 0
-                merged[place] = members[left if first else right]
-                left, right = left + first, right + (not first)
-        members, merged, width = merged, members, 2 * width
-    return members
+                later = left == middle
+                if right < end and not later:
+                    later = _exceeds(members[right], members[left], high, low)
+                merged[place] = members[right if later else left]
+                left, right = left + (not later), right + later
+        for place in range(count):
+            members[place] = merged[place]
+        width *= 2
+
+
+@njit(cache=True, inline="always")
+def _exceeds(i: int, j: int, high: Floats, low: Floats) -> bool:
+    return (high[i] - high[j]) + (low[i] - low[j]) > 0

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask, Matrix, selection
+from convexreg.arrays import Floats, Indices, Mask, Matrix, selection, stack
 from convexreg.atoms.base import Atom, Conjugate, Response
 from convexreg.atoms.kinks import AT_BOUND, Kinks
 from convexreg.atoms.pooling import pool
@@ -49,9 +49,10 @@ class SortedNorm(Atom):
         nudges, levels = shift + u / sigma, np.broadcast_to(lam / sigma, v.shape)[..., 0]
         slopes, rates, normals = np.zeros((3, *v.shape))
         weights, groups = sigma + np.zeros(v.shape), np.zeros(v.shape, np.intp)
+        order = np.arange(len(self))
         for at in np.ndindex(levels.shape):
             (members, signs, starts, _), removed = pool(
-                v[at].copy(), nudges[at].copy(), self.sequence, float(levels[at])
+                v[at].copy(), nudges[at].copy(), self.sequence, float(levels[at]), order
             )
             counts, slopes[at] = np.diff(starts), removed / levels[at]
             labels = np.repeat(np.arange(len(counts)), counts)
@@ -65,11 +66,14 @@ class SortedNorm(Atom):
     def curved_rows(self, matrix: Matrix, response: Response) -> tuple[Matrix, Floats]:
         assert response.normals is not None
         assert response.groups is not None
-        used = np.flatnonzero(response.weights)
-        rows, normals, groups = matrix[used], response.normals[used], response.groups[used]
-        combine = selection(groups, len(self) + 1, normals)
-        combine.eliminate_zeros()
-        return rows - combine @ (combine.T @ rows), response.weights[used]
+        zeros, tied = response.groups == 0, (response.groups > 0) & (response.weights > 0)
+        members = np.flatnonzero(tied)[np.argsort(response.groups[tied], kind="stable")]
+        signed = selection(members, len(self), np.sign(response.normals[members]))
+        contrasts = _contrasts(
+            np.flatnonzero(np.diff(response.groups[members], prepend=0, append=0))
+        )
+        rows = stack([selection(np.flatnonzero(zeros), len(self)), contrasts @ signed])
+        return rows @ matrix, np.full(rows.shape[0], response.weights.max())
 
     def optimal_set(self, v: Floats, slopes: Floats) -> Kinks:
         """The sizes fall as the slopes do, and only where those have used up the sequence."""
@@ -130,9 +134,34 @@ class SortedNorm(Atom):
             tied[at][used] = np.copysign(sizes[leads][np.cumsum(leads) - 1], v[at][used])
         return tied
 
+    def with_ties(self, x: Floats, noise: Floats) -> Floats:
+        (first, second, _), v, x = self.simple_rows, self.argument(x), x.copy()
+        tied = self.tied(v, noise)
+        moved = (first >= 0) & (second < 0) & (self.offset == 0) & (tied != v)
+        x[first[moved]] = tied[moved] / self.matrix.sum(axis=1)[moved]
+        return x
+
 
 def descending(v: Floats) -> Floats:
     """The absolute values, the largest first."""
     sizes = np.abs(v)
     sizes.sort()
     return sizes[..., ::-1]
+
+
+def _contrasts(starts: Indices) -> Matrix:
+    """Orthonormal rows that span the differences within each run: Haar's, which are sparse."""
+    lows, highs, found = starts[:-1], starts[1:], [np.zeros((3, 0), np.intp)]
+    while (wide := highs - lows > 1).any():
+        lows, highs = lows[wide], highs[wide]
+        found.append(np.array([lows, middles := (lows + highs) // 2, highs]))
+        lows, highs = np.append(lows, middles), np.append(middles, highs)
+    lows, middles, highs = np.hstack(found)
+    pointers = np.append(0, np.cumsum(highs - lows))
+    row = np.repeat(np.arange(len(lows)), highs - lows)
+    columns = np.arange(len(row)) + (lows - pointers[:-1])[row]
+    left, right = (middles - lows)[row], (highs - middles)[row]
+    entries = np.where(columns < middles[row], right, -left) / np.sqrt(
+        left * right * (left + right)
+    )
+    return sparse.csr_array((entries, columns, pointers), (len(lows), starts.max(initial=0)))

@@ -69,6 +69,29 @@ def test_free_excluded_and_constant_columns_take_no_rank(sequence, solver, rng):
     assert_close(fit.coef_[1:10], [0, *expected])
 
 
+@pytest.mark.parametrize("shape", [(60, 40), (30, 200)])
+def test_newton_finds_the_same_clusters_with_exact_ties(shape):
+    X, y = make_data(*shape)
+    fits = [cr.SLOPE(lam=4, solver=solver).fit(X, y) for solver in ("descent", "newton")]
+    assert_close(fits[1].coef_, fits[0].coef_)
+    first, second = (np.unique(np.abs(f.standardized_coef_), return_inverse=True)[1] for f in fits)
+    assert first.tolist() == second.tolist()
+    assert first.max() < np.count_nonzero(first)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("shape", [(120, 15), (60, 400)])
+def test_likelihoods_agree_with_sortedl1_in_both_forms(loss, shape):
+    Z, signal = standardized(*make_data(*shape, rho=0.2))
+    y = (signal > 0) * 1.0 if loss == "logistic" else np.round(np.exp(signal / signal.std()))
+    path = cr.SLOPE(loss=loss).path(Z, y, n_points=4, min_ratio=0.1)
+    assert path.solver == "irls"
+    assert path.coefs.any(axis=1).tolist() == [False, True, True, True]
+    peer = Slope(loss=loss, alpha=path.lams[-1] / len(y), tol=1e-11).fit(Z, y)
+    assert_close(path.coefs[-1], peer.coef_, 1e-5)
+    assert cr.SLOPE(loss=loss, t=path.ts[-1]).fit(Z, y).lam_ == pytest.approx(path.lams[-1])
+
+
 def test_sparse_wide_data_with_weights_gives_the_dense_fit(rng):
     wide = sparse.random_array((50, 700), density=0.1, rng=rng, format="csc")
     response, weights = wide[:, :5].sum(axis=1) + rng.normal(size=50) / 9, rng.uniform(0.5, 2, 700)

@@ -101,12 +101,17 @@ class ClusterSet:
 
 @njit(cache=True, fastmath={"contract"})
 def _correlations(gram: Floats, xty: Floats, beta: Floats) -> Floats:
-    correlations = xty.copy()
+    """From the rows of the non-zero slopes, four at a time."""
+    correlations, used, count = xty.copy(), np.zeros(len(beta) + 4, np.intp), 0
+    slopes = np.zeros(len(used))
     for j in range(len(beta)):
-        slope = beta[j]
-        if slope != 0:
-            for i in range(len(beta)):
-                correlations[i] -= slope * gram[j, i]
+        used[count], slopes[count] = j, beta[j]
+        count += beta[j] != 0
+    for k in range(0, count, 4):
+        a, b, c, d = slopes[k], slopes[k + 1], slopes[k + 2], slopes[k + 3]
+        w, x, y, z = gram[used[k]], gram[used[k + 1]], gram[used[k + 2]], gram[used[k + 3]]
+        for i in range(len(beta)):
+            correlations[i] -= a * w[i] + b * x[i] + c * y[i] + d * z[i]
     return correlations
 
 
@@ -123,10 +128,11 @@ def _accelerate(
     """FISTA with restarts, until the clusters settle. Returns its last curvature, and the steps."""
     correlations, new, nudge = _correlations(gram, xty, beta), beta.copy(), beta.copy()
     ahead, pull, run, settled, pattern = beta.copy(), correlations.copy(), 0, 0, 0
+    order = np.arange(len(beta))
     for steps in range(1, max_steps + 1):
         for j in range(len(beta)):
             nudge[j] = pull[j] / curvature
-        clusters = pool(ahead, nudge, sequence, lam / curvature)[0]
+        clusters = pool(ahead, nudge, sequence, lam / curvature, order)[0]
         expand(clusters, new)
         after, squares, bend, onward = _correlations(gram, xty, new), 0.0, 0.0, 0.0
         for j in range(len(beta)):

@@ -23,7 +23,8 @@ def snapped(x: Floats, parts: list[Part], scales: Scales) -> Floats:
     faint = np.linalg.norm(x * scales.lengths) <= ROUNDING * scales.norm
     sizes = scales.sizes(x) + faint * 4 * scales.norm / scales.lengths
     for atom in (atom for part in parts for atom in part.function.atoms):
-        met = atom.kinked(atom.argument(x), ROUNDING / 4 * atom.terms(sizes))
+        x = atom.with_ties(x, noise := ROUNDING / 4 * atom.terms(sizes))
+        met = atom.kinked(atom.argument(x), noise)
         first, second, values = atom.simple_rows
         single, fusing = met & (first >= 0) & (second < 0), met & (second >= 0)
         fixed[first[single]] = values[single]

@@ -134,7 +134,9 @@ class Multipliers:
             if minor and max(state.primal_error(sizes) for state in states) > 1:
                 break
             length, states = self._line_search(states, direction, slope, scales.gross(x))
-            self.caution = self.caution / 30 if length > 0.5 else min(10 * self.caution, 1.0)
+            # A wide X is flat in most directions, where long steps would meet kinks one by one.
+            most = 1e4 if self.system.is_sparse else 1.0
+            self.caution = self.caution / 30 if length > 0.5 else min(10 * self.caution, most)
             move += length * direction
         return move, states, imbalance
 
