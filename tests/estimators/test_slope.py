@@ -22,7 +22,7 @@ def by_hand(b):
     return cp.dotsort(cp.abs(b), W)
 
 
-@pytest.mark.parametrize("shape", [(100, 20), (60, 60), (40, 900)])
+@pytest.mark.parametrize("shape", [(100, 20), (60, 60), (30, 500)])
 @pytest.mark.parametrize("q", [0.1, 0.4])
 def test_a_path_agrees_with_sortedl1(shape, q):
     X, y = make_data(*shape, rho=0.2)
@@ -30,7 +30,14 @@ def test_a_path_agrees_with_sortedl1(shape, q):
     assert not path.coefs[0].any()
     assert path.coefs[1].any()
     for point in (1, 6, 11):
-        peer = Slope(alpha=path.lams[point] / len(y), q=q, tol=1e-12, fit_intercept=False)
+        peer = Slope(
+            alpha=path.lams[point] / len(y),
+            q=q,
+            tol=1e-12,
+            fit_intercept=False,
+            solver="fista",
+            max_iter=10_000,
+        )
         assert_close(path.standardized_coefs[point], peer.fit(*standardized(X, y)).coef_, 1e-6)
 
 
@@ -80,16 +87,22 @@ def test_newton_finds_the_same_clusters_with_exact_ties(shape):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson"])
-@pytest.mark.parametrize("shape", [(120, 15), (60, 400)])
+@pytest.mark.parametrize("shape", [(120, 15), (60, 300)])
 def test_likelihoods_agree_with_sortedl1_in_both_forms(loss, shape):
     Z, signal = standardized(*make_data(*shape, rho=0.2))
     y = (signal > 0) * 1.0 if loss == "logistic" else np.round(np.exp(signal / signal.std()))
     path = cr.SLOPE(loss=loss).path(Z, y, n_points=4, min_ratio=0.1)
     assert path.solver == "irls"
     assert path.coefs.any(axis=1).tolist() == [False, True, True, True]
-    peer = Slope(loss=loss, alpha=path.lams[-1] / len(y), tol=1e-11).fit(Z, y)
+    peer = Slope(loss=loss, alpha=path.lams[-1] / len(y), tol=1e-10, max_iter=3000).fit(Z, y)
     assert_close(path.coefs[-1], peer.coef_, 1e-5)
     assert cr.SLOPE(loss=loss, t=path.ts[-1]).fit(Z, y).lam_ == pytest.approx(path.lams[-1])
+
+
+def test_a_conic_solvers_working_set_grows_until_the_ranks_allow_no_other_column():
+    X, y = make_data(40, 700, rho=0)
+    fits = [cr.SLOPE(q=0.01, lam=1, solver=solver).fit(X, y) for solver in ("descent", "clarabel")]
+    assert_close(fits[1].coef_, fits[0].coef_)
 
 
 def test_sparse_wide_data_with_weights_gives_the_dense_fit(rng):

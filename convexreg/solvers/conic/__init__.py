@@ -146,9 +146,8 @@ class _Run:
             beta[columns] = found.beta[0]
             rounds.append(replace(found, beta=beta))
             correlations = design.evaluate(beta[None])[1][0]
-            outside = correlations.copy()
-            outside[columns] = 0.0
-            if problem.penalty.lam_max(outside) <= rounds[-1].lam[0]:
+            outside = np.delete(problem.penalty.entry_levels(correlations[None])[0], columns)
+            if outside.max(initial=0.0) <= rounds[-1].lam[0]:
                 return Solution.join(rounds).take([-1])
             self._extend(correlations, float(found.lam[0]))
         return None
