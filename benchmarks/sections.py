@@ -15,6 +15,7 @@ import numpy as np
 import peers
 import tuning
 from common import best_time, make_data, standardized
+from debiased import debiased
 from declared import declared
 from race import Time, fastest
 from scipy import sparse
@@ -318,4 +319,4 @@ def subset(race):
 
 
 SECTIONS = [path, sklearn, loose, fit, cvxpy, family, signal, memory, startup]
-SECTIONS += [slope, declared, forms, tuned, simulate, subset]
+SECTIONS += [slope, debiased, declared, forms, tuned, simulate, subset]

@@ -82,8 +82,10 @@ class Sample:
         return codes
 
     def take(self, rows: Indices) -> Sample:
-        own = (getattr(self, field.name) for field in fields(self))
-        return Sample(*(None if part is None else _safe_indexing(part, rows) for part in own))
+        def cut(part: Any) -> Any:
+            return part[rows] if isinstance(part, np.ndarray) else _safe_indexing(part, rows)
+
+        return Sample(*(None if part is None else cut(part) for part in vars(self).values()))
 
     def prepare(self, model: Estimator) -> Design:
         return model.prepare(self.X, self.y, self.sample_weight, self.offset)
@@ -91,7 +93,8 @@ class Sample:
     def fit(self, model: Any) -> Any:
         """Any model. It gets the groups if it takes them."""
         options = {"sample_weight": self.sample_weight, "offset": self.offset}
-        options["groups"] = self.groups if has_fit_parameter(model, "groups") else None
+        if self.groups is not None and has_fit_parameter(model, "groups"):
+            options["groups"] = self.groups
         return model.fit(self.X, self.y, **{k: v for k, v in options.items() if v is not None})
 
     def require_movable_rows(self, model: Any) -> None:
