@@ -112,6 +112,11 @@ class Design:
         """‖zⱼ‖. A zero column gets the length of a standardized one."""
         return np.where(self.norms > 0, self.norms, self.centred.total_weight**0.5)
 
+    @property
+    def spreads(self) -> Floats:
+        """The root mean square of each centred column, in the user's units."""
+        return np.sqrt(self.centred.squares / self.centred.total_weight)
+
     @cached_property
     def locator(self) -> Locator:
         return Locator(self.columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from convexreg import fitting
-from convexreg.arrays import Floats, Indices
+from convexreg.arrays import Floats, Indices, ratio
 from convexreg.design import Columns, Data, Design
+from convexreg.losses import Likelihood, Loss, Sqrt
 from convexreg.model import Problem
 from convexreg.model.smooth import SmoothRisk
 from convexreg.penalties import Penalty
@@ -19,24 +21,24 @@ from convexreg.penalties import Penalty
 SANDWICHES = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 # A combination of coefficients is estimable if no more than this share of it leaves the row space.
 OUTSIDE = 1e-9
+# A curvature below this share of its bound, for each parameter, is rounding.
+FLAT = 1e-14
 
 
-class Information:
-    """Of least squares on a design, which may stand for a likelihood near its peak.
+class Information(ABC):
+    """The curvature of a loss at its least value.
 
     Vectors hold the intercept and then the slopes, in the user's units, with NaN for a coefficient
     that the data do not determine.
 
     Attributes:
-        design: Its Gram matrix is the expected information, with the intercept profiled out.
         df_resid: The rows, less the coefficients that they determine.
         dispersed: Whether the variance has an unknown factor.
         df: Of the t distribution for a score; infinite if it is not `dispersed`.
     """
 
-    def __init__(self, design: Design, rows: int | None = None, dispersed: bool = True) -> None:
-        self.design, self.rows, self.dispersed = design, rows or design.n, dispersed
-        self.df_resid = self.rows - design.spectrum.rank - design.fit_intercept
+    def __init__(self, rows: int, rank: int, dispersed: bool) -> None:
+        self.rows, self.df_resid, self.dispersed = rows, rows - rank, dispersed
         self.df = self.df_resid if dispersed else np.inf
 
     @staticmethod
@@ -44,9 +46,47 @@ class Information:
         """At an unpenalized fit on these columns."""
         design, risk, solution = result.problem.design, result.problem.risk, result.solution
         if not isinstance(risk, SmoothRisk):
-            return Information(design if len(columns) == design.p else design.restrict(columns))
+            return SquaresInformation(
+                design if len(columns) == design.p else design.restrict(columns)
+            )
         eta = risk.predictor(solution.beta, solution.intercept)[0]
-        return Information(working_design(risk, eta, columns), design.n, risk.likelihood.dispersed)
+        if risk.likelihood.diagonal:
+            return SquaresInformation(working_design(risk, eta, columns), risk.likelihood.dispersed)
+        part = design.restrict(columns)
+        moves = part.matrix().T / design.centred.root_weights
+        wanted = np.vstack([np.full(part.p, np.nan), np.diag(part.to_user)])
+        return CoupledInformation(risk.likelihood, eta, moves, wanted, design.n)
+
+    @property
+    def dispersion(self) -> float:
+        return 1.0
+
+    @abstractmethod
+    def unit_errors(self) -> Floats:
+        """The standard errors if the dispersion is 1."""
+
+    @abstractmethod
+    def influences(self) -> tuple[Floats, Floats]:
+        """How far each row moves the coefficients, to first order; and its leverage."""
+
+    def sandwich_errors(self, kind: str, clusters: Indices | None = None) -> Floats:
+        """White's errors, or with `clusters` Liang and Zeger's. They hold for any variances."""
+        (influences, leverages), n = self.influences(), self.rows
+        influences /= (1 - leverages[:, None]) ** (SANDWICHES[kind] / 2)
+        correction = n / self.df_resid
+        if clusters is not None:
+            influences, count = cluster_sums(influences, clusters), clusters.max() + 1
+            correction = count / (count - 1) * (n - 1) / self.df_resid
+        errors = np.linalg.norm(influences, axis=0) * (correction**0.5 if kind == "HC1" else 1.0)
+        return np.where(np.isnan(self.unit_errors()), np.nan, errors)
+
+
+class SquaresInformation(Information):
+    """Of least squares on a design, which may stand for a sum over rows near its least value."""
+
+    def __init__(self, design: Design, dispersed: bool = True) -> None:
+        super().__init__(design.n, design.spectrum.rank + design.fit_intercept, dispersed)
+        self.design = design
 
     @property
     def dispersion(self) -> float:
@@ -61,26 +101,13 @@ class Information:
         return np.where(self._estimable[1:], np.vecdot(self._root.T, self._root.T), np.inf)
 
     def unit_errors(self) -> Floats:
-        """The standard errors if the dispersion is 1."""
         centred = self.design.centred
         at_means = self._root @ (centred.means * self._to_user)
         intercept = np.sqrt(1 / centred.total_weight + at_means @ at_means)
         errors = np.append(intercept, np.sqrt(self.inflation) * self._to_user)
         return np.where(self._estimable, errors, np.nan)
 
-    def sandwich_errors(self, kind: str, clusters: Indices | None = None) -> Floats:
-        """White's errors, or with `clusters` Liang and Zeger's. They hold for any variances."""
-        (influences, leverages), n = self._influences(), self.rows
-        influences /= (1 - leverages[:, None]) ** (SANDWICHES[kind] / 2)
-        correction = n / self.df_resid
-        if clusters is not None:
-            influences, count = cluster_sums(influences, clusters), clusters.max() + 1
-            correction = count / (count - 1) * (n - 1) / self.df_resid
-        errors = np.linalg.norm(influences, axis=0) * (correction**0.5 if kind == "HC1" else 1.0)
-        return np.where(self._estimable, errors, np.nan)
-
-    def _influences(self) -> tuple[Floats, Floats]:
-        """How far each row moves the coefficients, to first order; and its leverage."""
+    def influences(self) -> tuple[Floats, Floats]:
         design, centred = self.design, self.design.centred
         whitened = design.fitted(self._root * design.inverse_norms).T
         constant = centred.root_weights * (design.fit_intercept / centred.total_weight)
@@ -109,6 +136,42 @@ class Information:
         spanned = np.sum((vectors @ means) ** 2) >= (1 - OUTSIDE) * (means @ means)
         slopes = (vectors**2).sum(axis=0) > 1 - OUTSIDE
         return np.append(self.design.fit_intercept and spanned, slopes)
+
+
+class CoupledInformation(Information):
+    """Of a likelihood whose Hessian is not diagonal. Its rows have no leverage.
+
+    A row of `moves` is how η changes with a parameter, and a row of `wanted` is a coefficient as a
+    combination of the parameters.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, eta: Floats, moves: Floats, wanted: Floats, rows: int
+    ) -> None:
+        hessian = likelihood.hessian_product(eta, moves) @ moves.T
+        # Against the diagonal bound, so that a direction with no curvature is seen to have none.
+        unit = ratio(1.0, np.sqrt(moves**2 @ likelihood.curvatures(eta[None])[0]), 1.0)
+        values, vectors = np.linalg.eigh(hessian * unit * unit[:, None])
+        kept, wanted = values > FLAT * len(values), wanted * unit
+        super().__init__(rows, int(kept.sum()), dispersed=False)
+        along = wanted @ vectors
+        outside = np.vecdot(along[:, ~kept], along[:, ~kept]) > OUTSIDE * np.vecdot(along, along)
+        self.root = np.where(outside[:, None], np.nan, along[:, kept] / np.sqrt(values[kept]))
+        self.whitener = unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+        self.likelihood, self.eta, self.moves = likelihood, eta, moves
+
+    def unit_errors(self) -> Floats:
+        errors = np.linalg.norm(self.root, axis=1)
+        return np.where(errors > 0, errors, np.nan)
+
+    def influences(self) -> tuple[Floats, Floats]:
+        scores = self.likelihood.scores(self.eta, self.moves)
+        return scores.T @ self.whitener @ self.root.T, np.zeros(self.rows)
+
+
+def is_least_squares(loss: Loss) -> bool:
+    """Whether its unpenalized fit is."""
+    return loss.squared or isinstance(loss, Sqrt)
 
 
 def is_unpenalized(problem: Problem) -> bool:

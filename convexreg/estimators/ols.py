@@ -11,7 +11,7 @@ from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator, estimator
-from convexreg.estimators.information import Information
+from convexreg.estimators.information import SquaresInformation, is_least_squares
 from convexreg.estimators.standard_errors import wald_tests
 from convexreg.estimators.terms import term_names
 from convexreg.losses import get_loss
@@ -81,7 +81,7 @@ class OLS(Estimator):
 
     @property
     def _classical(self) -> bool:
-        return self.constraints is None and not self.terms and get_loss(self.loss).squared
+        return self.constraints is None and not self.terms and is_least_squares(get_loss(self.loss))
 
     def _given_level(self) -> tuple[str, float]:
         return "lam", 0.0
@@ -100,7 +100,7 @@ class OLS(Estimator):
         self.sigma_ = (rss / self.df_resid_) ** 0.5 if self.df_resid_ > 0 else np.nan
         self.r_squared_ = 1 - loss / design.null_loss if design.null_loss else np.nan
 
-        information = Information(design)
+        information = SquaresInformation(design)
         self.vif_, errors = information.inflation, information.unit_errors()
         errors *= self.sigma_ * result.problem.loss.multiple**0.5 if self._classical else np.nan
         if self._wald is not None:

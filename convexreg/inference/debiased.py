@@ -14,7 +14,7 @@ from convexreg.arrays import Floats, Indices, ratio
 from convexreg.criteria import is_crowded
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator
-from convexreg.estimators.information import cluster_sums, working_design
+from convexreg.estimators.information import cluster_sums, is_least_squares, working_design
 from convexreg.inference.nodewise import nodewise_level, nodewise_residuals
 from convexreg.inference.options import Options
 from convexreg.inference.result import Inference
@@ -25,8 +25,8 @@ from convexreg.summary import number
 
 
 def refusal(fit: Estimator, problem: Problem, options: Options) -> str | None:
-    risk = problem.risk
-    if not (problem.loss.squared or (isinstance(risk, SmoothRisk) and risk.likelihood.diagonal)):
+    risk, loss = problem.risk, problem.loss
+    if not (risk.likelihood.diagonal if isinstance(risk, SmoothRisk) else is_least_squares(loss)):
         return "it needs the squared loss or a generalized linear model, such as the logistic"
     if fit.constraints is not None:
         return "its step would leave the constraints"
@@ -93,6 +93,7 @@ def debiased(
         "debiased",
         pd.Series(coefs, whole.columns.names),
         pd.Series(all_errors, whole.columns.names),
+        whole.spreads,
         df,
         "Each interval covers, approximately, a coefficient of the model with all the columns, "
         f"assuming that this model is right, {assumed}.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from convexreg.estimators.information import SANDWICHES
+from convexreg.estimators.information import SANDWICHES, is_least_squares
 from convexreg.losses import Loss
 from convexreg.parameters import check_choice, check_number
 
@@ -30,7 +30,7 @@ class Options:
                 raise ValueError(f"sigma is for classical errors, not errors={self.errors!r}.")
 
     def require_suited(self, loss: Loss) -> None:
-        if self.sigma is not None and not loss.squared:
+        if self.sigma is not None and not is_least_squares(loss):
             raise ValueError("sigma is the errors' standard deviation, for the squared loss only.")
 
     @property

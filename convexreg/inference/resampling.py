@@ -21,7 +21,6 @@ from tqdm.auto import tqdm
 from convexreg.arrays import Indices, Mask
 from convexreg.criteria import is_crowded
 from convexreg.design.formula import FormulaColumns
-from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import parts
 from convexreg.inference.sample import Sample
 from convexreg.parameters import check_number
@@ -110,7 +109,7 @@ def bootstrap(
     check_number(n_resamples, "n_resamples", least=2)
     sample = Sample.of(model, X, y, sample_weight, offset, groups)
     sample = sample.in_memory("The bootstrap draws rows, so it")
-    model, baselines = _with_fixed_coding(model, sample)
+    model = sample.with_fixed_coding(model)
     with one_core():  # here, so that the workers find its kernels compiled and on disk
         coef = _slopes(model, sample.X, partial(_fit_step, sample))
     sample.require_movable_rows(model)
@@ -118,7 +117,7 @@ def bootstrap(
     if not isinstance(random_state, Integral | None):
         random_state = np.random.default_rng(random_state).integers(2**63)
     seeds = np.random.SeedSequence(random_state).spawn(n_resamples)
-    refit = partial(_refit, model, sample, baselines, len(coef))
+    refit = partial(_refit, model, sample, _baselines(model, sample), len(coef))
     fits = Parallel(n_jobs, return_as="generator")(delayed(refit)(seed) for seed in seeds)
     samples = list(tqdm(fits, total=n_resamples, desc="bootstrap", delay=3))
     if isinstance(coef.index, pd.RangeIndex) and any(len(each) != len(coef) for each in samples):
@@ -141,7 +140,8 @@ def _refit(model: Any, sample: Sample, baselines: list[Mask], width: int, seed: 
             return _fit_step(resample, step, copies, transform)
         # Each row once, in its own place and weighted by its count, so no split can part copies.
         weights = np.bincount(drawn, minlength=n) * sample.weights
-        once = replace(sample, X=_safe_indexing(copies, a_copy), sample_weight=weights)
+        X, y = (_safe_indexing(part, a_copy) for part in (copies, resample.y))
+        once = replace(sample, X=X, y=y, sample_weight=weights)
         if transform:
             return replace(once, offset=None).fit(step).transform(copies)
         return once.fit(step)
@@ -168,25 +168,18 @@ def _draw(sample: Sample, baselines: list[Mask], generator: np.random.Generator)
     )
 
 
-def _with_fixed_coding(model: Any, sample: Sample) -> tuple[Any, list[Mask]]:
-    """A copy whose formula keeps its knots and levels, and the kinds of row that a resample needs.
-
-    Those are each class, and each categorical column's first level in use.
-    """
-    model, X, rows = clone(model), sample.X, sample.rows
+def _baselines(model: Any, sample: Sample) -> list[Mask]:
+    """The rows of each class, and those at each categorical column's first level in use."""
+    X, rows = sample.X, sample.rows
     columns = X.select_dtypes("category").items() if isinstance(X, pd.DataFrame) else ()
     codes = (values.cat.codes.to_numpy() for _, values in columns)
     needed = [each == each[rows].min() for each in codes]
-    inner = getattr(model, "model", model)
-    if isinstance(inner, Estimator) and inner.formula is not None:
-        coding = sample.prepare(inner).columns
-        assert isinstance(coding, FormulaColumns)
-        inner.set_params(formula=coding)
+    if isinstance(coding := getattr(getattr(model, "model", model), "formula", 0), FormulaColumns):
         needed = coding.baseline_rows(X)
     if is_classifier(model):
         classes = pd.factorize(np.ravel(sample.y))[0]
         needed += [classes == each for each in np.unique(classes[rows])]
-    return model, needed
+    return needed
 
 
 def _has_folds(model: Any, crowded: bool) -> bool:

@@ -54,6 +54,8 @@ class Inference(Stored):
     method: str
     coef: pd.Series
     std_error: pd.Series
+    #: Each column's standard deviation.
+    spreads: Floats
     df: float
     statement: str
     facts: dict[str, str] = field(default_factory=dict)
@@ -107,16 +109,25 @@ class Inference(Stored):
             notes.append("No column was selected, so there is no slope to test.")
         return Summary(TITLES[self.method], facts, tables, [fill(note, WIDTH) for note in notes])
 
-    def plot(self, ax: Axes | None = None, columns: Any = None) -> Figure:
-        """The intervals of these `columns`: by default of all, or of the 30 with the least p."""
+    def plot(
+        self, ax: Axes | None = None, columns: Any = None, standardize: bool = False
+    ) -> Figure:
+        """The intervals of these `columns`: by default of all, or of the 30 with the least p.
+
+        With `standardize`, for a change of one standard deviation in each column. Those that are
+        significant, after any adjustment, are in colour.
+        """
         table = self.to_frame()
+        table["significant"] = table.iloc[:, -1] < 1 - self.confidence
+        if standardize:
+            table[["coef", "lower", "upper"]] *= self.spreads[:, None]
         title = f"{TITLES[self.method]}: {100 * self.confidence:g}% intervals"
         if columns is not None:
             table = table.loc[columns]
         elif len(table) > MAX_INTERVALS:
             title += f"\nthe {MAX_INTERVALS} least of {len(table):,} p-values"
             table = table.sort_values("p_value").head(MAX_INTERVALS)
-        return intervals(table, title, ax)
+        return intervals(table, title, ax, "coefficient" + " per standard deviation" * standardize)
 
     def __repr__(self) -> str:
         return repr(self.summary())

@@ -7,7 +7,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.utils import _safe_indexing  # public, despite its name
 from sklearn.utils.validation import has_fit_parameter
 
@@ -50,6 +52,13 @@ class Sample:
         if nw.dependencies.is_into_dataframe(X):
             X = as_table(X)  # whose categories then keep their levels in any part of it
         rows = np.shape(X)[0]
+        if isinstance(y := own["y"], tuple) and np.ndim(y[0]) == 1:  # of columns
+            names = [getattr(column, "name", None) for column in y]
+            named = None not in names and len(set(names)) == len(y)
+            own["y"] = pd.DataFrame(
+                dict(zip(names if named else range(len(y)), map(np.asarray, y), strict=True)),
+                X.index if isinstance(X, pd.DataFrame) else None,
+            )
         require_same_length(rows, len(own["y"]), "y")
         for name in ("sample_weight", "offset"):
             if own[name] is not None:
@@ -96,6 +105,13 @@ class Sample:
         if self.groups is not None and has_fit_parameter(model, "groups"):
             options["groups"] = self.groups
         return model.fit(self.X, self.y, **{k: v for k, v in options.items() if v is not None})
+
+    def with_fixed_coding(self, model: Any) -> Any:
+        """A copy whose formula has the knots and levels of all these rows, on any part of them."""
+        inner = getattr(model := clone(model), "model", model)
+        if isinstance(inner, Estimator) and inner.formula is not None:
+            inner.set_params(formula=self.prepare(inner).columns)
+        return model
 
     def require_movable_rows(self, model: Any) -> None:
         y = np.asarray(self.y)

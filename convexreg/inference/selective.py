@@ -98,6 +98,7 @@ def selective(model: Estimator, problem: Problem, sample: Sample, options: Optio
         "selective",
         pd.Series(coefs, names),
         pd.Series(errors, names),
+        design.spreads[chosen],
         df,
         f"Given {given}, each interval covers a coefficient of the regression of the true mean on "
         f"those columns alone, assuming {assumed}, and settings that were fixed before y was seen.",

@@ -14,6 +14,7 @@ from convexreg.arrays import Indices, Mask
 from convexreg.design import Columns, Data, Design
 from convexreg.errors import NoOptimumError
 from convexreg.estimators.base import Estimator
+from convexreg.estimators.information import is_least_squares
 from convexreg.estimators.nested import parts
 from convexreg.estimators.ols import OLS
 from convexreg.inference.options import Options
@@ -44,14 +45,14 @@ def split(model: Any, sample: Sample, options: Options) -> Inference:
     clusters = replace(sample, sample_weight=held_out).clusters()
 
     ranked = _by_size(fit, design)
-    most = (MOST_FOR_SQUARES if loss.squared else MOST_OTHERWISE) * (len(data.y) - 1)
+    most = (MOST_FOR_SQUARES if is_least_squares(loss) else MOST_OTHERWISE) * (len(data.y) - 1)
     chosen, notes = ranked[: max(int(most), 1)], []
     if len(chosen) < len(ranked):
         notes.append(
             f"Of the {len(ranked):,} selected columns, the {len(chosen):,} with the largest "
             "standardized coefficients are kept, since the held-out rows can test no more."
         )
-    if options.errors == "auto" and not loss.squared:
+    if options.errors == "auto" and not is_least_squares(loss):
         # A model that leaves out columns does not have the variance that its likelihood implies.
         options = replace(options, errors="robust")
     found, count = None, len(chosen)
@@ -104,10 +105,10 @@ def _select(model: Any, sample: Sample, held_out: Mask) -> tuple[Estimator, Samp
     """The estimator that the other rows arrive at, and all the rows as it takes them."""
     if not any(isinstance(part, Estimator) for part in parts(model)):
         raise TypeError(f"infer needs a convexreg estimator, alone or in a tuner; got {model!r}.")
-    model, weights = clone(model), sample.weights * ~held_out
+    model, weights = sample.with_fixed_coding(model), sample.weights * ~held_out
     for part in parts(model):  # a price grows with the weight, as in the folds of Tuned
         if isinstance(part, Estimator):
-            share = weights.sum() / sample.weights.sum()
+            share = (weights.sum() / sample.weights.sum()) ** get_loss(part.loss).growth
             part.set_params(**{name: share * price for name, price in part.prices(None).items()})
     if isinstance(model, Estimator | Tuned):  # with weight 0, rows keep their places in any `cv`
         fit = replace(sample, sample_weight=weights).fit(model)
@@ -126,7 +127,7 @@ def _by_size(fit: Estimator, design: Design) -> Indices:
     """The selected columns of the design, the one with the largest effect first."""
     names = pd.Index(design.columns.names)
     slopes = pd.Series(np.abs(fit.coef_), fit.to_frame().index).reindex(names, fill_value=0.0)
-    sizes = slopes.to_numpy() * np.sqrt(design.centred.squares)
+    sizes = slopes.to_numpy() * design.spreads
     return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
 
@@ -135,9 +136,12 @@ def _refit(
 ) -> Inference:
     if not len(columns):
         nothing = pd.Series([], pd.Index([], dtype=str), dtype=float)
-        return Inference("split", nothing, nothing, np.inf, COVERS.format("independent rows"))
+        return Inference(
+            "split", nothing, nothing, np.zeros(0), np.inf, COVERS.format("independent rows")
+        )
     names = np.array(data.columns.names, object)[columns].tolist()
     data = replace(data, X=data.X[:, columns], columns=Columns(len(names), names))
     model = OLS(loss=fit.loss, fit_intercept=fit.fit_intercept, tol=fit.tol)
-    problem = model.posed(Design.of_data(data, fit.fit_intercept, standardize=True))
+    centred = fit.fit_intercept or get_loss(fit.loss).relative
+    problem = model.posed(Design.of_data(data, centred, standardize=True))
     return wald(model, problem, clusters, options, COVERS)

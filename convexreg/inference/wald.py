@@ -7,13 +7,14 @@ import pandas as pd
 
 from convexreg.arrays import Floats, Indices
 from convexreg.estimators.base import Estimator
-from convexreg.estimators.information import SANDWICHES, Information
+from convexreg.estimators.information import SANDWICHES, Information, is_least_squares
 from convexreg.estimators.ols import OLS
 from convexreg.inference.options import Options
 from convexreg.inference.resampling import bootstrap
 from convexreg.inference.result import Inference
 from convexreg.losses import Loss
 from convexreg.model import Problem
+from convexreg.model.smooth import SmoothRisk
 from convexreg.summary import number
 
 RESAMPLES = 200
@@ -55,7 +56,7 @@ def wald(
         errors, assumed = information.sandwich_errors(kind, clusters), INDEPENDENT
     else:
         spread = _resampled(model, problem, columns, clusters, options)
-        errors = np.append(np.nan, np.where(information.inflation < np.inf, spread, np.nan))
+        errors = np.append(np.nan, np.where(information.unit_errors()[1:] > 0, spread, np.nan))
         assumed = INDEPENDENT
     if clusters is not None:
         facts["standard errors"] += f", clustered in {df + 1:,} groups"
@@ -65,6 +66,7 @@ def wald(
         "wald",
         pd.Series(coefs[0, columns], names),
         pd.Series(errors[1:], names),
+        design.spreads[columns],
         df,
         statement.format(assumed),
         facts,
@@ -73,7 +75,7 @@ def wald(
 
 
 def _kind(model: Estimator, problem: Problem, clustered: bool, kind: str) -> str:
-    if not (problem.loss.squared or problem.risk.smooth):
+    if not (is_least_squares(problem.loss) or problem.risk.smooth):
         if kind not in ("auto", "robust", "bootstrap"):
             raise ValueError(
                 f"errors={kind!r} needs the squared loss or a likelihood. Use errors='bootstrap'."
@@ -82,8 +84,11 @@ def _kind(model: Estimator, problem: Problem, clustered: bool, kind: str) -> str
     if kind == "auto":
         # Class weights are not counts of rows, so the likelihood's own errors would be wrong.
         kind = "robust" if clustered or model.class_weight is not None else "classical"
+    coupled = isinstance(problem.risk, SmoothRisk) and not problem.risk.likelihood.diagonal
     if kind == "robust":
-        return "HC1" if clustered else "HC3"
+        return "HC1" if clustered or coupled else "HC3"
+    if coupled and kind in ("HC2", "HC3"):
+        raise ValueError(f"errors={kind!r} needs a leverage, which this loss lacks. Use 'robust'.")
     if clustered and kind not in ("HC0", "HC1", "bootstrap"):
         raise ValueError(
             f"errors={kind!r} needs independent rows. With groups, use 'robust' or 'bootstrap'."
@@ -96,7 +101,7 @@ def _classical(
 ) -> tuple[Floats, float, str]:
     """The errors, their degrees of freedom and what they assume. It adds to the `facts`."""
     errors, df = information.unit_errors(), information.df
-    if not loss.squared:
+    if not is_least_squares(loss):
         if information.dispersed:
             facts["dispersion"] = f"{number(information.dispersion)} on {df} degrees of freedom"
         assumed = f"{INDEPENDENT}, the variance that the loss implies"

@@ -48,6 +48,10 @@ class Likelihood(ABC):
         """The expectation of a diagonal Hessian, if the model holds at this point."""
         return self.curvatures(eta[None])[0]
 
+    def scores(self, eta: Floats, moves: Floats) -> Floats:
+        """For each row of `moves`, each observation's part of minus the slope of f along it."""
+        return moves * self.residuals(eta[None])
+
     def expression(self, eta: cp.Expression) -> cp.Expression:
         """f for CVXPY, if it is no sum over rows."""
         raise NotImplementedError

@@ -18,14 +18,16 @@ MAX_INTERVALS = 30
 FAR = 5.0
 
 
-def intervals(table: pd.DataFrame, title: str, ax: Axes | None = None) -> Figure:
-    """From `coef`, `lower` and `upper`. With `selected`, that share is written beside each row."""
+def intervals(
+    table: pd.DataFrame, title: str, ax: Axes | None, label: str = "coefficient"
+) -> Figure:
+    """From `coef`, `lower` and `upper`, and if the table has them, `significant` and `selected`."""
     figure, ax = canvas(ax, (6.4, 1.6 + 0.26 * len(table)))
     coefs, ends = table["coef"].to_numpy(), table[["lower", "upper"]].to_numpy().T
     reaches = np.abs(ends - coefs)[np.isfinite(ends)]
     usual = max(np.median(reaches) if reaches.size else 0.0, np.abs(coefs).max(initial=0.0))
     shown, rows = ends.clip(-FAR * usual, FAR * usual), np.arange(len(table))
-    colours = np.where((ends[0] > 0) | (ends[1] < 0), "C0", "0.55")
+    colours = np.where(table.get("significant", np.ones(len(table))), "C0", "0.55")
     ax.axvline(0, color="0.3", linestyle=":", linewidth=1)
     ax.hlines(rows, shown[0], shown[1], colours.tolist(), linewidth=1.6)
     ax.scatter(coefs, rows, s=22, c=colours.tolist(), zorder=3)
@@ -35,7 +37,7 @@ def intervals(table: pd.DataFrame, title: str, ax: Axes | None = None) -> Figure
     labels = [": ".join(map(str, n)) if isinstance(n, tuple) else str(n) for n in table.index]
     ax.set_yticks(rows, labels, **PLAIN)
     ax.set_ylim(max(len(table), 1) - 0.4, -0.6)
-    ax.set_xlabel("coefficient")
+    ax.set_xlabel(label)
     ax.set_title(title, fontsize="medium", **PLAIN)
     if "selected" in table:
         side = ax.secondary_yaxis("right")

@@ -105,6 +105,12 @@ def test_a_result_reports_and_pickles_and_the_model_is_untouched(method):
     (ax,) = loaded.plot().axes
     assert [label.get_text() for label in ax.get_yticklabels()] == table.index.tolist()
     assert_close(ax.collections[0].get_segments()[0][:, 0], table.iloc[0][["lower", "upper"]])
+    (ax,) = loaded.plot(columns=["b"], standardize=True).axes
+    ends = (
+        table.loc["b", ["lower", "upper"]]
+        * X[found.held_out if method == "split" else ..., 1].std()
+    )
+    assert_close(ax.collections[0].get_segments()[0][:, 0], ends)
 
 
 @pytest.mark.parametrize("method", ["selective", "split"])

@@ -100,3 +100,23 @@ def test_a_level_that_only_one_part_has_does_no_harm():
     for seed in range(4):
         table = cr.infer(cr.Ridge(lam=1.0), frame, y, random_state=seed).to_frame()
         assert table.loc["0", "p_value"] < 1e-6
+
+
+def test_survival_times_follow_their_rows(rng):
+    times = rng.exponential(np.exp(-y / 3)), rng.random(80) < 0.8
+    found = cr.infer(cr.Lasso(loss="cox", lam=15.0), X, times, errors="classical")
+    held, chosen = found.held_out, [int(name[1:]) for name in found.coef.index]
+    theirs = sm.PHReg(times[0][held], X[held][:, chosen], times[1][held]).fit()
+    assert_close(found.to_frame()[["lower", "upper"]], theirs.conf_int(), 1e-5)
+
+
+def test_a_formula_gives_y_and_keeps_its_knots():
+    rows = pd.DataFrame(X[:, :3], np.arange(80)[::-1], list("abc")).assign(y=y)
+    model = cr.Tuned(cr.GroupLasso(formula="y ~ bs(a, df=4) + b * c"))
+    found = cr.infer(model, rows)
+    coded = model.model.prepare(rows).data
+    part = pd.DataFrame(coded.X, columns=coded.columns.names)[found.held_out][found.coef.index]
+    assert_close(found.coef, sm.OLS(y[found.held_out], sm.add_constant(part)).fit().params[1:])
+    resampled = cr.bootstrap(model, rows, n_resamples=3).samples
+    plain = cr.Tuned(cr.GroupLasso(groups=coded.columns.sources))
+    assert_close(resampled, cr.bootstrap(plain, coded.X, y, n_resamples=3).samples.to_numpy())

@@ -118,3 +118,36 @@ def test_what_the_rows_do_not_determine_is_blank(errors):
     assert table["p_value"].isna().tolist() == [True, *[False] * 4, True, False]
     assert_close(table["std_error"][1:5], without["std_error"][1:5])
     assert table["std_error"].iloc[-1] > cr.OLS().fit(X[~alone], y[~alone]).sigma_
+
+
+def test_the_standard_errors_of_coxph(public_data, r_results):
+    rows = pd.read_csv(public_data / "veteran.csv")
+    X, times = rows[["trt", "karno", "diagtime", "age", "prior"]], (rows["time"], rows["status"])
+    for ties in "efron", "breslow":
+        fit = cr.OLS(loss=cr.losses.Cox(ties)).fit(X, times)
+        expected = list(r_results["veteran"][ties]["std_error"].values())
+        np.testing.assert_allclose(
+            fit.summary().tables["Coefficients"]["std_error"], expected, 1e-5
+        )
+
+    # survival 3.8.3, with robust=TRUE; and with strata(celltype), these weights and these clusters.
+    robust = cr.infer(cr.OLS(loss="cox"), X, times, errors="HC0")
+    expected = [0.2008665117, 0.0049720472, 0.0072060375, 0.0098119175, 0.0235611274]
+    np.testing.assert_allclose(robust.std_error, expected, 1e-5)
+    model, number = cr.OLS(loss=cr.losses.Cox(strata="celltype")), np.arange(137)
+    data = X, (*times, rows["celltype"]), 1 + number % 3 / 2
+    clustered = cr.infer(model, *data, groups=number % 20, errors="HC0")
+    expected = [0.2026533634, 0.0053416188, 0.0089560690, 0.0083940379, 0.0224147572]
+    np.testing.assert_allclose(clustered.std_error, expected, 1e-5)
+
+
+def test_a_column_that_only_tells_the_strata_apart_has_no_error():
+    times = pd.DataFrame({"time": MEAN * WEIGHTS, "event": GROUPS > 3, "site": GROUPS % 2})
+    model = cr.OLS(loss=cr.losses.Cox(strata="site"))
+    found = cr.infer(model, np.column_stack([X, GROUPS % 2]), times)
+    assert_close(found.std_error[:5], cr.infer(model, X, times).std_error, 1e-6)
+    assert np.isnan(found.std_error["x5"])
+
+
+def test_the_square_root_loss_has_the_errors_of_least_squares():
+    assert_matches(cr.infer(cr.OLS(loss="sqrt"), X, y), sm.OLS(y, FULL).fit(), 1e-6)

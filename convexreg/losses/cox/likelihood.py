@@ -47,6 +47,17 @@ class PartialLikelihood(Likelihood):
     def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
         return _hessian_product(self.sets, np.ascontiguousarray(eta), np.ascontiguousarray(moves))
 
+    def scores(self, eta: Floats, moves: Floats) -> Floats:
+        """The score residuals (Lin and Wei 1989). Tied events share their risk sets' mean."""
+        sets, moves = self.sets, np.ascontiguousarray(moves)
+        shares, when = _sums(sets, np.ascontiguousarray(eta))[2], self.line.end[sets.events] - 1
+        scores = -self.hessian_product(eta, moves)
+        for row, move in zip(scores, moves, strict=True):
+            sums = np.bincount(when, _means(sets, shares, move)[sets.denominators])
+            means = sums[when] / np.bincount(when)[when]
+            row[sets.events] += sets.event_weights * (move[sets.events] - means)
+        return scores
+
     def log_hazards(self, eta: Floats) -> Floats:
         """Each event's step in the cumulative hazard at η = 0, in the order of `line.events`."""
         tops, totals, _ = _sums(self.sets, np.ascontiguousarray(eta))
@@ -140,21 +151,28 @@ def _expected(sets: RiskSets, etas: Floats) -> Floats:
 
 
 @njit(cache=True)
+def _means(sets: RiskSets, shares: Floats, move: Floats) -> Floats:
+    """At each node, the mean of the rows' moves by their shares of its sum."""
+    n, starts, sources = len(move), sets.starts, sets.sources
+    means = np.empty(n + len(starts) - 1)
+    for row in range(n):
+        means[row] = move[row]
+    for k in range(len(starts) - 1):
+        mean = 0.0
+        for edge in range(starts[k], starts[k + 1]):
+            mean += shares[edge] * means[sources[edge]]
+        means[n + k] = mean
+    return means
+
+
+@njit(cache=True)
 def _hessian_product(sets: RiskSets, eta: Floats, moves: Floats) -> Floats:
     """How the flows change: a share grows as far as its source's mean move exceeds its target's."""
     n, starts, sources = len(eta), sets.starts, sets.sources
     shares = _sums(sets, eta)[2]
     flows, products = _flows(sets, shares, n), np.empty(moves.shape)
-    means = np.empty(len(flows))
     for move in range(len(moves)):
-        changes = np.zeros(len(flows))
-        for row in range(n):
-            means[row] = moves[move, row]
-        for k in range(len(starts) - 1):
-            mean = 0.0
-            for edge in range(starts[k], starts[k + 1]):
-                mean += shares[edge] * means[sources[edge]]
-            means[n + k] = mean
+        changes, means = np.zeros(len(flows)), _means(sets, shares, moves[move])
         for k in range(len(starts) - 2, -1, -1):
             for edge in range(starts[k], starts[k + 1]):
                 gain = flows[n + k] * (means[sources[edge]] - means[n + k])
