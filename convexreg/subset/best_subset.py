@@ -70,7 +70,7 @@ class BestSubset(Selector):
         if lams is not None:
             return SubsetPath(self.solve(problem, "lam", check_levels(lams, "lams")), self)
         ranked = replace(problem, n_best=int(n_best)) if n_best > 1 else problem
-        return SubsetPath(self.solve(ranked, "t", self._sizes(problem, ks)), self)
+        return SubsetPath(self._at_sizes(ranked, ks), self)
 
     def problem(self, design: Design) -> SubsetProblem:
         limit = np.inf

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats, Indices, Mask
-from convexreg.errors import InfeasibleError
+from convexreg.errors import InfeasibleError, NoOptimumError, SeparationWarning
 from convexreg.model import Problem, Solution
 from convexreg.subset.likelihood_fits import LikelihoodFits, can_batch
 from convexreg.subset.problem import SubsetProblem
@@ -41,6 +42,8 @@ class Greedy(SubsetSolver):
         if problem.unrestricted:
             return self.by_least_squares(problem, levels)
         self.walk = self._walk(Refitted.start(problem, bool(self.criterion)), 0.0, levels)
+        if self.criterion and problem.risk.smooth:
+            self.walk = _up_to_separation(problem, self.walk)
         selected = problem.selection(self._reached(self.walk, levels))
         if not all(map(problem.refit, selected)):
             raise InfeasibleError(
@@ -149,6 +152,23 @@ class Refitted:
             return groups[:0]
         used = problem.penalty.support(fit.solution.beta)[0, problem.penalty.optional]
         return groups[~used[groups]]
+
+
+def _up_to_separation(problem: SubsetProblem, walk: Steps) -> Steps:
+    """The walk up to its last model that has an optimum."""
+    reason = None
+    for end in range(len(walk), 0, -1):
+        try:
+            problem.refit(problem.selection([walk[end - 1][0]])[0])
+        except NoOptimumError as error:
+            reason = error
+            continue
+        if reason is not None:
+            message = f"The walk stops before its step {end}. {reason}"
+            warnings.warn(message, SeparationWarning, 2)
+        return walk[:end]
+    assert reason is not None
+    raise reason
 
 
 def _certified(problem: SubsetProblem, for_criterion: bool, selected: Mask) -> list[Any]:

@@ -17,7 +17,7 @@ from convexreg.arrays import Floats, Mask
 from convexreg.certificate.assessment import resolution
 from convexreg.design.spectrum import MAX_GRAM_CONDITION
 from convexreg.design.standardized import require_room
-from convexreg.errors import InfeasibleError, SolverError
+from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.expressions import named_variable
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
 from convexreg.model.declaration import textbook_frame
@@ -37,6 +37,14 @@ RANK_TOLERANCE = search.DEPENDENT**0.5
 # A ridge term that is a smaller share of the diagonal tightens no bound, and its cones stall SCIP.
 MIN_PERSPECTIVE = 1e-3
 BROKEN = "The solver chose a subset that is too large or breaks a constraint."
+
+
+class SeparatedSubset(NoOptimumError):
+    """A subset of this size has no optimum."""
+
+    def __init__(self, reason: str, size: int = 0) -> None:
+        super().__init__(reason)
+        self.size = size
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -284,6 +292,8 @@ class SubsetProblem(Problem):
                 self._fits[key] = self._fit(selected)
             except InfeasibleError:
                 self._fits[key] = None
+            except NoOptimumError as error:
+                raise SeparatedSubset(str(error), int(self.penalty.size(selected))) from None
         return self._fits[key]
 
     @property

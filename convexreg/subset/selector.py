@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -12,13 +13,14 @@ import numpy as np
 from convexreg import fitting
 from convexreg.arrays import Floats, Mask
 from convexreg.design import Columns, Design
+from convexreg.errors import SeparationWarning
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.model import Form, Problem, Term
 from convexreg.parameters import check_levels
 from convexreg.penalties import Elastic
 from convexreg.subset.path import half_rss, r_squared
 from convexreg.subset.penalty import SubsetSize
-from convexreg.subset.problem import SubsetProblem
+from convexreg.subset.problem import SeparatedSubset, SubsetProblem
 from convexreg.summary import number
 
 
@@ -84,9 +86,21 @@ class Selector(Estimator):
         largest = min(len(problem.penalty.optional), problem.design.max_rank, n_points - 1)
         return np.arange(largest + 1.0)
 
-    def _sizes(self, problem: Problem, ks: Any) -> Floats:
+    def _at_sizes(self, problem: Problem, ks: Any) -> fitting.Result:
+        """The sizes below the first whose subset has no optimum."""
         sizes = self.grid(problem) if ks is None else check_levels(ks, "ks")
-        return self.levels(problem, "k", sizes)[1]
+        sizes, reason = self.levels(problem, "k", sizes)[1], None
+        while True:
+            try:
+                result = self.solve(problem, "t", sizes)
+                break
+            except SeparatedSubset as error:
+                if not 0 < np.count_nonzero(sizes < error.size) < len(sizes):
+                    raise
+                sizes, reason = sizes[sizes < error.size], error
+        if reason is not None:
+            warnings.warn(f"The path stops at k = {sizes.max():g}. {reason}", SeparationWarning, 3)
+        return result
 
     def _subset_size(self, design: Design, ridge: float = 0.0) -> SubsetSize:
         groups, labels = design.columns.named_groups(self.groups)

@@ -60,7 +60,7 @@ class Stepwise(Selector):
     ) -> SubsetPath:
         """The model that the walk reaches at each of `ks`; by default at every size below 100."""
         problem = self.problem(self.prepare(X, y, sample_weight, offset))
-        return SubsetPath(self.solve(problem, "t", self._sizes(problem, ks)), self)
+        return SubsetPath(self._at_sizes(problem, ks), self)
 
     def summary(self) -> Summary:
         summary = super().summary()
