@@ -20,6 +20,7 @@ plugins:
               warnings: false
 nav:
   - Getting started: index.md
+  - Losses: losses.md
   - Declaring your own model: declaring.md
   - The two forms and duality: duality.md
   - The certificate: certificate.md

@@ -9,9 +9,11 @@ import numpy as np
 
 from convexreg.arrays import Floats, ratio
 from convexreg.certificate import Assessment, Certificate
+from convexreg.fitting import scaled
 from convexreg.fitting.freedom import degrees_of_freedom, is_lasso
-from convexreg.losses import SmoothLoss
+from convexreg.losses import SQUARED, SmoothLoss
 from convexreg.model import Problem, Solution
+from convexreg.model.root import RootRisk
 from convexreg.model.smooth import SmoothRisk
 
 # A loss below this share of the null loss has too few digits when it comes from a Gram matrix.
@@ -96,6 +98,12 @@ class Result:
     def degrees_of_freedom(self) -> Floats | None:
         """Of the slopes at each point, or None where no formula is known."""
         problem = self.problem
+        if isinstance(problem.risk, RootRisk):  # the same fits, at prices times ‖r‖
+            found = replace(
+                self.assessment, lams=self.assessment.lams * self.assessment.loss[:, None]
+            )
+            fits = scaled.with_duals_times(replace(self.solution, intercept=None), found.loss)
+            return degrees_of_freedom(replace(problem, loss=SQUARED), fits, found)
         if not isinstance(problem.loss, SmoothLoss) or is_lasso(problem):
             return degrees_of_freedom(problem, self.solution, self.assessment)
         traces = []

@@ -39,7 +39,7 @@ def path(problem: Problem, levels: Floats, least_squares: PathSolver) -> Solutio
         squares = replace(problem, loss=SQUARED)
         found, norms = _with_evidence(squares, problem, rest, least_squares(squares, rest))
         exact = norms <= _noise(problem, found)
-        parts.append(_times(found, ratio(~exact, norms)))
+        parts.append(with_duals_times(found, ratio(~exact, norms)))
     return Solution.join(parts)
 
 
@@ -78,7 +78,7 @@ class _Curve:
                 )
             if done.all():
                 known = Solution.join([*self.fits, *[limit] * (limit is not None)])  # type: ignore[list-item]
-                return _times(
+                return with_duals_times(
                     known.take(np.where(below & (limit is not None), -1, nearest)), factors
                 )
             trials, best = self._secant(factors[~done], misses[~done]), error
@@ -92,7 +92,7 @@ class _Curve:
         found, norms = _with_evidence(
             squares, self.problem, levels, self.least_squares(squares, levels)
         )
-        self.fits.append(_times(found, 1 / sigmas))
+        self.fits.append(with_duals_times(found, 1 / sigmas))
         self.sigmas, self.norms = np.append(self.sigmas, sigmas), np.append(self.norms, norms)
 
     def _secant(self, factors: Floats, misses: Floats) -> Floats:
@@ -180,7 +180,7 @@ def _subgradients(
     return np.hstack([np.array(rows), *duals])
 
 
-def _times(solution: Solution, factors: Floats) -> Solution:
+def with_duals_times(solution: Solution, factors: Floats) -> Solution:
     """With each point's dual variables multiplied."""
     scaled = solution.take(slice(None))
     for name in DUALS:

@@ -40,7 +40,7 @@ class SubsetResult(Result):
     def degrees_of_freedom(self) -> Floats | None:
         """Those of the fit on each subset, as if the subset had been given."""
         problem = self.problem
-        if problem.unrestricted or not problem.loss.squared:
+        if len(problem.terms) == 1 and not problem.constraints:
             return super().degrees_of_freedom()
         counts = [problem.solve_on(row).degrees_of_freedom() for row in self.solution.selected > 0]
         return None if any(count is None for count in counts) else np.hstack(counts)  # type: ignore[arg-type]

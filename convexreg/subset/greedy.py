@@ -92,8 +92,8 @@ class Greedy(SubsetSolver):
 class Refitted:
     """A model whose every neighbour takes a convex fit. An infeasible one's RSS is inf.
 
-    For a criterion, it has the RSS or the deviance, and the degrees of freedom. Otherwise twice
-    the cost stands for the RSS, and there may be no rank.
+    For a criterion, it has the RSS or twice a smooth loss, and the degrees of freedom. Otherwise
+    twice the cost stands for the RSS, and there may be no rank.
     """
 
     problem: SubsetProblem

@@ -20,7 +20,7 @@ MAX_LABELS = 60
 def subset_map(
     selected: Mask,
     sizes: Floats,
-    r_squared: Floats,
+    explained: tuple[str, Floats],
     names: list[str],
     title: str,
     marked: float | None,
@@ -41,8 +41,8 @@ def subset_map(
         ax.axhspan(row, row + 1, fill=False, linewidth=1.5, clip_on=False)
     ax.set_title(title, **PLAIN)
     right = ax.secondary_yaxis("right")
-    right.set_yticks(rows + 0.5, [f"{r_squared[i]:.4f}" for i in rows])
-    right.set_ylabel("R²")
+    right.set_yticks(rows + 0.5, [f"{explained[1][i]:.4f}" for i in rows])
+    right.set_ylabel(explained[0])
     for axes in (ax, right):
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0, labelsize="small")

@@ -15,10 +15,11 @@ from convexreg.arrays import Floats, Mask
 from convexreg.design import Columns, Design
 from convexreg.errors import SeparationWarning
 from convexreg.estimators.base import Estimator, estimator
+from convexreg.losses import SmoothLoss, get_loss
 from convexreg.model import Form, Problem, Term
 from convexreg.parameters import check_levels
 from convexreg.penalties import Elastic
-from convexreg.subset.path import half_rss, r_squared
+from convexreg.subset.path import misfits
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.problem import SeparatedSubset, SubsetProblem
 from convexreg.summary import number
@@ -45,7 +46,7 @@ class Selector(Estimator):
         k_: How many groups were chosen, the kept ones aside.
         selected_: The labels of the groups in the model.
         support_: Which columns those groups hold.
-        r_squared_: R².
+        r_squared_: R², or for a likelihood the share of the deviance explained.
     """
 
     k: int | None = None
@@ -117,7 +118,7 @@ class Selector(Estimator):
         self.selected_ = penalty.named(selected)
         if result.problem.form == "t":  # a count of groups has no multiplier
             del self._sensitivity[0]
-        self.r_squared_ = float(r_squared(half_rss(result), result.problem.design)[0])
+        self.r_squared_ = float(misfits(result)[1][0])
 
     def _least_multiplier(self, result: fitting.Result, term: str) -> float:
         assert isinstance(result.problem, SubsetProblem)
@@ -127,7 +128,12 @@ class Selector(Estimator):
 
     def _facts(self) -> dict[str, str]:
         chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)
-        return {"k": str(self.k_), "selected": chosen or "nothing", "R²": number(self.r_squared_)}
+        facts = {"k": str(self.k_), "selected": chosen or "nothing"}
+        return (
+            facts
+            if isinstance(get_loss(self.loss), SmoothLoss)
+            else facts | {"R²": number(self.r_squared_)}
+        )
 
 
 def _read_keep(columns: Columns, keep: Any) -> Mask:

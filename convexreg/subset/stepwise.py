@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from convexreg import criteria, fitting
+from convexreg import fitting
 from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators.base import estimator
 from convexreg.estimators.standard_errors import StandardErrors
 from convexreg.model import Form, Problem
+from convexreg.model.smooth import SmoothRisk
 from convexreg.parameters import check_choice, check_number
 from convexreg.solvers import Solver
 from convexreg.subset.greedy import Greedy
@@ -22,9 +23,8 @@ from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.search.greedy import Criterion
 from convexreg.subset.selector import Selector
 from convexreg.subset.solvers import SUBSETS
+from convexreg.subset.stopping import NO_LIMIT, fits_anything, stopping_rule
 from convexreg.summary import Summary
-
-NO_LIMIT = 2.0**31  # on the size, where the criterion decides
 
 
 @estimator
@@ -34,7 +34,7 @@ class Stepwise(Selector):
     Parameters:
         direction: "forward" and "both" start from the kept columns, "backward" from all.
         criterion: Stop when no step lowers "aic" or "bic": n·ln(RSS/n) + (2 or ln n)·df.
-            Both need the squared loss.
+            For a likelihood, the first term is the deviance over the dispersion.
         k: Stop at this size instead. "both" then tries swaps after each addition.
         noise_variance: σ², if it is known. It makes the first term RSS/σ². With more than half
             as many columns as rows, an estimate takes its place.
@@ -74,7 +74,9 @@ class Stepwise(Selector):
             raise ValueError("Stepwise takes no solver. BestSubset does.")
         penalty, tol = self._subset_size(design), self.settings().tol
         problem = self._assemble(design, penalty, SubsetProblem, procedure=SUBSETS, tol=tol)
-        if self.direction == "backward" and problem.unrestricted and _fits_anything(design):
+        free = len(problem.terms) == 1 and not problem.constraints
+        exact = problem.unrestricted or (free and problem.risk.smooth)
+        if self.direction == "backward" and exact and fits_anything(design):
             raise ValueError(
                 f"Backward selection cannot start: with {design.p} columns and {design.n} rows "
                 "the full model fits exactly. Use direction='forward' or 'both'."
@@ -101,18 +103,17 @@ class Stepwise(Selector):
     def fit_design(self, design: Design) -> Self:
         problem = self.posed(design)
         assert isinstance(problem, SubsetProblem)
-        if self.k is None and not problem.loss.squared:
-            raise ValueError(
-                f"{self.criterion} is defined for the squared loss only. Give a size k, or use "
-                "Tuned(Stepwise(...)) to cross-validate the size."
-            )
-        if self.k is None and self.noise_variance is None and _fits_anything(design):
+        unbounded = self.k is None and self.noise_variance is None and not problem.risk.smooth
+        if unbounded and fits_anything(design):
             raise ValueError(
                 f"With {design.p} columns and {design.n} rows (samples), {self.criterion} would "
                 "run on to a model that fits exactly. Give a size k, give noise_variance, or "
                 "use Tuned(Stepwise()) to cross-validate the size."
             )
-        criterion = self._criterion(problem) if self.k is None or problem.unrestricted else None
+        criterion = None
+        if self.k is None or problem.unrestricted:
+            backward = self.direction == "backward"
+            criterion = stopping_rule(problem, self.criterion, self.noise_variance, backward)
         solver = Greedy(self.direction, criterion if self.k is None else None)
         self._store(self._walk(problem, np.array([problem.level]), solver))
         self.steps_ = self._steps(problem, solver, criterion)
@@ -128,30 +129,6 @@ class Stepwise(Selector):
 
     def _walk(self, problem: Problem, sizes: Floats, solver: Greedy) -> fitting.Result:
         return fitting.solve(problem.at("t"), sizes, replace(self.settings(), solver=solver))
-
-    def _criterion(self, problem: SubsetProblem) -> Criterion:
-        """n times the library's criterion, which is the scale of R's `step`."""
-        design, variance = problem.design, np.nan
-        if known := self.noise_variance is not None:
-            variance = check_number(self.noise_variance, "noise_variance", open_below=True)
-        elif criteria.is_crowded(design.n, design.n_live):
-            variance = _estimate_variance(problem)
-
-        def score(rss: np.ndarray, rank: np.ndarray) -> Floats:
-            fits = criteria.Fits(
-                rss=rss,
-                nonzeros=rank,
-                n=design.n,
-                p=design.n_live,
-                intercept=design.fit_intercept,
-                can_interpolate=False,
-                known_df=rank,
-                variance_is_given=known,
-                find_variance=lambda: variance,
-            )
-            return design.n * criteria.NAMED[self.criterion](fits)
-
-        return score
 
     def _steps(
         self, problem: SubsetProblem, solver: Greedy, criterion: Criterion | None
@@ -171,7 +148,11 @@ class Stepwise(Selector):
         if criterion is None:
             table["objective"] = np.divide(rss, 2)
         else:
-            table |= {"df": np.add(ranks, problem.design.fit_intercept), "rss": rss}
+            if isinstance(risk := problem.risk, SmoothRisk):
+                table["df"] = np.add(ranks, len(risk.constant_moves))
+                table["deviance"] = np.subtract(rss, 2 * risk.likelihood.least)
+            else:
+                table |= {"df": np.add(ranks, problem.design.fit_intercept), "rss": rss}
             with np.errstate(divide="ignore"):
                 table[self.criterion] = criterion(np.array(rss), np.array(ranks))
         return pd.DataFrame(table).rename_axis("step")
@@ -182,30 +163,3 @@ class Stepwise(Selector):
     def _facts(self) -> dict[str, str]:
         rule = f"by {self.criterion.upper()}" if self.k is None else f"to {self.k} groups"
         return {"selection": f"{self.direction}, {rule}"} | super()._facts()
-
-
-def _estimate_variance(problem: SubsetProblem) -> float:
-    """σ̂² from a forward walk too cautious to fit noise, within what least squares allows.
-
-    A column enters if its F statistic is above about 2·ln p, which the best of p noise columns
-    seldom reaches.
-    """
-    design = problem.design
-    free, price = design.n - design.fit_intercept, 2 * np.log(max(design.n_live, 3))
-
-    def cautious(rss: np.ndarray, rank: np.ndarray) -> Floats:
-        return np.log(rss) - price * np.log(np.maximum(free - rank, 1e-300))
-
-    solver = Greedy("forward", cautious)
-    solver.by_least_squares(problem, np.array([NO_LIMIT]))
-    _, rss, rank = solver.walk[-1]
-    estimate = rss / max(free - rank, 1)
-    if not _fits_anything(design):
-        spectrum = design.spectrum
-        ceiling = criteria.variance_ceiling(2 * spectrum.least_loss, free - spectrum.rank)
-        estimate = min(estimate, ceiling)
-    return max(estimate, 2 * criteria.EXACT_FIT * design.null_loss / design.n, 1e-300)
-
-
-def _fits_anything(design: Design) -> bool:
-    return 0 < design.n - design.fit_intercept <= design.max_rank

@@ -20,11 +20,11 @@ from convexreg.criteria import (
 )
 from convexreg.design import Design
 from convexreg.errors import NoOptimumError
-from convexreg.fitting import Result, Settings, solve
+from convexreg.fitting import Result
+from convexreg.fitting.dispersion import pearson_dispersion
 from convexreg.losses import SmoothLoss
-from convexreg.model import Problem, Term
+from convexreg.model import Problem
 from convexreg.model.smooth import SmoothRisk
-from convexreg.penalties import Elastic
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.scorers import Scores, rounding_rss
 
@@ -115,18 +115,11 @@ class Information:
         design, floor = problem.design, _rounding_deviance(problem)
         if not (is_crowded(design.n, design.n_live) or _can_interpolate(design)):
             with suppress(NoOptimumError):
-                return max(_pearson(problem), floor), "Pearson's, from the unpenalized fit"
+                return max(
+                    pearson_dispersion(problem), floor
+                ), "Pearson's, from the unpenalized fit"
         error = self.least_cv_error() * design.centred.total_weight / design.n
         return max(error, floor), "the least cross-validated deviance"
-
-
-def _pearson(problem: Problem) -> float:
-    design = problem.design
-    free = Problem(design, (Term(Elastic.ridge(design.lengths**2)),), problem.loss)
-    fit, risk = solve(free, np.zeros(1), Settings()).solution, free.risk
-    assert isinstance(risk, SmoothRisk)
-    spare = design.n - design.spectrum.rank - design.fit_intercept
-    return risk.pearson(fit.beta[0], fit.intercepts[0]) / spare
 
 
 def _describe(result: Result) -> Floats:

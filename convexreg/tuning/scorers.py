@@ -16,6 +16,7 @@ from convexreg.criteria import EXACT_FIT
 from convexreg.design import Design
 from convexreg.errors import NoOptimumError
 from convexreg.fitting import Result
+from convexreg.losses import get_loss
 from convexreg.threads import one_core
 from convexreg.tuning.candidate import Candidate
 from convexreg.tuning.folds import Fold, own_loss
@@ -98,7 +99,8 @@ def _score_fold(
     if scale is not None:
         design = design.scaled_by(scale)
     else:
-        share, prices = design.centred.total_weight / total, model.prices(over)
+        share = (design.centred.total_weight / total) ** get_loss(model.loss).growth
+        prices = model.prices(over)
         values = values * share if over in prices else values
         if kept := {name: share * price for name, price in prices.items() if name != over}:
             model = copy(model).set_params(**kept)

@@ -87,3 +87,13 @@ def test_other_solvers_and_the_dual_agree(solver):
     declared = model.declare(X, y)
     for problem in declared.problem, declared.dual:
         assert problem.solve("CLARABEL") == pytest.approx(fit.certificate_.primal, rel=1e-6)
+
+
+def test_tuning_agrees_with_the_lassos():
+    X, y = make_data(100, 10)
+    fit, squared = cr.Tuned(cr.Lasso(loss="sqrt")).fit(X, y), cr.Tuned(cr.Lasso()).fit(X, y)
+    assert fit.best_score_ == pytest.approx(squared.best_score_, rel=0.01)
+    by_bic = cr.Tuned(cr.ElasticNet(loss="sqrt"), "bic", grid=[1.0]).fit(X, y)
+    lam = np.linalg.norm(y - by_bic.predict(X))
+    same = cr.Tuned(cr.ElasticNet(), "bic", grid=[lam]).fit(X, y)
+    assert by_bic.best_score_ == pytest.approx(same.best_score_)

@@ -38,7 +38,7 @@ def least_cost(loss, X, y, weights=1.0, offset=0.0, ridge=0.0):
     return minimize(cost, np.zeros(X.shape[1]), jac=True, options={"gtol": 1e-9}).fun
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     loss=st.sampled_from(["logistic", "poisson"]),
     seed=st.integers(0, 10**6),

@@ -135,7 +135,7 @@ def test_wide_data_needs_a_size_or_a_variance():
         ({"direction": "sideways"}, "direction must be one of"),
         ({"criterion": "cv"}, "criterion must be one of"),
         ({"solver": "scip"}, "no solver"),
-        ({"loss": "absolute"}, "squared loss only"),
+        ({"loss": "absolute"}, "least squares or a likelihood"),
         ({"k": 2, "constraints": lambda b: [b[:2] >= 1]}, "No single step"),
     ],
 )
