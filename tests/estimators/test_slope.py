@@ -105,6 +105,15 @@ def test_a_conic_solvers_working_set_grows_until_the_ranks_allow_no_other_column
     assert_close(fits[1].coef_, fits[0].coef_)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_nothing_else_enters_where_the_free_columns_fit_any_y(seed):
+    X, y = make_data(4, 18, seed)
+    weights = np.r_[np.zeros(5), np.resize([0.01, 1, 3], 13)]
+    path = cr.SLOPE(penalty_weights=weights, solver="descent").path(X, y, n_points=5)
+    assert not path.coefs[:, 5:].any()
+    assert_close(path.predict(X)[:, -1], y)
+
+
 def test_sparse_wide_data_with_weights_gives_the_dense_fit(rng):
     wide = sparse.random_array((50, 700), density=0.1, rng=rng, format="csc")
     response, weights = wide[:, :5].sum(axis=1) + rng.normal(size=50) / 9, rng.uniform(0.5, 2, 700)

@@ -66,7 +66,11 @@ class ClusterSet:
         root = unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
         shared = np.vstack([gram[np.ix_(used, free)], xty[free]]) @ root
         self.free_fit, overlap = shared @ root.T, shared @ shared[:-1].T
-        return gram[np.ix_(used, used)] - overlap[:-1], xty[used] - overlap[-1]
+        rest = gram[np.ix_(used, used)] - overlap[:-1]
+        # Of a column in the span of the free ones only rounding is left, which may curve downward.
+        terms = self.design.lengths[used] + np.abs(self.free_fit[:-1]) @ (1 / unit)
+        live = rest.diagonal() > 10 * EPSILON * terms**2
+        return rest * np.outer(live, live), (xty[used] - overlap[-1]) * live
 
     def _converge(self, lam: float) -> None:
         beta, gram, xty, sequence = self.beta, self.gram, self.xty, self.sequence
