@@ -16,6 +16,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.design.prediction import predict
 from convexreg.fitting import Result
 from convexreg.losses import SQUARED, Loss, SmoothLoss
+from convexreg.model.risk import SquaredRisk
 from convexreg.parameters import check_number
 from convexreg.storage import Stored
 from convexreg.summary import title_of
@@ -32,6 +33,7 @@ class Path(Stored):
         lams, ts: Both levels: the one that was given, and the one read back.
         coefs, intercepts: In the user's units; `coefs` is (points, p).
         losses: The loss f(β).
+        deviance_explained: For a likelihood, or R² for least squares; otherwise None.
         gaps: The certified relative duality gaps.
         solver: The solver that found them.
         title: The estimator's name, for plots.
@@ -40,6 +42,7 @@ class Path(Stored):
     _loss: Loss = SQUARED
     #: For a classifier, the sorted labels.
     classes: Any = None
+    deviance_explained: Any = None
     title = ""
     #: The further term that the levels are of, if they are of one.
     _term: str | None = None
@@ -50,6 +53,8 @@ class Path(Stored):
         found, design = result.assessment, result.problem.design
         self.lams, self.ts = found.lam, found.penalty
         self.losses, self.gaps = found.loss, found.gap
+        if result.problem.risk.smooth or isinstance(result.problem.risk, SquaredRisk):
+            self.deviance_explained = result.deviance_explained()
         self.coefs, self.intercepts = result.coefficients()
         self.solver, self._term = (
             result.solver,
@@ -100,6 +105,8 @@ class Path(Stored):
     def to_frame(self) -> pd.DataFrame:
         """The levels, gap and intercept of each point, then its coefficients by name."""
         facts = {"lam": self.lams, "t": self.ts, "gap": self.gaps, "intercept": self.intercepts}
+        if isinstance(self._loss, SmoothLoss):
+            facts["deviance_explained"] = self.deviance_explained
         return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
 
     def plot(self, against: str = "lam", ax: Axes | None = None, mark: Any = None) -> Figure:

@@ -121,7 +121,10 @@ class Outside(Entrant):
         regressors = [self._at(problem.at(task.form, float(level))) for level in task.levels]
         design, roots = problem.design, problem.design.centred.root_weights
         Z, y = np.asfortranarray(design.matrix() / roots[:, None]), design.response / roots
-        weights = {} if task.data[2] is None else {"sample_weight": roots**2}
+        given = {} if (roots == 1).all() else {"sample_weight": roots**2}
+        if (data := design.data) is not None:
+            y = data.y if problem.risk.smooth else y  # a y behind a link cannot be centred
+            given |= {} if data.offset is None else {"offset": data.offset}
 
         def run() -> Attempt:
             seconds, points = 0.0, []
@@ -130,7 +133,7 @@ class Outside(Entrant):
                 if tolerance is not None:
                     fit.tol = tolerance
                 started = time.perf_counter()
-                fit.fit(rows, response, **weights)
+                fit.fit(rows, response, **given)
                 seconds += time.perf_counter() - started
                 points.append(_read_fit(fit, problem))
             return Attempt(Solution.join(points), seconds, seconds)
@@ -150,7 +153,8 @@ def _read_fit(fit: Any, problem: Problem) -> Solution:
         raise ValueError(f"its coef_ has {len(beta)} entries, for {problem.design.p} columns")
     intercept = None
     if problem.risk.has_intercept:
-        intercept = problem.design.centred.y_mean + np.ravel(getattr(fit, "intercept_", 0.0))
+        intercept = np.ravel(getattr(fit, "intercept_", 0.0))
+        intercept = intercept + (0.0 if problem.risk.smooth else problem.design.centred.y_mean)
     iterations = None if count is None else int(np.sum(count))
     return Solution(beta, intercept=intercept, iterations=iterations)
 

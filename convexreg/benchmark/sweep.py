@@ -34,6 +34,7 @@ def benchmark_solvers(
     solvers: Any = None,
     *,
     sample_weight: Any = None,
+    offset: Any = None,
     sizes: Any = None,
     form: str | None = None,
     n_points: int | None = None,
@@ -49,7 +50,8 @@ def benchmark_solvers(
 
     Parameters:
         models: An estimator with its level, a list of them, or a dict by name.
-        X, y: The data. Or X is a dict from names to (X, y) or (X, y, sample_weight).
+        X, y: The data. Or X is a dict from names to (X, y), which sample_weight and offset
+            may follow.
         solvers: A list or a dict by name; by default every available one. Each is a name, a
             `Solver`, a pair of one and its options, a regressor, or a function from the problem
             to a regressor. A regressor is fitted on the standardized data.
@@ -70,7 +72,7 @@ def benchmark_solvers(
     models = _by_name(models, "models", _label)
     tasks = {
         (data_name, name): Task.of(model, *data, n_points=n_points)
-        for data_name, data in _data_sets(X, y, sample_weight, sizes).items()
+        for data_name, data in _data_sets(X, y, sample_weight, offset, sizes).items()
         for name, model in models.items()
     }
     entrants = {name: _entrants(solvers, model) for name, model in models.items()}
@@ -166,22 +168,27 @@ def _by_name(items: Any, what: str, name_of: Any) -> dict[str, Any]:
     return named
 
 
-def _data_sets(X: Any, y: Any, weights: Any, sizes: Any) -> dict[str, tuple[Any, ...]]:
+def _data_sets(X: Any, y: Any, weights: Any, offset: Any, sizes: Any) -> dict[str, tuple[Any, ...]]:
     if isinstance(X, Mapping) and y is None:
-        if weights is not None or sizes is not None:
-            raise ValueError("A dict of data sets takes no sample_weight and no sizes.")
-        if not all(isinstance(data, tuple | list) and len(data) in (2, 3) for data in X.values()):
-            raise ValueError("Each data set must be (X, y) or (X, y, sample_weight).")
+        if weights is not None or offset is not None or sizes is not None:
+            raise ValueError("A dict of data sets takes no sample_weight, no offset and no sizes.")
+        if not all(
+            isinstance(data, tuple | list) and len(data) in (2, 3, 4) for data in X.values()
+        ):
+            raise ValueError(
+                "Each data set must be (X, y), which sample_weight and offset may follow."
+            )
         return _by_name(X, "The dict of data sets", str)
     table = as_table(X)
     if sizes is None:
-        return {"{}×{}".format(*table.shape): (table, y, weights)}
-    for name, values in (("y", y), ("sample_weight", weights)):
+        return {"{}×{}".format(*table.shape): (table, y, weights, offset)}
+    for name, values in (("y", y), ("sample_weight", weights), ("offset", offset)):
         if np.ndim(values) and len(values) != table.shape[0]:
             raise ValueError(f"X has {table.shape[0]} rows, but {name} has {len(values)}.")
     shapes = [_shape(size, table.shape) for size in _by_name(sizes, "sizes", str).values()]
     return {
-        f"{n}×{p}": (_leading(table, n, p), _leading(y, n), _leading(weights, n)) for n, p in shapes
+        f"{n}×{p}": (_leading(table, n, p), *(_leading(each, n) for each in (y, weights, offset)))
+        for n, p in shapes
     }
 
 

@@ -31,7 +31,7 @@ class Reference:
 @dataclass(frozen=True)
 class Task:
     model: Estimator
-    data: tuple[Any, Any, Any]  # X, y and the sample weights
+    data: tuple[Any, ...]  # X, y, the sample weights and the offset
     shape: tuple[int, int]
     form: Form
     levels: Floats
@@ -45,6 +45,7 @@ class Task:
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
+        offset: Any = None,
         *,
         n_points: int | None = None,
     ) -> Task:
@@ -55,7 +56,7 @@ class Task:
                 "Other regressors go among the solvers."
             )
         model = clone(model).set_params(solver="auto", solver_options=None)
-        design = model.prepare(X, y, sample_weight)
+        design = model.prepare(X, y, sample_weight, offset)
         # An estimator that is an algorithm, and takes no solver, says so here.
         problem = clone(model).set_params(solver=Solver()).problem(design)
         if n_points is None:
@@ -70,7 +71,7 @@ class Task:
             raise ValueError(
                 f"{type(model).__name__} has no path of one problem. Leave out n_points."
             )
-        data = X, y, sample_weight
+        data = X, y, sample_weight, offset
         return cls(model, data, (design.n, design.p), form, levels, n_points is not None)
 
     def pose(self) -> Problem:

@@ -127,14 +127,14 @@ def _judge(task: Task, entrant: Entrant, attempt: Attempt) -> dict[str, Any]:
         raise SolverError("it returned coefficients that are not finite")
     problem = task.pose() if result is None else result.problem
     procedure = fitting.procedure_for(problem)
-    if result is None and (entrant.refine or not problem.closed_form):
+    if result is None and (entrant.refine or _needs_bound(problem)):
         with suppress(SolverError):  # the raw answer is still worth its figures
             result = procedure.finish(problem, levels, raw, Solver(), np.inf)
     figures = {}
     if result is not None:
         raw = _with_proof(problem, result)
         figures = _errors(task, problem, result.solution, result.assessment)
-    elif not problem.closed_form and raw.bound is None:
+    elif _needs_bound(problem) and raw.bound is None:
         raise SolverError("no bound could be found to judge its answer by")
     found = procedure.assess(problem, levels, raw)
     figures |= {f"raw_{name}": value for name, value in _errors(task, problem, raw, found).items()}
@@ -159,16 +159,17 @@ def _own_error(raw: Assessment) -> float:
     return float(errors.max())
 
 
+def _needs_bound(problem: Problem) -> bool:
+    """Whether the coefficients alone give no dual."""
+    return not (problem.closed_form or problem.by_tangent)
+
+
 def _with_proof(problem: Problem, result: fitting.Result) -> Solution:
     """The raw coefficients, lent whichever parts of a proof their solver does not give."""
-    parts = (
-        ["duals"]
-        if problem.closed_form
-        else ["duals", "bound", "residual", "lam", "prices", "intercept"]
-    )
+    parts = ["duals", "intercept", *["bound", "residual", "lam", "prices"] * _needs_bound(problem)]
     lent = [name for name in parts if getattr(result.raw, name) is None]
     raw = replace(result.raw, **{name: getattr(result.solution, name) for name in lent})
-    if raw.bound is None and raw.subgradients is None and not problem.closed_form:
+    if raw.bound is None and raw.subgradients is None and _needs_bound(problem):
         if np.isinf(result.assessment.dual).any():  # it was too far off to be refined
             result = fitting.solve(problem, result.levels, fitting.Settings())
         raw.bound, raw.residual = result.assessment.dual, result.assessment.kkt

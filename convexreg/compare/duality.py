@@ -23,6 +23,7 @@ from convexreg.fitting.levels import FASTEST
 from convexreg.model import Problem
 from convexreg.model.dantzig import LargestCorrelation
 from convexreg.model.risk import SquaredRisk
+from convexreg.model.smooth import SmoothRisk
 from convexreg.parameters import check_levels
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number, title_of
@@ -63,11 +64,12 @@ class Duality(Stored):
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
+        offset: Any = None,
         *,
         over: str | None = None,
     ) -> None:
-        model = at_chosen_level(model, X, y, sample_weight)
-        design = model.prepare(X, y, sample_weight)
+        model = at_chosen_level(model, X, y, sample_weight, offset)
+        design = model.prepare(X, y, sample_weight, offset)
         self._problem = problem = model.posed(design).over(over)
         if not problem.terms[0].penalty.convex:
             raise ValueError(f"{type(model).__name__} has no dual: its penalty is not convex.")
@@ -109,6 +111,8 @@ class Duality(Stored):
         problem, labels = self._problem, self._row_labels
         if isinstance(problem.risk, SquaredRisk):
             theta = problem.design.response - problem.design.fitted(self.beta[None])[0]
+        elif isinstance(risk := problem.risk, SmoothRisk):
+            theta = risk.likelihood.residuals(risk.predictor(self.beta[None], self._intercept))[0]
         else:
             theta = self._from_subgradients() if self._has_subgradients else self._from_the_dual()
         if isinstance(problem.risk, LargestCorrelation):
@@ -121,6 +125,8 @@ class Duality(Stored):
         risk, design = self._problem.risk, self._problem.design
         if isinstance(risk, SquaredRisk):
             values = design.evaluate(self.beta[None])[1][0]
+        elif isinstance(risk, SmoothRisk):
+            values = risk.correlate(self.dual_point.to_numpy()[None])[0]
         else:
             values = (self.dual_point.to_numpy() @ risk.inner_matrix())[: design.p]
         return pd.Series(values, self._names, name="correlation")
@@ -258,7 +264,7 @@ class Duality(Stored):
             centred = design.centred
             self._reduced = {f.name: getattr(centred, f.name) for f in fields(centred) if f.init}
             return
-        self._rows = data.X, data.y, data.weights
+        self._rows = data.X, data.y, data.weights, data.offset
         labelled = (each for each in (X, y) if isinstance(each, pd.DataFrame | pd.Series))
         labels = next((each.index for each in labelled), pd.RangeIndex(np.shape(X)[0]))
         self._row_labels = (
@@ -270,7 +276,8 @@ class Duality(Stored):
         """After unpickling."""
         model = self._model
         if self._reduced is None:
-            design = clone(model).set_params(formula=None).prepare(*self._rows)  # they are coded
+            # The rows are coded and weighted already.
+            design = clone(model).set_params(formula=None, class_weight=None).prepare(*self._rows)
             design.columns = self._columns or design.columns
         else:
             settings = self._columns, model.fit_intercept, model.standardize

@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 
 
 def plot_geometry(
-    model: Any, X: Any, y: Any = None, sample_weight: Any = None, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    ax: Axes | None = None,
+    *,
+    offset: Any = None,
 ) -> Figure:
     """For two predictors: the contours of the loss, touching the set P(β) ≤ t at the fit."""
-    model = at_chosen_level(model, X, y, sample_weight)
-    problem: Any = model.posed(model.prepare(X, y, sample_weight))
+    model = at_chosen_level(model, X, y, sample_weight, offset)
+    problem: Any = model.posed(model.prepare(X, y, sample_weight, offset))
     if problem.design.p != 2:
         raise ValueError(f"The picture needs exactly two predictors; X has {problem.design.p}.")
     fit = model.solve(problem, problem.form, np.array([problem.level]))

@@ -17,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import fitting
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, ratio
 from convexreg.design import Design, Stream, is_streamed, read_data
 from convexreg.design.formula import response
 from convexreg.design.labels import class_weights
@@ -27,14 +27,14 @@ from convexreg.estimators.information import is_unpenalized
 from convexreg.estimators.standard_errors import StandardErrors
 from convexreg.estimators.tags import with_loss
 from convexreg.estimators.terms import nested_parameters, read_terms, take_nested, term_names
-from convexreg.losses import CustomLoss, get_loss
+from convexreg.losses import CustomLoss, SmoothLoss, get_loss
 from convexreg.model import Constraints, Declaration, Form, Problem, Term
 from convexreg.model.risk import NEEDS_ROWS
 from convexreg.parameters import check_choice, check_number
 from convexreg.penalties import Penalty
 from convexreg.solvers import Solver
 from convexreg.storage import Stored
-from convexreg.summary import Summary, readable
+from convexreg.summary import Summary, number, readable
 from convexreg.threads import sparing_threads
 
 T = TypeVar("T")
@@ -74,6 +74,7 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         lam_, t_: Both levels: the one that was given, and the one read back.
         terms_: Both levels of each further term.
         multipliers_: The multipliers of the user's constraints, as a list or a dict.
+        deviance_, null_deviance_: For a likelihood: at the fit, and with every slope 0.
         certificate_: The proof.
     """
 
@@ -169,6 +170,9 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """The slopes by name, in the user's units and as the penalty sees them."""
         check_is_fitted(self)
         columns = {"coef": self.coef_, "standardized_coef": self.standardized_coef_}
+        if ratio_name := getattr(get_loss(self.loss), "ratio_name", None):
+            with np.errstate(over="ignore"):
+                columns[ratio_name] = np.exp(columns["coef"])
         if self._wald is not None:
             columns |= self._wald.tests(self.coef_)
         return pd.DataFrame(columns, index=self._columns.names)
@@ -183,6 +187,10 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         }
         if not get_loss(self.loss).squared:
             facts["loss"] = readable(getattr(self.loss, "__name__", self.loss))
+        if hasattr(self, "deviance_"):
+            explained = ratio(self.null_deviance_ - self.deviance_, self.null_deviance_)
+            facts["deviance"] = f"{number(self.deviance_)} (null: {number(self.null_deviance_)})"
+            facts["deviance explained"] = f"{explained:z.2%}"
         facts |= self._facts()
         facts |= {
             "status": f"{proof.status}, by {proof.solver} (bound: {proof.basis})",
@@ -344,6 +352,10 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         }
         if problem.risk.smooth or self._wald is not None:
             self._wald = None if self.two_stage else self._standard_errors(result)
+        if isinstance(problem.loss, SmoothLoss):
+            self.deviance_, self.null_deviance_ = float(result.deviance()[0]), result.null_deviance
+        elif "deviance_" in self.__dict__:
+            del self.deviance_, self.null_deviance_
         self._columns, self._n_rows = design.columns, design.n
         labels = design.columns.inputs
         self.n_features_in_ = design.columns.count if labels is None else len(labels)

@@ -23,14 +23,17 @@ def parts(value: Any) -> Iterator[Any]:
             yield from parts(item)
 
 
-def at_chosen_level(model: Any, X: Any, y: Any, sample_weight: Any) -> Estimator:
+def at_chosen_level(
+    model: Any, X: Any, y: Any, sample_weight: Any, offset: Any = None
+) -> Estimator:
     """The model itself, or the choice of a `Tuned`, which is tuned here unless it is fitted."""
     if isinstance(model, Estimator):
         return model
     if not isinstance(getattr(model, "model", None), Estimator):
         raise TypeError(f"This needs an instance of a convexreg estimator or Tuned; got {model!r}.")
-    tuned = model if hasattr(model, "best_estimator_") else clone(model).fit(X, y, sample_weight)
-    return tuned.best_estimator_
+    if not hasattr(model, "best_estimator_"):
+        model = clone(model).fit(X, y, sample_weight, offset=offset)
+    return model.best_estimator_
 
 
 def require_movable_rows(model: Any, y: Floats) -> None:

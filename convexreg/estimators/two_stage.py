@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
 
 from convexreg import fitting
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask, ratio
-from convexreg.design import Design
+from convexreg.design import Data, Design
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.fitting.levels import pilot
@@ -38,17 +39,42 @@ def _pilot_coefs(pilot: Any, design: Design) -> Floats:
     data = design.data
     if not hasattr(pilot, "fit"):
         coefs = design.columns.spread(pilot, "pilot")
-    elif isinstance(pilot, Estimator) and (pilot.fit_intercept == design.fit_intercept or not data):
+    elif isinstance(pilot, Estimator) and (data is None or _reads_alike(pilot, design, data)):
         coefs = clone(pilot).fit_design(design.rescaled(pilot.standardize)).coef_
     elif data is None:
         raise ValueError("A pilot from outside convexreg needs the rows of the data in memory.")
     else:
-        weights = {} if data.weights is None else {"sample_weight": data.weights}
-        coefs = clone(pilot).fit(data.X.copy(), data.y.copy(), **weights).coef_
+        coefs = _fitted_to_rows(clone(pilot), data).coef_
     found = np.array(coefs, dtype=float)
+    found = found[0] if found.shape == (1, design.p) else found  # as a classifier has them
     if found.shape != (design.p,) or not np.isfinite(found).all():
         raise ValueError(f"The pilot must give {design.p} finite coefficients.")
     return found
+
+
+def _reads_alike(pilot: Estimator, design: Design, data: Data) -> bool:
+    """Whether the pilot would make this very design of the same rows."""
+    loss = get_loss(pilot.loss)
+    return (
+        (pilot.fit_intercept or loss.relative) == design.fit_intercept
+        and pilot.class_weight is None
+        and (data.classes is not None or not loss.classifies)
+        and loss.prepare(data) is data
+    )
+
+
+def _fitted_to_rows(pilot: Any, data: Data) -> Any:
+    given = {"sample_weight": data.weights, "offset": data.offset}
+    if data.offset is not None and not has_fit_parameter(pilot, "offset"):
+        raise ValueError(
+            f"The pilot {type(pilot).__name__} takes no offset, and would be fitted to another "
+            "model. Use a convexreg estimator, or give the pilot's coefficients."
+        )
+    labelled = (
+        data.classes is not None and isinstance(pilot, BaseEstimator) and is_classifier(pilot)
+    )
+    y = data.classes[data.y.astype(np.intp)] if labelled else data.y.copy()
+    return pilot.fit(data.X.copy(), y, **{k: v for k, v in given.items() if v is not None})
 
 
 @estimator
@@ -57,7 +83,7 @@ class AdaptiveLasso(Shrinkage):
 
     Parameters:
         gamma: How strongly small pilot coefficients are penalized.
-        pilot: A regressor, which is cloned and fitted on the same data, or coefficients in the
+        pilot: An estimator, which is cloned and fitted on the same data, or coefficients in the
             user's units. By default the unpenalized fit under the same loss, or a light ridge
             where that is not unique.
     """

@@ -14,7 +14,6 @@ from convexreg.fitting.freedom import degrees_of_freedom, is_lasso
 from convexreg.losses import SQUARED, SmoothLoss
 from convexreg.model import Problem, Solution
 from convexreg.model.root import RootRisk
-from convexreg.model.smooth import SmoothRisk
 
 # A loss below this share of the null loss has too few digits when it comes from a Gram matrix.
 NEARLY_EXACT_FIT = 1e-5
@@ -65,15 +64,15 @@ class Result:
 
     def deviance(self) -> Floats:
         """Twice the loss above the saturated model's."""
-        risk = self.problem.risk
-        least = risk.likelihood.least if isinstance(risk, SmoothRisk) else 0.0
-        return 2 * np.maximum(self.assessment.loss - least, 0.0)
+        return 2 * np.maximum(self.assessment.loss - self.problem.risk.least, 0.0)
+
+    @property
+    def null_deviance(self) -> float:
+        return self.problem.risk.null_deviance
 
     def deviance_explained(self) -> Floats:
         """The share of the way from the null fit's loss to the saturated model's."""
-        risk = self.problem.risk
-        least = risk.likelihood.least if isinstance(risk, SmoothRisk) else 0.0
-        return ratio(risk.null_value - self.assessment.loss, risk.null_value - least)
+        return ratio(self.null_deviance - self.deviance(), self.null_deviance)
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """The slopes and intercepts in the user's units."""

@@ -66,6 +66,12 @@ class Risk(ABC):
     multiple_of_squared: Any = None
     #: The symbols for the `inner_matrix`, and for what it is to approach.
     symbols = "Z", "y"
+    #: The value for the saturated model.
+    least = 0.0
+
+    @property
+    def null_deviance(self) -> float:
+        return 2 * (self.null_value - self.least)
 
     @abstractmethod
     def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:

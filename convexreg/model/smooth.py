@@ -49,7 +49,7 @@ class SmoothRisk(RowRisk):
             self.likelihood = loss.likelihood(self.y, self.weights)
         else:
             self.likelihood, self.offset = written[0], written[1] if written[1].any() else None
-        self.response_norm = self._root_total
+        self.response_norm, self.least = self._root_total, self.likelihood.least
         self.null_intercept = self._best_constant() if self.has_intercept else 0.0
         self.null_eta = np.full(design.n, self.null_intercept)
         self.null_eta += 0.0 if self.offset is None else self.offset
@@ -109,10 +109,6 @@ class SmoothRisk(RowRisk):
     @cached_property
     def null_correlations(self) -> Floats:
         return self.correlate(self.likelihood.residuals(self.null_eta[None]))[0]
-
-    @property
-    def null_deviance(self) -> float:
-        return 2 * (self.null_value - self.likelihood.least)
 
     @property
     def sample_size(self) -> int:

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 
 from convexreg.parameters import check_count
-from convexreg.simulation.metrics import METRICS, judge
+from convexreg.simulation.metrics import judge, metrics_of
 from convexreg.simulation.results import Replication, Simulation
 from convexreg.simulation.scenarios import Population, Scenario
 from convexreg.threads import one_core
@@ -32,7 +32,7 @@ def simulate(
     *,
     progress: bool = True,
 ) -> Simulation:
-    """Fit each of the named scikit-learn regressors to the same `n_reps` data sets.
+    """Fit each of the named scikit-learn estimators to the same `n_reps` data sets.
 
     Replication i depends only on `random_state` and i. A fit that raises or warns is recorded,
     and a warning counts those. Ctrl-C returns the replications that have finished.
@@ -95,7 +95,9 @@ def _replicate(
     law: Population, models: list[Any], unseeded: list[bool], entropy: int, index: int
 ) -> Replication:
     rng = np.random.default_rng([entropy, index])
-    metrics, slopes = (np.full((len(models), size), np.nan) for size in (len(METRICS), law.p))
+    metrics, slopes = (
+        np.full((len(models), size), np.nan) for size in (len(metrics_of(law)), law.p)
+    )
     failures: list[str | None] = [None] * len(models)
     cautions: list[str | None] = [None] * len(models)
     with one_core(), warnings.catch_warnings(record=True, action="always") as caught:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from convexreg.arrays import Floats
 from convexreg.plots import simulation as plots
-from convexreg.simulation.metrics import METRICS
+from convexreg.simulation.metrics import METRICS, metrics_of
 from convexreg.simulation.scenarios import Population, Scenario
 from convexreg.storage import Stored
 from convexreg.summary import Summary
@@ -38,6 +38,9 @@ class Simulation(Stored):
         interrupted: Whether Ctrl-C ended the run early.
     """
 
+    #: The metrics that only some outcomes have.
+    _further: tuple[str, ...] = ()
+
     def __init__(
         self,
         scenario: Scenario,
@@ -47,12 +50,13 @@ class Simulation(Stored):
         interrupted: bool,
     ) -> None:
         self.scenario, self.interrupted = scenario, interrupted
+        self._further = metrics_of(law)[len(METRICS) :]
         self.truth = pd.Series(law.beta, pd.Index(law.names, name="coefficient"), name="truth")
         self._methods = pd.Index(methods, name="method", tupleize_cols=False)
         numbers, metrics, slopes, failures, warnings = zip(*sorted(replications), strict=True)
         rows = pd.Index(numbers, name="replication")
         index = pd.MultiIndex.from_product([rows, self._methods])
-        self.results = pd.DataFrame(np.concatenate(metrics), index, METRICS).reset_index()
+        self.results = pd.DataFrame(np.concatenate(metrics), index, metrics_of(law)).reset_index()
         for name, texts in (("failure", failures), ("warning", warnings)):
             self.results[name] = pd.Series([text for row in texts for text in row], dtype=object)
         self.coefs = {
@@ -81,7 +85,7 @@ class Simulation(Stored):
             "median_model_error": errors.median(),
             "median_model_error_se": errors.agg(_median_standard_error),
         }
-        for metric in ("zeros", "model_error", "prediction_error"):
+        for metric in ("zeros", "model_error", "prediction_error", *self._further):
             columns[f"mean_{metric}"] = by_method[metric].mean()
             columns[f"mean_{metric}_se"] = by_method[metric].sem()
         for metric in ("true_positives", "false_positives"):
@@ -107,8 +111,8 @@ class Simulation(Stored):
 
     def plot(self, metric: str = "model_error", ax: Axes | None = None) -> Figure:
         """A box plot of one metric for each method."""
-        if metric not in METRICS:
-            raise ValueError(f"metric must be one of {list(METRICS)}; got {metric!r}.")
+        if metric not in (known := [*METRICS, *self._further]):
+            raise ValueError(f"metric must be one of {known}; got {metric!r}.")
         groups = self.results.groupby("method", sort=False)[metric]
         samples = {str(method): values.dropna().to_numpy() for method, values in groups}
         return plots.method_boxes(samples, metric.replace("_", " "), ax)
@@ -134,6 +138,7 @@ class Simulation(Stored):
             "median_model_error",
             "mean_zeros",
             "mean_prediction_error",
+            *(f"mean_{metric}" for metric in self._further),
             "failures",
             "warnings",
         ]

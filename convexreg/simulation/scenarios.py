@@ -15,11 +15,15 @@ from convexreg.design import Columns
 from convexreg.design.columns import as_table
 from convexreg.design.inputs import read_new_rows
 from convexreg.design.standardized import require_room
+from convexreg.losses import Logistic, Poisson, RowLoss
 from convexreg.parameters import check_choice, check_count, check_number
 from convexreg.storage import Stored
 
 #: The ten signal-to-noise ratios of Hastie, Tibshirani and Tibshirani.
 SIGNAL_TO_NOISE = tuple(np.geomspace(0.05, 6, 10).tolist())
+#: Each kind of y, and the loss that is its likelihood.
+OUTCOMES: dict[str, RowLoss | None] = {"continuous": None, "binary": Logistic(), "count": Poisson()}
+LARGEST_COUNT = 1e15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +35,8 @@ class Scenario(Stored):
         n: The number of rows to draw.
         covariance: Σ, or a number ρ for corr(xᵢ, xⱼ) = ρ^|i−j|. The default is the identity.
         X: Rows to use in every data set, in place of `n` and `covariance`.
+        outcome: "continuous"; or with η = intercept + Xβ and no ε, "binary" for 0 or 1 with log
+            odds η, or "count" for a Poisson count with mean exp(η).
         sigma, snr: Give one: the noise's standard deviation, or the ratio β'Σβ / σ².
         noise: The law of ε: a SciPy distribution such as `stats.t(5)`, which is brought to mean 0
             and variance 1 if it has them. The default is normal.
@@ -46,6 +52,7 @@ class Scenario(Stored):
     noise: Any = None
     intercept: float = 0.0
     name: str = "scenario"
+    outcome: str = "continuous"
 
     def __post_init__(self) -> None:
         Population(self)  # reports bad input where it was written
@@ -58,7 +65,8 @@ class Scenario(Stored):
 
     def __repr__(self) -> str:
         law = Population(self)
-        return f"<Scenario {self.name!r}: n = {law.n}, p = {law.p}, σ = {law.sigma:.4g}>"
+        noise = self.outcome if law.loss else f"σ = {law.sigma:.4g}"
+        return f"<Scenario {self.name!r}: n = {law.n}, p = {law.p}, {noise}>"
 
 
 class Population:
@@ -79,6 +87,8 @@ class Population:
         else:
             raise ValueError("A fixed X sets n and the covariance: leave those out.")
         self.intercept = check_number(scenario.intercept, "intercept", least=-np.inf)
+        check_choice(scenario.outcome, "outcome", tuple(OUTCOMES))
+        self.outcome, self.loss = scenario.outcome, OUTCOMES[scenario.outcome]
         self.sigma = self._sigma(scenario)
         self.noise, self._shift, self._scale = scenario.noise, 0.0, 1.0
         self.noise_variance = self.sigma**2
@@ -96,8 +106,16 @@ class Population:
             rng.standard_normal((count, self.p)) @ self.root if self.fixed is None else self.fixed
         )
 
-    def draw(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, rng: np.random.Generator) -> tuple[Floats, Any]:
         X = self.rows(rng, self.n)
+        if self.loss:
+            means = self.loss.inverse_link(self.intercept + X @ self.beta)
+            if means.max() > LARGEST_COUNT:
+                raise ValueError(
+                    f"A count would have the mean {means.max():.3g}. Make beta or the intercept "
+                    "smaller: they are on the log scale."
+                )
+            return X, rng.binomial(1, means) if self.outcome == "binary" else rng.poisson(means)
         if self.noise is None:
             errors = rng.standard_normal(self.n)
         else:
@@ -125,6 +143,13 @@ class Population:
         self.root = (rows - self.means) / self.n**0.5
 
     def _sigma(self, scenario: Scenario) -> float:
+        if self.loss:
+            if any(each is not None for each in (scenario.sigma, scenario.snr, scenario.noise)):
+                raise ValueError(
+                    f"The mean of a {self.outcome} outcome sets its noise: leave out sigma, snr "
+                    "and noise."
+                )
+            return 0.0
         if (scenario.sigma is None) == (scenario.snr is None):
             raise ValueError("A scenario needs exactly one of sigma and snr.")
         if scenario.snr is None:

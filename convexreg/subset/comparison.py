@@ -48,12 +48,13 @@ def _compare_subset_forms(
     X: Any,
     y: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
     *,
     ks: Any = None,
     solver: str | Solver | None = None,
 ) -> SubsetComparison:
     model = clone(model).set_params(solver=solver or model.solver)
-    problem = model.problem(model.prepare(X, y, sample_weight))
+    problem = model.problem(model.prepare(X, y, sample_weight, offset))
     grid = model.grid(problem)
     sizes = grid if ks is None else model.levels(problem, "k", check_levels(ks, "ks"))[1]
     every = np.union1d(sizes, np.arange(grid[0], min(sizes.max(), problem.design.p) + 1))
@@ -74,7 +75,7 @@ def _compare_subset_forms(
     points = np.searchsorted(every, sizes)
     primal, dual = first.assessment.primal[points], np.interp(sizes, corners, heights)
     relaxed = np.minimum(relaxed_optima(problem, sizes), primal)
-    scale = problem.design.null_loss or np.inf
+    scale = problem.null_value or np.inf
     table = pd.DataFrame(
         {
             "k": sizes.astype(int),

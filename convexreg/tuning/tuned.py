@@ -74,7 +74,7 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
     Attributes:
         best_estimator_: The model, fitted on all the rows at the chosen point.
         coef_, intercept_, standardized_coef_, lam_, t_, certificate_: Those of that fit.
-        terms_, multipliers_, classes_: Likewise.
+        terms_, multipliers_, classes_, deviance_, null_deviance_: Likewise.
         best_params_, best_score_, best_index_: The chosen point, and its row in `scores_`.
         scores_: A row for each grid point.
         noise_variance_: The σ² or dispersion that the criterion used, or None if it used none.
@@ -242,11 +242,6 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.multipliers_
 
-    @property
-    def classes_(self) -> Any:
-        check_is_fitted(self)
-        return self.best_estimator_.classes_
-
     def sensitivity(self) -> pd.DataFrame:
         """The chosen fit's budgets and constraints, with their slacks and multipliers."""
         check_is_fitted(self)
@@ -341,9 +336,10 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
         self.coef_, self.intercept_ = fit.coef_, fit.intercept_
         self.standardized_coef_, self.certificate_ = fit.standardized_coef_, fit.certificate_
         self.lam_, self.t_, self.n_features_in_ = fit.lam_, fit.t_, fit.n_features_in_
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(fit, "feature_names_in_"):
-            self.feature_names_in_ = fit.feature_names_in_
+        for name in ("feature_names_in_", "classes_", "deviance_", "null_deviance_"):
+            self.__dict__.pop(name, None)
+            if hasattr(fit, name):
+                setattr(self, name, getattr(fit, name))
 
     def _score_name(self) -> str:
         if callable(self.criterion):
@@ -379,10 +375,15 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
 
 @compare_forms.register
 def _compare_tuned_forms(
-    model: Tuned, X: Any, y: Any = None, sample_weight: Any = None, **options: Any
+    model: Tuned,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    **options: Any,
 ) -> Any:
-    chosen = at_chosen_level(model, X, y, sample_weight)
-    return compare_forms(chosen, X, y, sample_weight, **options)
+    chosen = at_chosen_level(model, X, y, sample_weight, offset)
+    return compare_forms(chosen, X, y, sample_weight, offset, **options)
 
 
 def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candidate]:
