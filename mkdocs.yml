@@ -26,6 +26,7 @@ nav:
   - The certificate: certificate.md
   - Estimators: estimators.md
   - Signals: signals.md
+  - Survival times: survival.md
   - Your data: data.md
   - Formulas: formulas.md
   - Tables and figures: reporting.md

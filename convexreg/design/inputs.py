@@ -181,11 +181,24 @@ def paired(X: Any, values: Any, name: str) -> Any:
     """A value for each row of an X in memory: computed if lazy, and checked against its index."""
     values = in_memory(values, name)
     require_same_index(X, values, name)
-    return values
+    tall = are_columns(values) and len(values) < len(values[0])
+    return join_columns(values, name) if tall else values
+
+
+def are_columns(values: Any) -> bool:
+    return isinstance(values, tuple) and {np.ndim(each) for each in values} == {1}
+
+
+def join_columns(columns: tuple[Any, ...], name: str) -> pd.DataFrame:
+    """A table, which can be cut by rows. It keeps any names."""
+    if len(lengths := {len(column) for column in columns}) > 1:
+        raise ValueError(f"The columns of {name} have inconsistent lengths: {sorted(lengths)}.")
+    parts = [pd.Series(column).reset_index(drop=True) for column in columns]
+    return pd.concat(parts, axis=1)
 
 
 def require_same_index(X: Any, other: Any, name: str) -> None:
-    if isinstance(other, tuple):  # of columns
+    if isinstance(other, tuple):
         for column in other:
             require_same_index(X, column, name)
     if not isinstance(X, pd.DataFrame) or not isinstance(other, pd.Series | pd.DataFrame):

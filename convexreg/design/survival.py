@@ -10,9 +10,11 @@ import pandas as pd
 
 from convexreg.arrays import Indices
 from convexreg.design.inputs import (
+    are_columns,
     as_vector,
     count_missing,
     count_rows,
+    join_columns,
     require_none_missing,
     require_same_length,
 )
@@ -76,11 +78,12 @@ def has_field(y: Times, field: str) -> bool:
     return field in (y.dtype.names or ())
 
 
-def strata_of(y: Times) -> tuple[Indices, Any]:
-    """Each row's position among the strata, and their labels, or None if there are no strata."""
+def strata_of(y: Times) -> tuple[Indices, list[Hashable]]:
+    """Each row's position among the strata, and their labels. Without strata, the one is None."""
     if not has_field(y, STRATUM):
-        return np.zeros(len(y), np.intp), None
-    return pd.factorize(y[STRATUM])
+        return np.zeros(len(y), np.intp), [None]
+    strata = pd.Categorical(y[STRATUM])  # sorted, if they can be
+    return strata.codes.astype(np.intp), strata.categories.tolist()
 
 
 def join_labels(columns: list[pd.Series]) -> np.ndarray:
@@ -93,10 +96,8 @@ def join_labels(columns: list[pd.Series]) -> np.ndarray:
 
 
 def _columns(y: Any) -> dict[Hashable, pd.Series]:
-    if isinstance(y, tuple) and all(np.ndim(column) == 1 for column in y):
-        names = [getattr(column, "name", None) for column in y]
-        named = None not in names and len(set(names)) == len(y)
-        return {names[k] if named else k: pd.Series(column) for k, column in enumerate(y)}
+    if are_columns(y):
+        y = join_columns(y, "y")
     if isinstance(y, np.ndarray) and y.dtype.names and y.ndim == 1:
         return {name: pd.Series(y[name]) for name in y.dtype.names}
     if not isinstance(y, pd.DataFrame) and len(shape := np.shape(y)) != 2:
@@ -108,8 +109,8 @@ def _columns(y: Any) -> dict[Hashable, pd.Series]:
 
 
 def _find(name: Hashable, columns: dict[Hashable, pd.Series]) -> Hashable:
-    """By name, or else by position."""
-    if name in columns:
+    """An integer is a position."""
+    if isinstance(name, str) and name in columns:
         return name
     if isinstance(name, int | np.integer) and -len(columns) <= name < len(columns):
         return list(columns)[name]

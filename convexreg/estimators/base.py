@@ -25,6 +25,7 @@ from convexreg.design.prediction import predict, rows_to_score
 from convexreg.estimators import explanation, sensitivity
 from convexreg.estimators.information import is_unpenalized
 from convexreg.estimators.standard_errors import StandardErrors
+from convexreg.estimators.survival import SurvivalCurves, estimate_baseline
 from convexreg.estimators.tags import with_loss
 from convexreg.estimators.terms import nested_parameters, read_terms, take_nested, term_names
 from convexreg.losses import CustomLoss, SmoothLoss, get_loss
@@ -48,7 +49,7 @@ def estimator(cls: type[T]) -> type[T]:
 
 
 @estimator
-class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
+class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     """A linear model that is declared as an optimization problem and fitted with a certificate.
 
     Parameters:
@@ -338,6 +339,8 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         self.standardized_coef_ = solution.beta[0] * (design.to_user > 0)
         self.lam_, self.t_ = float(result.assessment.lam[0]), float(result.assessment.penalty[0])
         self.certificate_ = result.certificate()
+        if problem.loss.relative:
+            self._baseline = estimate_baseline(result, self.coef_)
         if not self.lam_ > 0:  # NaN for a subset, whose slopes are not shrunk either
             design.columns.warn_of_absent_levels()
         limited = problem.constraints or problem.form == "t" or not problem.plain
@@ -380,6 +383,10 @@ class Estimator(RegressorMixin, Stored, BaseEstimator, ABC):
         """At t = 0 every large multiplier is valid, and only the varied term's is the least."""
         along = result.problem.at(result.problem.form, result.levels[0]).over(term)
         return float(self.solve(along, "t", np.zeros(1)).assessment.lam[0])
+
+    @property
+    def _given_loss(self) -> Any:
+        return self.loss
 
     def _facts(self) -> dict[str, str]:
         return {}

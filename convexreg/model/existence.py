@@ -22,13 +22,17 @@ def require_optimum(problem: Problem) -> None:
     if (recession := risk.recession()) is None:
         return
     matrix, units = _balanced(risk.rows, design.p, design.fit_intercept)
+    box = np.ones(len(units))
     if free := recession[0].shape[1] - matrix.shape[0]:
         matrix = sparse.block_diag([matrix, sparse.eye_array(free)], format="csr")
-        units = np.append(units, np.ones(free))
+        # A constant column only shifts η, and must not pass for a direction below.
+        moves = np.pad(design.norms > 0, (0, len(units) - design.p))
+        units, box = np.append(units, np.ones(free)), np.append(moves, np.full(free, np.inf))
     moving, still = (_unit_rows(rows @ matrix) for rows in (-recession[0], recession[1]))
     rows = stack([moving, still, -still, *_recession_rows(problem, units)])
-    found = linprog(moving.sum(axis=0), rows, np.zeros(rows.shape[0]), bounds=(-1, 1))
-    if not found.success or found.fun > -1e-6:
+    found = linprog(moving.sum(axis=0), rows, np.zeros(rows.shape[0]), bounds=np.c_[-box, box])
+    # A true direction reaches the box. A short one has an outlier magnify the solver's tolerance.
+    if not found.success or found.fun > -1e-6 or (np.abs(found.x[box == 1]) < 0.5).all():
         return
     direction = (found.x * units)[: design.p] * (design.norms > 0)
     step = DISTANT * problem.response_norm / design.centred.total_weight**0.5

@@ -26,6 +26,7 @@ from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
+from convexreg.estimators.survival import Baseline, SurvivalCurves
 from convexreg.estimators.terms import LEVELS
 from convexreg.losses import SmoothLoss, get_loss
 from convexreg.parameters import check_choice, check_number
@@ -53,7 +54,7 @@ READING = ("formula", "loss", "class_weight", "fit_intercept", "standardize")
 
 
 @dataclass(repr=False, eq=False)
-class Tuned(RegressorMixin, Stored, BaseEstimator):
+class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
     """A model, fitted at the level that a criterion prefers. It classifies if the model does.
 
     Parameters:
@@ -127,7 +128,8 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
                 raise ValueError("scoring needs every row in memory. Leave it out.")
             X = Stream(X, y, sample_weight, groups)
         else:
-            y, groups = response(models[0].formula, X, y), paired(X, groups, "groups")
+            y = paired(X, response(models[0].formula, X, y), "y")
+            groups = paired(X, groups, "groups")
 
         def movable_y() -> Floats:
             data = candidates[0].design.data
@@ -340,6 +342,14 @@ class Tuned(RegressorMixin, Stored, BaseEstimator):
             self.__dict__.pop(name, None)
             if hasattr(fit, name):
                 setattr(self, name, getattr(fit, name))
+
+    @property
+    def _given_loss(self) -> Any:
+        return getattr(getattr(self, "best_estimator_", self.model), "loss", None)
+
+    @property
+    def _baseline(self) -> Baseline:  # type: ignore[override]
+        return self.best_estimator_._baseline
 
     def _score_name(self) -> str:
         if callable(self.criterion):

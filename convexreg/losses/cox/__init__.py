@@ -38,7 +38,7 @@ class Cox(SmoothLoss):
 
     def __post_init__(self) -> None:
         check_choice(self.ties, "ties", ("efron", "breslow"))
-        names = self._strata
+        names = self.strata_columns
         if not all(isinstance(name, str | int | np.integer) for name in names) or len(
             set(names)
         ) < len(names):
@@ -60,11 +60,18 @@ class Cox(SmoothLoss):
         return True
 
     def read(self, y: Any, rows: int) -> tuple[Times, None]:
-        return read_times(y, rows, self._strata), None
+        return read_times(y, rows, self.strata_columns), None
 
     def prepare(self, data: Data) -> Data:
         check_times(data.y)
         return data
+
+    def fold_labels(self, y: Times) -> Floats:
+        return y["event"]
+
+    def sample_size(self, y: Times) -> int:
+        """The number of events (Volinsky and Raftery 2000)."""
+        return int(np.count_nonzero(y["event"]))
 
     def score(self, y: Any, predicted: Any, weights: Any) -> float:
         y = self.read(y, len(predicted))[0]
@@ -73,7 +80,7 @@ class Cox(SmoothLoss):
         return concordance(y, np.asarray(predicted)[kept], weights[kept])
 
     @property
-    def _strata(self) -> list[Any]:
+    def strata_columns(self) -> list[Any]:
         if isinstance(self.strata, list | tuple):
             return list(self.strata)
         return [] if self.strata is None else [self.strata]

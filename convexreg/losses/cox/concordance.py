@@ -17,9 +17,8 @@ def concordance(y: Times, etas: Floats, weights: Floats) -> float:
     """
     line = Timeline.of(y)
     end = line.end - y["event"].astype(np.intp)
-    rows = np.flatnonzero(line.first < end)
-    when = line.end[line.events] - 1
-    if not (np.searchsorted(when, end[rows]) > np.searchsorted(when, line.first[rows])).any():
+    rows, when = np.flatnonzero(line.first < end), line.when
+    if not len(rows):
         raise ValueError("The concordance needs a row that outlives an event, and y has none.")
     # At each time some rows leave and some enter, and then its events are compared with them.
     order = np.argsort(np.concatenate([end[rows], line.first[rows], when]), kind="stable")

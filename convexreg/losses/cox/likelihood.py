@@ -26,12 +26,8 @@ class PartialLikelihood(Likelihood):
         self.sets = sets = RiskSets.of(line, weights, efron)
         self.observed = weights * y["event"]
         # In the saturated model, each risk set is nothing but its events.
-        when = line.end[line.events] - 1
-        left = (
-            1
-            - efron * (np.arange(len(when)) - np.searchsorted(when, when)) / np.bincount(when)[when]
-        )
-        self.least = float(sets.powers @ np.log(left * np.bincount(when, sets.event_weights)[when]))
+        failing = np.bincount(line.when, sets.event_weights)[line.when]
+        self.least = float(sets.powers @ np.log(failing * (line.remaining if efron else 1.0)))
 
     def values(self, etas: Floats) -> Floats:
         return _values(self.sets, np.ascontiguousarray(etas))
@@ -59,10 +55,11 @@ class PartialLikelihood(Likelihood):
         return scores
 
     def log_hazards(self, eta: Floats) -> Floats:
-        """Each event's step in the cumulative hazard at η = 0, in the order of `line.events`."""
+        """The log of the step that the cumulative hazard at η = 0 takes at each event time."""
         tops, totals, _ = _sums(self.sets, np.ascontiguousarray(eta))
-        nodes = self.sets.denominators
-        return np.log(self.sets.powers / totals[nodes]) - tops[nodes]
+        nodes, when = self.sets.denominators, self.line.when
+        steps = np.log(self.sets.powers / totals[nodes]) - tops[nodes]
+        return np.logaddexp.reduceat(steps, np.flatnonzero(np.diff(when, prepend=-1)))
 
     def expression(self, eta: cp.Expression) -> cp.Expression:
         """With a variable that bounds the log of each sum, and an exponential cone for each edge.

@@ -22,8 +22,9 @@ class Timeline(NamedTuple):
     #: Each row is at risk at the event times from `first` up to, but not including, `end`.
     first: Indices
     end: Indices
-    #: The rows with an event, in order. That of row i is at the time `end[i] − 1`.
+    #: The rows with an event, in order, and the time of each.
     events: Indices
+    when: Indices
 
     @classmethod
     def of(cls, y: Times) -> Timeline:
@@ -33,7 +34,15 @@ class Timeline(NamedTuple):
         entries = np.searchsorted(clock, y["start"], "right") if has_field(y, "start") else 0
         first, end = np.searchsorted(keys, [origins + entries, origins + ranks + 1])
         events = events[np.argsort(end[events], kind="stable")]
-        return cls(clock[keys % len(clock)], keys // len(clock), first, end, events)
+        return cls(
+            clock[keys % len(clock)], keys // len(clock), first, end, events, end[events] - 1
+        )
+
+    @property
+    def remaining(self) -> Floats:
+        """1 − l/d for the l-th of d tied events: the share of them that Efron has still at risk."""
+        counts = np.bincount(self.when)
+        return (np.cumsum(counts)[self.when] - np.arange(len(self.when))) / counts[self.when]
 
 
 class RiskSets(NamedTuple):
@@ -51,22 +60,20 @@ class RiskSets(NamedTuple):
 
     @classmethod
     def of(cls, line: Timeline, weights: Floats, efron: bool) -> RiskSets:
-        graph, events, end = _Graph(len(weights)), line.events, line.end.copy()
-        when = end[events] - 1
-        counts = np.bincount(when, minlength=len(line.times))
+        graph, events, when, end = _Graph(len(weights)), line.events, line.when, line.end.copy()
+        counts = np.bincount(when)
         tied = efron & (counts[when] > 1)
         end[events[tied]] -= 1  # at their own time, these count only in part
         at_risk = graph.sum_over_intervals(line, end, weights)
         denominators, powers = at_risk[when], weights[events]
 
-        # Of d tied events, the l-th sees the rows that outlive them, and 1 − l/d of their own sum.
+        # Each of some tied events sees the rows that outlive them, and a share of their own sum.
         rows, times = events[tied], when[tied]
         failing = graph.add(len(counts))[times]
         graph.link(rows, failing, weights[rows])
         denominators[tied] = graph.add(len(rows))
-        place = np.arange(len(rows)) - np.searchsorted(times, times)
         graph.link(at_risk[times], denominators[tied])
-        graph.link(failing, denominators[tied], 1 - place / counts[times])
+        graph.link(failing, denominators[tied], line.remaining[tied])
         powers[tied] = np.bincount(times, weights[rows])[times] / counts[times]
 
         starts, sources, factors, numbers = graph.compressed()
