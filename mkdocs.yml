@@ -21,6 +21,7 @@ plugins:
 nav:
   - Getting started: index.md
   - Losses: losses.md
+  - Several responses and classes: responses.md
   - Declaring your own model: declaring.md
   - The two forms and duality: duality.md
   - The certificate: certificate.md

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexreg import plots
 from convexreg.arrays import Floats, Indices
 from convexreg.design.prediction import predict
+from convexreg.design.responses import StackedColumns
 from convexreg.fitting import Result
 from convexreg.losses import SQUARED, Loss, SmoothLoss
 from convexreg.model.risk import SquaredRisk
@@ -31,7 +32,8 @@ class Path(Stored):
 
     Attributes:
         lams, ts: Both levels: the one that was given, and the one read back.
-        coefs, intercepts: In the user's units; `coefs` is (points, p).
+        coefs, intercepts: In the user's units; `coefs` is (points, p), or (points, K, p) for
+            K responses or classes.
         losses: The loss f(β).
         deviance_explained: For a likelihood, or R² for least squares; otherwise None.
         gaps: The certified relative duality gaps.
@@ -78,12 +80,12 @@ class Path(Stored):
 
     @property
     def names(self) -> list[str]:
-        return self._columns.names
+        return getattr(self._columns, "shared", self._columns).names
 
     @property
     def standardized_coefs(self) -> Floats:
         """The β that the penalty sees."""
-        return self.coefs / np.where(self._to_user > 0, self._to_user, 1.0)
+        return self.coefs / self._columns.shaped(np.where(self._to_user > 0, self._to_user, 1.0))
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """On the scale of y, with one column for each point; lazy if X is a Dask collection."""
@@ -100,14 +102,25 @@ class Path(Stored):
         return self._apply(self._loss.probabilities, X, offset)
 
     def _apply(self, link: Callable[[Floats], Any], X: Any, offset: Any) -> Any:
-        return predict(X, self._columns, "the path", self.coefs.T, self.intercepts, offset, link)
+        coefs = np.moveaxis(self.coefs, -1, 0)
+        return predict(X, self._columns, "the path", coefs, self.intercepts, offset, link)
 
     def to_frame(self) -> pd.DataFrame:
-        """The levels, gap and intercept of each point, then its coefficients by name."""
+        """The levels, gap and intercept of each point, then its coefficients by name.
+
+        With several responses or classes, a point has a row for each.
+        """
         facts = {"lam": self.lams, "t": self.ts, "gap": self.gaps, "intercept": self.intercepts}
         if isinstance(self._loss, SmoothLoss):
             facts["deviance_explained"] = self.deviance_explained
-        return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
+        index: pd.Index = pd.RangeIndex(len(self))
+        if isinstance(columns := self._columns, StackedColumns):
+            levels: list[Any] = [index, columns.responses]
+            index = pd.MultiIndex.from_product(levels, names=["point", columns.kind])
+        table = pd.DataFrame(
+            {k: np.repeat(v, len(index) // v.size) for k, v in facts.items()}, index
+        )
+        return with_coefficients(table, self.coefs.reshape(len(index), -1), self.names)
 
     def plot(self, against: str = "lam", ax: Axes | None = None, mark: Any = None) -> Figure:
         """The standardized coefficients against "lam" or "t", with the first to enter named.
@@ -118,7 +131,7 @@ class Path(Stored):
             raise ValueError(f"against must be 'lam' or 't'; got {against!r}.")
         return plots.coefficient_paths(
             self.lams if against == "lam" else self.ts,
-            self.standardized_coefs,
+            self.standardized_coefs.reshape(len(self), -1),
             self.colour_groups(),
             against,
             ax,
@@ -129,7 +142,7 @@ class Path(Stored):
 
     def colour_groups(self) -> tuple[Indices, list[str]]:
         """Each column's group and each group's name. Without groups, each column is one."""
-        names = self.names
+        names = self._columns.names
         if not self._groups:
             return np.arange(len(names)), names
         codes, labels = self._columns.named_groups(*self._groups)

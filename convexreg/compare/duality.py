@@ -267,9 +267,8 @@ class Duality(Stored):
         self._rows = data.X, data.y, data.weights, data.offset
         labelled = (each for each in (X, y) if isinstance(each, pd.DataFrame | pd.Series))
         labels = next((each.index for each in labelled), pd.RangeIndex(np.shape(X)[0]))
-        self._row_labels = (
-            labels if len(labels) == design.n else labels[np.ravel(sample_weight) > 0]
-        )
+        labels = labels if len(labels) == len(data.y) else labels[np.ravel(sample_weight) > 0]
+        self._row_labels = labels if design.n_responses == 1 else design.columns.index(labels)
 
     @cached_property
     def _problem(self) -> Problem:

@@ -44,7 +44,8 @@ class FormComparison(Stored):
     def plot(self) -> Figure:
         """Coefficients against t and against λ, the t↔λ curve, the value curve, and duality."""
         first, second = self.constrained, self.penalized
-        coefs = first.standardized_coefs, second.standardized_coefs
+        shape = len(first), -1
+        coefs = first.standardized_coefs.reshape(shape), second.standardized_coefs.reshape(shape)
         return plots.form_comparison(
             self.table, *coefs, first.colour_groups(), self._multipliers, first.title
         )

@@ -54,11 +54,7 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
     noise = rounding_noise(total)
 
     with np.errstate(invalid="ignore", over="ignore"):
-        response, y_mean = _subtract_mean(data.y, shares)
-        response *= root_weights
-        y_squares = response @ response
-        if y_squares <= noise * y_mean**2 < np.inf:
-            response[:] = 0.0
+        response, y_mean, y_squares = centre_response(data.y, shares, root_weights, noise)
         products, offset = None, None
         if sparse.issparse(X):
             rows, offset, means, squares = _centre_sparse(X, shares, total, data.weights)
@@ -80,6 +76,18 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
     centred = Centred(rows, response, offset, root_weights, squares, means, float(y_mean), n, total)
     centred.products = products
     return centred
+
+
+def centre_response(
+    y: Floats, shares: Floats, root_weights: Floats, noise: float
+) -> tuple[Floats, Floats, Floats]:
+    """y, centred and weighted; its mean; and its sum of squares."""
+    response, mean = _subtract_mean(y, shares)
+    response *= root_weights
+    squares = response @ response
+    if squares <= noise * mean**2 < np.inf:
+        response[:] = 0.0
+    return response, mean, squares
 
 
 def rounding_noise(total_weight: float) -> float:

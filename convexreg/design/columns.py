@@ -90,6 +90,14 @@ class Columns(Stored):
         """The labels of the columns of X that the model reads."""
         return self.labels
 
+    def index(self, names: Any = None) -> pd.Index:
+        """For a table with a row for each coefficient, or for each of these."""
+        return pd.Index(self.names if names is None else names)
+
+    def shaped(self, values: Any) -> Any:
+        """A last axis over the coefficients, in the shape of `coef_`."""
+        return values
+
     def standard_name(self, name: Any) -> Any:
         """The spelling of a name that `names` or `labels` has."""
         return name

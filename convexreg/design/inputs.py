@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design.columns import Columns, as_floats, as_table
 from convexreg.design.formula import FormulaColumns, response
 from convexreg.design.order import in_memory
+from convexreg.design.responses import StackedColumns
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,34 @@ def read_numbers(y: Any, rows: int) -> tuple[Floats, None]:
     return y, None
 
 
+def read_table(values: Any, name: str, rows: int) -> Floats:
+    """A column for each response."""
+    if sparse.issparse(values):
+        values = values.toarray()
+    elif not isinstance(values, pd.DataFrame | np.ndarray):
+        values = np.asarray(values)
+    columns = (each for _, each in values.items()) if isinstance(values, pd.DataFrame) else values.T
+    return np.array([as_vector(column, name, rows) for column in columns]).T
+
+
+def response_names(y: Any) -> list[Hashable] | None:
+    """If y is a table of several responses."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    if len(shape) != 2 or shape[1] < 2:
+        return None
+    labels = getattr(y, "column_names", None) or getattr(y, "columns", None)
+    return [f"y{index}" for index in range(shape[1])] if labels is None else list(labels)
+
+
+def read_responses(y: Any, rows: int) -> tuple[Floats, None]:
+    """One response, or several."""
+    if response_names(y) is None:
+        return read_numbers(y, rows)
+    y = read_table(y, "y", rows)
+    require_none_missing("y", count_missing(y))
+    return y, None
+
+
 def read_data(
     X: Any,
     y: Any,
@@ -53,6 +82,7 @@ def read_data(
     read_y: Callable[[Any, int], tuple[Floats, Any]] = read_numbers,
     weigh_classes: Callable[[Floats, Any, Floats | None], Floats] | None = None,
     formula: Any = None,
+    name_responses: Callable[[Any, Any], list[Hashable] | None] = lambda y, classes: None,
 ) -> Data:
     """Check and convert the data. The values of X are checked later, as they are measured."""
     if formula is not None:
@@ -60,16 +90,18 @@ def read_data(
     require_target(y)
     table = as_table(X)
     y, sample_weight = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
-    (y, classes), weights = read_y(y, table.shape[0]), None
+    given, (y, classes), weights = y, read_y(y, table.shape[0]), None
     if sample_weight is not None:
         weights = read_weights(sample_weight, len(y))
     if weigh_classes is not None:
         weights = weigh_classes(y, classes, weights)
         require_valid_weights(0, bool(weights.any()))
     kept = None if weights is None or weights.all() else weights > 0
-    offset = None if offset is None else read_offset(X, offset, len(y), kept)
     learn = Columns.learn if formula is None else partial(FormulaColumns.of_formula, formula)
     columns = learn(table, kept, fit_intercept)
+    if (responses := name_responses(given, classes)) is not None:
+        columns = StackedColumns.of(columns, responses, "response" if classes is None else "class")
+    offset = None if offset is None else read_offset(X, offset, len(y), columns, kept)
     if kept is not None and weights is not None:
         table, y, weights = table[kept], y[kept], weights[kept]
     matrix = columns.encode(table)
@@ -84,9 +116,20 @@ def read_weights(sample_weight: Any, rows: int) -> Floats:
     return weights
 
 
-def read_offset(X: Any, offset: Any, rows: int, kept: Mask | None = None) -> Floats:
+def read_offset(
+    X: Any, offset: Any, rows: int, columns: Columns, kept: Mask | None = None
+) -> Floats:
     """Of the `kept` rows: the log of an exposure of 0 does no harm where the weight is 0."""
-    offset = as_row_values(paired(X, offset, "offset"), "offset", rows)
+    offset = paired(X, offset, "offset")
+    if not isinstance(columns, StackedColumns):
+        offset = as_row_values(offset, "offset", rows)
+    elif np.shape(offset)[1:] == (count := len(columns.responses),):
+        offset = read_table(columns.aligned(offset), "offset", rows)
+    else:
+        raise ValueError(
+            f"offset needs a column for each {columns.kind}, and so the shape {(rows, count)}; "
+            f"it has {np.shape(offset)}."
+        )
     offset = offset if kept is None else offset[kept]
     require_none_missing("offset", count_missing(offset))
     return offset
@@ -111,7 +154,7 @@ def require_columns(count: int) -> None:
 
 
 def require_finite(X: Matrix, columns: Columns) -> None:
-    require_finite_counts(count_bad(X), columns)
+    require_finite_counts(count_bad(X), getattr(columns, "shared", columns))
 
 
 def count_bad(X: Matrix) -> Indices:
@@ -139,7 +182,8 @@ def as_vector(values: Any, name: str, rows: int) -> Floats:
     values = np.asarray(values)
     if values.ndim != 1:
         if values.shape[1:] != (1,):
-            raise ValueError(f"{name} should be a 1d array; its shape is {values.shape}.")
+            advice = " Several responses need loss='squared', and rows in memory." * (name == "y")
+            raise ValueError(f"{name} should be a 1d array; its shape is {values.shape}.{advice}")
         values = column_or_1d(values, warn=True)
     if values.dtype != np.float64:
         values = as_floats(pd.Series(values), name)
@@ -152,8 +196,17 @@ def as_row_values(values: Any, name: str, rows: int) -> Floats:
     return as_vector(np.full(rows, values) if np.isscalar(values) else values, name, rows)
 
 
+def for_each_row(values: Any, name: str, rows: int) -> Any:
+    """As `as_row_values`, but a table with a column for each response stays as it is."""
+    if name != "offset" or np.shape(values)[1:] <= (1,):
+        return as_row_values(values, name, rows)
+    require_same_length(rows, len(values), name)
+    return values if isinstance(values, pd.DataFrame) else np.asarray(values)
+
+
 def count_missing(values: Floats) -> int:
-    return len(values) - int(np.count_nonzero(np.isfinite(values)))
+    finite = np.isfinite(values)
+    return len(values) - int(np.count_nonzero(finite if values.ndim == 1 else finite.all(axis=1)))
 
 
 def require_none_missing(name: str, bad: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.design.columns import Columns
+from convexreg.design.responses import StackedColumns
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,48 @@ class Locator:
             return "X has no column names, so they are x0, x1, and so on."
         close = get_close_matches(name, self.places)
         return f"The nearest are {close}." if close else f"The first are {[*self.places][:10]}."
+
+
+@dataclass(frozen=True)
+class TableLocator(Locator):
+    """For a table with a row for each response. Names alone mean those columns of every row."""
+
+    responses: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.responses), len(self.columns.sources)
+
+    def __call__(self, key: Any) -> Any:
+        if isinstance(key, tuple) and len(key) == 2:
+            rows, columns = self._rows(key[0]), super().__call__(key[1])
+            by_name = rows is not key[0] or columns is not key[1]
+            crossed = by_name and np.ndim(rows) == np.ndim(columns) == 1
+            return np.ix_(rows, columns) if crossed else (rows, columns)
+        return key if (columns := super().__call__(key)) is key else (slice(None), columns)
+
+    def _rows(self, key: Any) -> Any:
+        if isinstance(key, list) and any(isinstance(each, str) for each in key):
+            return [self._rows(each) for each in key]
+        if isinstance(key, str) and key not in self.responses:
+            raise KeyError(
+                f"There is no row {key!r}; the rows are {list(self.responses)}. For several "
+                "columns, give a list."
+            )
+        return self.responses.index(key) if isinstance(key, str) else key
+
+    def _advice(self, name: str) -> str:
+        return (
+            f"For that row, write [{name!r}, :]."
+            if name in self.responses
+            else super()._advice(name)
+        )
+
+
+def locator_of(columns: Columns) -> Locator:
+    if isinstance(columns, StackedColumns):
+        return TableLocator(columns.shared, tuple(map(str, columns.responses)))
+    return Locator(columns)
 
 
 def _is_numeric(key: Any) -> bool:

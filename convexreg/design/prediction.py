@@ -25,10 +25,16 @@ def predict(
     offset: Any = None,
     link: Callable[[Floats], Any] = np.asarray,
 ) -> Any:
-    """link(X @ coefs + intercepts + offset). Dask input gives Dask output, not yet computed."""
+    """link(X @ coefs + intercepts + offset). Dask input gives Dask output, not yet computed.
+
+    After its first axis, `coefs` may have one over a path's points, and then one over responses.
+    """
     if not sources.is_streamed(X):
-        etas = read_new_rows(X, columns, owner) @ coefs + intercepts
-        return link(etas if offset is None else (etas.T + read_offset(X, offset, len(etas))).T)
+        etas = _times(read_new_rows(X, columns, owner), coefs) + intercepts
+        if offset is not None:
+            offset = read_offset(X, offset, len(etas), columns)
+            etas += offset if offset.ndim == etas.ndim else offset[:, None]
+        return link(etas)
     if offset is not None:
         raise ValueError("An offset needs every row in memory.")
     task = partial(_predict_block, columns, owner, coefs, intercepts, link)
@@ -41,9 +47,11 @@ def predict(
         columns.encode(header, owner)  # wrong columns are reported at once
         return X.map_partitions(partial(_with_index, task), meta=_with_index(task, header))
     columns.encode(np.empty((0, X.shape[1])), owner)
-    if coefs.ndim == 1:
-        return X.map_blocks(task, drop_axis=1, meta=np.empty(0))
-    return X.map_blocks(task, chunks=(X.chunks[0], coefs.shape[1:]), meta=np.empty((0, 0)))
+    empty = task(np.empty((0, X.shape[1])))
+    if empty.ndim == 1:
+        return X.map_blocks(task, drop_axis=1, meta=empty)
+    chunks, more = (X.chunks[0], *((size,) for size in empty.shape[1:])), range(2, empty.ndim)
+    return X.map_blocks(task, chunks=chunks, new_axis=list(more) or None, meta=empty)
 
 
 def rows_to_score(X: Any, fitted: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
@@ -61,9 +69,16 @@ def _predict_block(
 ) -> Any:
     if not X.shape[0]:
         return link(np.empty((0, *coefs.shape[1:])))
-    return link(read_new_rows(X, columns, owner) @ coefs + intercepts)
+    return link(_times(read_new_rows(X, columns, owner), coefs) + intercepts)
+
+
+def _times(rows: Any, coefs: Floats) -> Floats:
+    if coefs.ndim < 3:
+        return rows @ coefs
+    return (rows @ coefs.reshape(len(coefs), -1)).reshape(-1, *coefs.shape[1:])
 
 
 def _with_index(task: Any, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
-    values = task(frame)
+    if (values := task(frame)).ndim > 2:
+        raise ValueError("These predictions have three axes. Pass X as a Dask array, or in memory.")
     return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=frame.index)

@@ -14,7 +14,7 @@ from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design.centring import Centred, centre
 from convexreg.design.columns import Columns
 from convexreg.design.inputs import Data, read_data
-from convexreg.design.locator import Locator
+from convexreg.design.locator import Locator, locator_of
 from convexreg.design.moments import Factor
 from convexreg.design.sources import is_streamed
 from convexreg.design.sparse_products import scaled_products
@@ -39,6 +39,9 @@ class Design:
 
     Coefficient vectors are rows: methods take and return one row for each point of a path.
     """
+
+    #: How many rows of coefficients there are, one after another in β.
+    n_responses = 1
 
     def __init__(
         self,
@@ -92,6 +95,15 @@ class Design:
     def of_data(cls, data: Data, fit_intercept: bool, standardize: bool) -> Design:
         return cls(centre(data, fit_intercept), data.columns, fit_intercept, standardize, data)
 
+    @property
+    def shared(self) -> Design:
+        """The design of one response, whose columns the others share."""
+        return self
+
+    @property
+    def y_mean(self) -> Any:
+        return self.centred.y_mean
+
     def user_units(self, betas: Floats, intercepts: Floats | None) -> tuple[Floats, Floats]:
         """Slopes and intercepts for X and y as given. The default intercept is the best one."""
         coefs = betas * self.to_user
@@ -119,7 +131,7 @@ class Design:
 
     @cached_property
     def locator(self) -> Locator:
-        return Locator(self.columns)
+        return locator_of(self.columns)
 
     @cached_property
     def is_identity(self) -> bool:
@@ -150,10 +162,10 @@ class Design:
 
     def evaluate(self, betas: Floats) -> tuple[Floats, Floats]:
         """The loss ½‖r‖² and the correlations Z'r at each β."""
-        if self.full_gram is not None:
+        if self.has_gram:
             size = (np.abs(betas) @ self.norms).max()
             if size**2 <= 2 * self.null_loss * MAX_GRAM_AMPLIFICATION**2:
-                correlations = self.xty - betas @ self.full_gram
+                correlations = self.xty - self.times_gram(betas)
                 losses = self.null_loss - 0.5 * np.vecdot(betas, correlations + self.xty)
                 if losses.min() >= MIN_GRAM_LOSS * self.null_loss:
                     return losses, correlations
@@ -163,6 +175,15 @@ class Design:
         else:
             residuals = self.response - self.fitted(betas)
         return 0.5 * np.vecdot(residuals, residuals), self.correlate(residuals)
+
+    @property
+    def has_gram(self) -> bool:
+        return self.full_gram is not None
+
+    def times_gram(self, betas: Floats) -> Floats:
+        """Z'Zβ, if it `has_gram`."""
+        assert self.full_gram is not None
+        return betas @ self.full_gram
 
     def gram(self, columns: Indices | None = None) -> Floats:
         """Z'Z on the given columns, as a new array that the caller may overwrite."""

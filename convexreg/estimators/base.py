@@ -22,6 +22,7 @@ from convexreg.design import Design, Stream, is_streamed, read_data
 from convexreg.design.formula import response
 from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
+from convexreg.design.stacked import design_of
 from convexreg.estimators import explanation, sensitivity
 from convexreg.estimators.information import is_unpenalized
 from convexreg.estimators.standard_errors import StandardErrors
@@ -117,7 +118,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     @available_if(is_classifier)
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The linear predictor: for two classes, the log odds of the second."""
-        return self.linear_predictor(X, offset)
+        return self._apply(get_loss(self.loss).decision, X, offset)
 
     @available_if(is_classifier)
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
@@ -170,13 +171,13 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     def to_frame(self) -> pd.DataFrame:
         """The slopes by name, in the user's units and as the penalty sees them."""
         check_is_fitted(self)
-        columns = {"coef": self.coef_, "standardized_coef": self.standardized_coef_}
+        columns = {"coef": self.coef_.ravel(), "standardized_coef": self.standardized_coef_.ravel()}
         if ratio_name := getattr(get_loss(self.loss), "ratio_name", None):
             with np.errstate(over="ignore"):
                 columns[ratio_name] = np.exp(columns["coef"])
         if self._wald is not None:
             columns |= self._wald.tests(self.coef_)
-        return pd.DataFrame(columns, index=self._columns.names)
+        return pd.DataFrame(columns, index=self._columns.index())
 
     def summary(self) -> Summary:
         """The fit, its certificate and its coefficients."""
@@ -204,9 +205,9 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         shown = self.coef_ != 0
         if self.fit_intercept and not get_loss(self.loss).relative:
             table = pd.concat([self._intercept_row(), table])[table.columns]
-            shown = np.append(True, shown)
+            table, shown = _intercepts_first(table, shown)
         note = "slopes of 0 are not shown; to_frame() has them all."
-        summary.add_nonzero("Coefficients", table, shown, note)
+        summary.add_nonzero("Coefficients", table, shown.ravel(), note)
         if self._term_levels:
             summary.tables["Terms"] = self.terms_
         if len(self.multipliers_):
@@ -233,8 +234,9 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
             return Design.of(X, y, sample_weight, *scaling)
         if self.class_weight is not None:
             weigh = partial(class_weights, self.class_weight)
-        data = read_data(X, y, sample_weight, scaling[0], offset, loss.read, weigh, self.formula)
-        return Design.of_data(loss.prepare(data), *scaling)
+        reading = loss.read, weigh, self.formula, loss.responses
+        data = read_data(X, y, sample_weight, scaling[0], offset, *reading)
+        return design_of(loss.prepare(data), *scaling)
 
     def require_reducible(self) -> None:
         """Refuse, before data beyond memory is read, a model that needs the rows themselves."""
@@ -335,8 +337,9 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
             if problem.terms[index].t == 0:
                 result.assessment.lams[0, index] = self._least_multiplier(result, name)
         coefs, intercepts = result.coefficients()
-        self.coef_, self.intercept_ = coefs[0], float(intercepts[0])
-        self.standardized_coef_ = solution.beta[0] * (design.to_user > 0)
+        self.coef_ = coefs[0]
+        self.intercept_: Any = float(intercepts[0]) if intercepts.ndim == 1 else intercepts[0]
+        self.standardized_coef_ = design.columns.shaped(solution.beta[0] * (design.to_user > 0))
         self.lam_, self.t_ = float(result.assessment.lam[0]), float(result.assessment.penalty[0])
         self.certificate_ = result.certificate()
         if problem.loss.relative:
@@ -359,7 +362,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
             self.deviance_, self.null_deviance_ = float(result.deviance()[0]), result.null_deviance
         elif "deviance_" in self.__dict__:
             del self.deviance_, self.null_deviance_
-        self._columns, self._n_rows = design.columns, design.n
+        self._columns, self._n_rows = design.columns, design.n // design.n_responses
         labels = design.columns.inputs
         self.n_features_in_ = design.columns.count if labels is None else len(labels)
         self.__dict__.pop("classes_", None)
@@ -372,7 +375,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     def _apply(self, link: Callable[[Floats], Any], X: Any, offset: Any) -> Any:
         check_is_fitted(self)
         return predict(
-            X, self._columns, type(self).__name__, self.coef_, self.intercept_, offset, link
+            X, self._columns, type(self).__name__, self.coef_.T, self.intercept_, offset, link
         )
 
     def _standard_errors(self, result: fitting.Result) -> StandardErrors | None:
@@ -392,8 +395,16 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         return {}
 
     def _intercept_row(self) -> pd.DataFrame:
-        row = pd.DataFrame({"coef": [self.intercept_]}, index=["(intercept)"])
+        row = pd.DataFrame({"coef": self.intercept_}, self._columns.index(["(intercept)"]))
         return row if self._wald is None else row.assign(**self._wald.tests(self.intercept_))
 
     def __sklearn_tags__(self) -> Tags:
         return with_loss(super().__sklearn_tags__(), self.loss)
+
+
+def _intercepts_first(table: pd.DataFrame, shown: Any) -> tuple[pd.DataFrame, Any]:
+    """Move each intercept, from the top of the table, to the head of its response's slopes."""
+    shown = np.atleast_2d(shown)
+    slopes = len(shown) + np.arange(shown.size).reshape(shown.shape)
+    order = np.column_stack([np.arange(len(shown)), slopes]).ravel()
+    return table.iloc[order], np.insert(shown, 0, True, axis=1)

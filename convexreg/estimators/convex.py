@@ -15,6 +15,7 @@ from convexreg.estimators.terms import term_names
 from convexreg.parameters import check_choice, check_number
 from convexreg.path import Path
 from convexreg.penalties import Elastic, Penalty, read_penalty
+from convexreg.penalties.responses import for_each_response
 from convexreg.penalties.separable import Huber, Hyperbolic
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.threads import sparing_threads
@@ -93,7 +94,7 @@ class Regression(Shrinkage):
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         if self.penalty is None:
             return Elastic.none(design.p)
-        return read_penalty(self.penalty, design, weights)
+        return read_penalty(for_each_response(self.penalty, design), design, weights)
 
     def _given_level(self) -> tuple[str, float]:
         if self.penalty is None and (self.lam, self.t, self.s) == (None, None, None):

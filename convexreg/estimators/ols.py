@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg import fitting
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.estimators.information import SquaresInformation, is_least_squares
@@ -57,7 +57,7 @@ class OLS(Estimator):
 
     def to_frame(self) -> pd.DataFrame:
         frame = super().to_frame().assign(**self._tests(self.coef_, self.std_errors_))
-        return frame.assign(vif=self.vif_)
+        return frame.assign(vif=np.resize(self.vif_, len(frame)))
 
     def summary(self) -> Summary:
         summary = super().summary()
@@ -72,9 +72,9 @@ class OLS(Estimator):
                 "The classical standard errors do not hold under constraints, with further terms "
                 "or for this loss. infer() gives valid ones."
             )
-        elif self.rank_ < len(self.coef_):
+        elif self.rank_ < len(self.vif_):
             summary.notes.append(
-                f"The columns have rank {self.rank_} of {len(self.coef_)}, so the solution is not "
+                f"The columns have rank {self.rank_} of {len(self.vif_)}, so the solution is not "
                 "unique. This one has the least norm."
             )
         return summary
@@ -88,25 +88,32 @@ class OLS(Estimator):
 
     def _store(self, result: fitting.Result) -> None:
         super()._store(result)
-        design = result.problem.design
-        spectrum = design.spectrum
-        loss = float(result.residual_squares()[0]) / 2
-        if self._classical:
+        whole = result.problem.design
+        design, spectrum = whole.shared, whole.shared.spectrum
+        loss: Any = float(result.residual_squares()[0]) / 2
+        null_loss: Any = design.null_loss
+        if whole is not design:
+            residuals = whole.response - whole.fitted(result.solution.beta[0])
+            tables = np.reshape([residuals, whole.response], (2, whole.n_responses, -1))
+            loss, null_loss = np.vecdot(tables, tables) / 2
+        elif self._classical:
             loss = spectrum.least_loss  # the same, without the cancellation in y − Xβ
             self._recover_last_digits(design)
         self.t_, self.rank_ = 0.0, spectrum.rank
         self.df_resid_ = design.n - spectrum.rank - design.fit_intercept
         rss = 2 * loss / result.problem.loss.multiple
-        self.sigma_ = (rss / self.df_resid_) ** 0.5 if self.df_resid_ > 0 else np.nan
-        self.r_squared_ = 1 - loss / design.null_loss if design.null_loss else np.nan
+        self.sigma_ = (rss / (self.df_resid_ if self.df_resid_ > 0 else np.nan)) ** 0.5
+        self.r_squared_ = 1 - ratio(loss, null_loss, np.nan)[()]
 
         information = SquaresInformation(design)
         self.vif_, errors = information.inflation, information.unit_errors()
-        errors *= self.sigma_ * result.problem.loss.multiple**0.5 if self._classical else np.nan
+        factor = result.problem.loss.multiple**0.5 if self._classical else np.nan
+        errors = np.multiply.outer(self.sigma_ * factor, errors)
         if self._wald is not None:
             errors, self.sigma_ = self._wald.errors, self._wald.dispersion**0.5
-        self.intercept_std_error_, self.std_errors_ = float(errors[0]), errors[1:]
-        _, self.t_scores_, self.p_values_ = self._tests(self.coef_, self.std_errors_).values()
+        self.intercept_std_error_, self.std_errors_ = errors[..., 0][()], errors[..., 1:]
+        tests = self._tests(self.coef_, self.std_errors_).values()
+        _, self.t_scores_, self.p_values_ = map(whole.columns.shaped, tests)
 
         self._correlations = None
         if design.p <= MAX_CORRELATED_COLUMNS:
@@ -134,7 +141,8 @@ class OLS(Estimator):
     def correlations_(self) -> pd.DataFrame | None:
         if self._correlations is None:
             return None
-        return pd.DataFrame(self._correlations, self._columns.names, self._columns.names)
+        names = getattr(self._columns, "shared", self._columns).names
+        return pd.DataFrame(self._correlations, names, names)
 
     def _tests(self, coefs: Floats, errors: Floats) -> dict[str, Floats]:
         return wald_tests(coefs, errors, self.df_resid_ if self._wald is None else self._wald.df)
@@ -142,9 +150,12 @@ class OLS(Estimator):
     def _facts(self) -> dict[str, str]:
         if self._wald is not None:
             return {}
+        shares, sigmas = (
+            ", ".join(map(number, np.ravel(v))) for v in (self.r_squared_, self.sigma_)
+        )
         return {
-            "R²": number(self.r_squared_),
-            "residual std. error": f"{number(self.sigma_)} on {self.df_resid_} degrees of freedom",
+            "R²": shares,
+            "residual std. error": f"{sigmas} on {self.df_resid_} degrees of freedom",
         }
 
     def _intercept_row(self) -> pd.DataFrame:

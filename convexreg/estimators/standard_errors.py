@@ -11,6 +11,7 @@ from scipy.special import stdtr
 from convexreg import fitting
 from convexreg.arrays import Floats, ratio
 from convexreg.estimators.information import Information
+from convexreg.model.responses import MultinomialRisk
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 
@@ -20,7 +21,7 @@ MAX_COLUMNS = 3000
 
 @dataclass(frozen=True)
 class StandardErrors(Stored):
-    """Of a fit to a likelihood: the intercept's and then the slopes'."""
+    """Of a fit to a likelihood: the intercept's and then the slopes', in a row for any class."""
 
     errors: Floats
     #: Infinite where the dispersion is known.
@@ -35,13 +36,16 @@ class StandardErrors(Stored):
         columns = np.flatnonzero(result.solution.beta[0] if selected else design.to_user)
         if not (result.problem.risk.smooth and 0 < len(columns) <= MAX_COLUMNS):
             return None
+        if isinstance(risk := result.problem.risk, MultinomialRisk):
+            return cls(risk.standard_errors(result.solution.beta[0]), np.inf, 1.0, selected)
         information, errors = Information.at(result, columns), np.full(1 + design.p, np.nan)
         errors[[0, *columns + 1]] = information.unit_errors() * information.dispersion**0.5
         return cls(errors, information.df, information.dispersion, selected)
 
     def tests(self, coefs: Any) -> dict[str, Floats]:
-        """Of the slopes, or of the intercept if given one number."""
-        return wald_tests(coefs, self.errors[1:] if np.ndim(coefs) else self.errors[:1], self.df)
+        """Of `coef_`, or of `intercept_`, which has an axis less."""
+        part = slice(1, None) if np.ndim(coefs) == self.errors.ndim else slice(1)
+        return wald_tests(coefs, self.errors[..., part], self.df)
 
     def describe(self, summary: Summary) -> None:
         if self.df < np.inf:
@@ -56,6 +60,6 @@ class StandardErrors(Stored):
 
 def wald_tests(coefs: Floats, errors: Floats, df: float) -> dict[str, Floats]:
     """Columns for a table: with t scores, or z scores if `df` is infinite."""
-    scores = ratio(coefs, errors, np.nan)
+    scores = ratio(np.ravel(coefs), errors := np.ravel(errors), np.nan)
     tails = 2 * stdtr(max(df, 1), -np.abs(scores))
     return {"std_error": errors, "t_score" if df < np.inf else "z_score": scores, "p_value": tails}

@@ -16,6 +16,7 @@ from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.estimators.two_stage import pilot_fit
 from convexreg.parameters import check_choice, check_levels, check_number
 from convexreg.penalties import Elastic, Penalty
+from convexreg.penalties.differences import differences
 from convexreg.penalties.fused import Fused
 from convexreg.penalties.generalized import Generalized
 from convexreg.penalties.group import Group
@@ -73,7 +74,7 @@ class GroupLasso(Shrinkage):
         by_group[labels] = weights
         bases = GroupBases(design, labels) if self.orthonormalize else None
         sizes = np.bincount(labels, design.norms > 0) if bases is None else bases.ranks
-        by_group *= (1 - share) * np.sqrt(np.maximum(sizes, 1))
+        by_group *= (1 - share) * np.sqrt(np.maximum(sizes / design.n_responses, 1))
         if bases is None:
             return Group(labels, by_group, share * weights)
         group, shared = Group(labels, by_group, 0 * weights), self.constraints or self.terms
@@ -101,6 +102,9 @@ class FusedLasso(Shrinkage):
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         share = check_number(self.l1_ratio, "l1_ratio", most=1)
+        if design.n_responses > 1 and share < 1:
+            jumps = _within_each_response((1 - share) * differences(design.shared.p), design)
+            return _generalized(sparse.vstack([sparse.diags_array(share * weights), jumps]))
         return Fused(share * weights, 1 - share) if share < 1 else Elastic.lasso(weights)
 
 
@@ -122,18 +126,28 @@ class GeneralizedLasso(Shrinkage):
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
         if self.D is None:
             return Elastic.lasso(weights)
-        D = self.D(design.p) if callable(self.D) else self.D
-        if isinstance(D, pd.DataFrame) and set(map(str, D.columns)) == set(design.columns.names):
-            D = D.rename(columns=str)[design.columns.names]
+        p, columns = design.shared.p, design.shared.columns
+        D = self.D(p) if callable(self.D) else self.D
+        if isinstance(D, pd.DataFrame) and set(map(str, D.columns)) == set(columns.names):
+            D = D.rename(columns=str)[columns.names]
         D = D if sparse.issparse(D) else np.asarray(D, dtype=float)
-        if D.ndim != 2 or D.shape[1] != design.p:
-            raise ValueError(f"D must be a matrix with {design.p} columns; its shape is {D.shape}.")
-        D = sparse.csr_array(sparse.csr_array(D, dtype=float) * weights)
-        if not np.isfinite(D.data).all():
-            raise ValueError("D has NaN or infinity.")
-        D.sum_duplicates()
-        D.eliminate_zeros()
-        return Generalized(D) if D.nnz else Elastic.none(design.p)
+        if D.ndim != 2 or D.shape[1] != p:
+            raise ValueError(f"D must be a matrix with {p} columns; its shape is {D.shape}.")
+        return _generalized(
+            _within_each_response(sparse.csr_array(D, dtype=float), design) * weights
+        )
+
+
+def _within_each_response(D: Any, design: Design) -> Any:
+    return D if design.n_responses == 1 else sparse.block_diag([D] * design.n_responses, "csr")
+
+
+def _generalized(D: Any) -> Penalty:
+    if not np.isfinite((D := sparse.csr_array(D)).data).all():
+        raise ValueError("D has NaN or infinity.")
+    D.sum_duplicates()
+    D.eliminate_zeros()
+    return Generalized(D) if D.nnz else Elastic.none(D.shape[1])
 
 
 @estimator

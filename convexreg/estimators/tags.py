@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.utils import ClassifierTags, Tags
 
-from convexreg.losses import NAMED, Logistic, Loss, Tweedie
+from convexreg.losses import NAMED, Logistic, Loss, Squared, Tweedie
 
 
 def with_loss(tags: Tags, loss: Any) -> Tags:
@@ -16,5 +16,6 @@ def with_loss(tags: Tags, loss: Any) -> Tags:
     if isinstance(loss, Loss) and loss.classifies:
         tags.estimator_type, tags.regressor_tags = "classifier", None
         tags.classifier_tags = ClassifierTags(multi_class=not isinstance(loss, Logistic))
+    tags.target_tags.multi_output = isinstance(loss, Squared)
     tags.target_tags.positive_only = isinstance(loss, Tweedie)
     return tags

@@ -12,6 +12,7 @@ from convexreg.design import Design
 from convexreg.model import Term
 from convexreg.parameters import check_choice, check_number
 from convexreg.penalties import read_penalty
+from convexreg.penalties.responses import for_each_response
 
 FIELDS = tuple(each.name for each in fields(Term))
 #: The parameters that can set an estimator's own level.
@@ -35,7 +36,9 @@ def read_terms(terms: Any, design: Design, taken: Any) -> dict[str, Term]:
             given = "none" if term.lam is None else "both"
             raise ValueError(f"The term {name!r} needs exactly one of lam and t; got {given}.")
         level = check_number(term.lam if term.t is None else term.t, f"{name}__{term.form}")
-        penalty = read_penalty(term.penalty, design, kept, f"penalty of the term {name!r}")
+        penalty = read_penalty(
+            for_each_response(term.penalty, design), design, kept, f"penalty of the term {name!r}"
+        )
         read[name] = Term(penalty).at(term.form, level)
     return read
 

@@ -46,7 +46,8 @@ def _pilot_coefs(pilot: Any, design: Design) -> Floats:
     else:
         coefs = _fitted_to_rows(clone(pilot), data).coef_
     found = np.array(coefs, dtype=float)
-    found = found[0] if found.shape == (1, design.p) else found  # as a classifier has them
+    if found.shape == (design.n_responses, design.shared.p):  # a classifier's has a row for one
+        found = found.ravel()
     if found.shape != (design.p,) or not np.isfinite(found).all():
         raise ValueError(f"The pilot must give {design.p} finite coefficients.")
     return found
@@ -120,7 +121,7 @@ class Garrote(Shrinkage):
         design, weights = design.excluding(ratio(weights, np.abs(first), np.inf))
 
         def keeps_signs(coef: cp.Expression) -> cp.Constraint:
-            return cp.multiply(np.sign(first), coef) >= 0
+            return cp.multiply(design.columns.shaped(np.sign(first)), coef) >= 0
 
         return self._assemble(design, self._penalty(design, weights), Problem, keeps_signs)
 

@@ -26,14 +26,16 @@ def _with_names(kind: type) -> type:
     return type(kind.__name__, (_TakesNames, kind), {"__module__": __name__})
 
 
-def named_variable(size: int, locate: Locator, **attributes: Any) -> cp.Variable:
+def named_variable(size: Any, locate: Locator, **attributes: Any) -> cp.Variable:
     variable = _with_names(cp.Variable)(size, **attributes)
-    variable.locate = locate
+    variable.locate = locate if getattr(locate, "shape", variable.shape) == variable.shape else None
     return variable
 
 
 def named(vector: cp.Expression, scales: Floats, locate: Locator) -> cp.Expression:
-    """scales·vector, entry by entry."""
+    """scales·vector, entry by entry. It is a table, row by row, if `locate` has a `shape`."""
+    if shape := getattr(locate, "shape", None):
+        vector, scales = cp.reshape(vector, shape, order="C"), scales.reshape(shape)
     if getattr(vector, "locate", None) == locate and (scales == 1).all():
         return vector
     product = _with_names(cp.multiply)(scales, vector)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
@@ -27,7 +29,10 @@ def degrees_of_freedom(problem: Problem, solution: Solution, found: Assessment) 
     design, own = problem.design, problem.terms[0].penalty
     if not problem.loss.squared:
         counts = isinstance(problem.loss, SmoothLoss) and is_lasso(problem)
-        return own.degrees_of_freedom(design, solution.beta, found.lam) if counts else None
+        count: Any = own.degrees_of_freedom(design, solution.beta, found.lam) if counts else None
+        if counts and design.n_responses > 1:  # only differences between classes are fitted
+            count -= design.columns.shaped(solution.beta != 0).all(axis=1).sum(axis=1)
+        return count
     simple = problem.plain and (not problem.constraints or problem.signs is not None)
     if simple and (counted := own.degrees_of_freedom(design, solution.beta, found.lam)) is not None:
         return counted

@@ -14,6 +14,7 @@ from convexreg.fitting import scaled
 from convexreg.fitting.ends import INTERIOR, least_budget
 from convexreg.fitting.pipeline import CONVEX, Settings, solve
 from convexreg.fitting.precision import value_noise
+from convexreg.fitting.responses import one_at_a_time
 from convexreg.losses import Loss
 from convexreg.model import Problem, Term
 from convexreg.model.root import RootRisk
@@ -168,6 +169,8 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
     elastic = problem.penalty.elastic
     if problem.lam_max is not None and elastic and elastic[0] is None and elastic[1] is not None:
         # Ridge shrinks each direction by σ² / (σ² + λ).
+        if problem.design.n_responses > 1:  # each has the same spectrum
+            return _multipliers_near_the_ends(next(one_at_a_time(problem)))
         squares = ridge_spectrum(problem.design, elastic[1])[0].values ** 2
         if len(squares):
             return 100 * squares[0], squares[-1] / 200

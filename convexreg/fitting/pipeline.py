@@ -19,6 +19,7 @@ from convexreg.fitting import diagnosis, irls, scaled
 from convexreg.fitting.ends import with_ends
 from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.fitting.refinement import refine
+from convexreg.fitting.responses import comes_apart, identify, solve_apart
 from convexreg.fitting.result import Result
 from convexreg.fitting.search import search
 from convexreg.model import Problem, Solution
@@ -40,6 +41,8 @@ class Settings:
 
 def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     """Certified solutions at these levels of `problem.form`, or an error that says why not."""
+    if problem.design.n_responses > 1 and comes_apart(problem):
+        return solve_apart(problem, lambda part: solve(part, levels, settings))
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
     exists = problem.loss.squared
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
@@ -61,6 +64,8 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
                 raise
         else:
             result.seconds = time.perf_counter() - started
+            if problem.design.n_responses > 1:
+                identify(result)
             return result
         if settings.options:  # they were meant for this solver
             break

@@ -76,7 +76,7 @@ class Result:
 
     def coefficients(self) -> tuple[Floats, Floats]:
         """The slopes and intercepts in the user's units."""
-        return self.problem.design.user_units(self.solution.beta, self.solution.intercept)
+        return self.problem.risk.user_units(self.solution.beta, self.solution.intercept)
 
     def multipliers(self) -> Floats:
         """Of the varied budget: minus the slope of the optimum. It is λ, except for Dantzig."""

@@ -203,7 +203,8 @@ def _slopes(model: Any, X: Any, fit_step: Callable[..., Any]) -> pd.Series:
     fit_step(last, X, False)
     coefs = np.asarray(last.coef_)
     if hasattr(last, "to_frame") and (not transformers or hasattr(X, "columns")):
-        names = getattr(last, "best_estimator_", last)._columns.names
+        columns = getattr(last, "best_estimator_", last)._columns
+        return pd.Series(coefs.ravel(), columns.index())
     if coefs.size == coefs.shape[-1]:
         return pd.Series(coefs.ravel(), names)
     outputs = getattr(last, "classes_", range(len(coefs)))

@@ -17,10 +17,19 @@ from convexreg.arrays import Floats, Indices
 from convexreg.design import Design, is_streamed
 from convexreg.design.columns import as_table
 from convexreg.design.formula import response
-from convexreg.design.inputs import as_row_values, paired, require_same_length, require_target
+from convexreg.design.inputs import for_each_row, paired, require_same_length, require_target
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import parts, require_movable_rows
 from convexreg.tuning.splits import group_codes
+
+
+def of_one_response(design: Design) -> Design:
+    if design.n_responses > 1:
+        raise ValueError(
+            "This inference is for one response, or two classes with loss='logistic'. Give the "
+            "responses one at a time. For several, OLS has standard errors, and bootstrap a spread."
+        )
+    return design
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class Sample:
         require_same_length(rows, len(own["y"]), "y")
         for name in ("sample_weight", "offset"):
             if own[name] is not None:
-                own[name] = as_row_values(own[name], name, rows)
+                own[name] = for_each_row(own[name], name, rows)
         if own["groups"] is not None:
             if np.ndim(own["groups"]) != 1:
                 raise ValueError(
@@ -97,7 +106,7 @@ class Sample:
         return Sample(*(None if part is None else cut(part) for part in vars(self).values()))
 
     def prepare(self, model: Estimator) -> Design:
-        return model.prepare(self.X, self.y, self.sample_weight, self.offset)
+        return of_one_response(model.prepare(self.X, self.y, self.sample_weight, self.offset))
 
     def fit(self, model: Any) -> Any:
         """Any model. It gets the groups if it takes them."""
@@ -110,7 +119,8 @@ class Sample:
         """A copy whose formula has the knots and levels of all these rows, on any part of them."""
         inner = getattr(model := clone(model), "model", model)
         if isinstance(inner, Estimator) and inner.formula is not None:
-            inner.set_params(formula=self.prepare(inner).columns)
+            design = inner.prepare(self.X, self.y, self.sample_weight, self.offset)
+            inner.set_params(formula=design.shared.columns)
         return model
 
     def require_movable_rows(self, model: Any) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 from convexreg.losses.base import CustomLoss, Loss
 from convexreg.losses.cox import Cox
 from convexreg.losses.glm import Gamma, Logistic, Poisson, Tweedie
+from convexreg.losses.multinomial import Multinomial
 from convexreg.losses.residual import Absolute, Huber, Quantile, Sqrt, Squared
 from convexreg.losses.smooth import Likelihood, RowLoss, SmoothLoss
 
@@ -14,6 +15,7 @@ NAMED: dict[str, Loss] = {
     "absolute": Absolute(),
     "sqrt": Sqrt(),
     "logistic": Logistic(),
+    "multinomial": Multinomial(),
     "poisson": Poisson(),
     "gamma": Gamma(),
     "cox": Cox(),
@@ -49,6 +51,7 @@ __all__ = [
     "Likelihood",
     "Logistic",
     "Loss",
+    "Multinomial",
     "Poisson",
     "Quantile",
     "RowLoss",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,10 @@ class Loss(Stored, ABC):
         """The user's y as the floats that the loss takes, and its classes if it has any."""
         return read_numbers(y, rows)
 
+    def responses(self, y: Any, classes: Any) -> list[Hashable] | None:
+        """The names of the rows of `coef_` for the user's y, if it has several."""
+        return None
+
     def prepare(self, data: Data) -> Data:
         """The rows with positive weight, checked against the domain and as the loss takes them."""
         return data
@@ -94,6 +98,10 @@ class Loss(Stored, ABC):
     def probabilities(self, eta: Floats) -> Floats:
         """If it `classifies`: with a last axis over the classes."""
         raise NotImplementedError
+
+    def decision(self, eta: Floats) -> Floats:
+        """If it `classifies`: η as scikit-learn's `decision_function` gives it."""
+        return eta
 
     def predict(self, eta: Floats, classes: Any) -> Any:
         """On the scale of y."""

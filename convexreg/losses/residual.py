@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, selection
 from convexreg.atoms import AtomSum, Kinks
-from convexreg.design.inputs import Data
+from convexreg.design.inputs import Data, read_responses, response_names
 from convexreg.losses.base import Loss
 from convexreg.parameters import check_number
 
@@ -65,6 +67,12 @@ class Squared(Piecewise):
 
     def expression(self, y: Floats, eta: cp.Expression) -> cp.Expression:
         return cp.square(y - eta) / 2
+
+    def read(self, y: Any, rows: int) -> tuple[Floats, Any]:
+        return read_responses(y, rows)
+
+    def responses(self, y: Any, classes: Any) -> list[Hashable] | None:
+        return response_names(y)
 
 
 @dataclass(frozen=True)

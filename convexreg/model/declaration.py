@@ -106,27 +106,30 @@ class Declaration:
 
 def textbook_frame(problem: Problem) -> Frame:
     design, risk = problem.design, problem.risk
-    beta = expressions.named_variable(design.p, design.locator, name="beta")
-    intercept = cp.Constant(risk.null_intercept)
-    if risk.has_intercept:
-        intercept = cp.Variable(name="intercept")
+    shape = design.columns.shaped(design.norms).shape
+    beta = expressions.named_variable(shape, design.locator, name="beta")
+    intercept = risk.declared_intercept()
     prefixes = ["", *(f"{name}__" for name in problem.names)]
     levels = [
         cp.Parameter(nonneg=True, name=prefix + term.form, value=term.level)
         for prefix, term in zip(prefixes, problem.terms, strict=True)
     ]
-    return Frame(beta, intercept, risk.expression(beta, intercept), levels)
+    return Frame(beta, intercept, risk.expression(_flat(beta), intercept), levels)
+
+
+def _flat(beta: cp.Expression) -> cp.Expression:
+    """A table with a row for each response, as the one vector that the parts of a problem take."""
+    return beta if beta.ndim == 1 else cp.vec(beta, order="C")
 
 
 def declare(problem: Problem, frame: Frame) -> Declaration:
     design, constraints = problem.design, problem.constraints
-    own = (
-        problem.terms[0].penalty.expression(frame.beta) if frame.penalty is None else frame.penalty
-    )
+    beta = _flat(frame.beta)
+    own = problem.terms[0].penalty.expression(beta) if frame.penalty is None else frame.penalty
     functions = [
         frame.loss,
         own,
-        *(term.penalty.expression(frame.beta) for term in problem.terms[1:]),
+        *(term.penalty.expression(beta) for term in problem.terms[1:]),
     ]
     priced, budgets = [], list[cp.Constraint | None]()
     for function, (form, level) in zip(functions, problem.roles(frame.levels), strict=True):
@@ -134,7 +137,7 @@ def declare(problem: Problem, frame: Frame) -> Declaration:
         budgets.append(function <= level if form == "t" and number != NO_BUDGET else None)
         if form == "lam" and number != 0:
             priced.append(function if number == 1 else level * function)
-    coef = expressions.named(frame.beta, design.to_user, design.locator)
+    coef = expressions.named(beta, design.to_user, design.locator)
     rules = constraints.declare(coef) if constraints else []
     terms = zip(functions[2:], frame.levels[1:], budgets[2:], strict=True)
     return Declaration(
@@ -145,7 +148,7 @@ def declare(problem: Problem, frame: Frame) -> Declaration:
         level=frame.levels[problem.varied],
         budget=budgets[problem.varied_part],
         coef=coef,
-        intercept=frame.intercept - design.centred.means @ coef,
+        intercept=problem.risk.user_intercept(frame.intercept, coef),
         constraints=constraints.pack(rules) if constraints else [],
         terms={name: DeclaredTerm(*term) for name, term in zip(problem.names, terms, strict=True)},
         model=problem,

@@ -71,7 +71,7 @@ def lagrange_dual(declaration: Declaration) -> cp.Problem:
     model, ((loss, own, *terms), rules) = declaration.model, pieces(declaration)
     matrix, p = model.risk.inner_matrix(), model.design.p
     dual, theta = _Dual(np.ones(len(matrix))), cp.Variable(len(matrix), name="theta")
-    dual.add(loss, "loss__", -theta, model.risk.outer_expression)
+    dual.add(loss, "loss__", -theta, model.risk.outer_expression, model.risk.conjugate_expression)
     if model.risk.has_intercept:
         dual.constraints.append(cp.sum(theta) == 0)
 
@@ -177,5 +177,5 @@ def _by_epigraph(expression: Callable[[Any], Any], g: cp.Expression, lam: Any) -
 
 
 def _support(x: cp.Variable, constraints: list[cp.Constraint], at: cp.Expression) -> Conjugate:
-    direction = cp.Variable(x.size)  # CVXPY's atom would hide the parameters in its argument
-    return Conjugate(cp.suppfunc(x, constraints)(direction), [direction == at])
+    direction = cp.Variable(x.shape)  # CVXPY's atom would hide the parameters in its argument
+    return Conjugate(cp.suppfunc(x, constraints)(direction), [cp.vec(direction, order="C") == at])

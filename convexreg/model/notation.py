@@ -22,7 +22,7 @@ Line = tuple[str, str]
 DIGITS = "₀₁₂₃₄₅₆₇₈₉"
 SYMBOLS = {"β": "beta", "θ": "theta", "λ": "lambda", "η": "eta", "φ": "varphi", "ρ": "rho"}
 SYMBOLS |= {"Σ": "sum", "μ": "mu", "≤": "leq", "≥": "geq", "∈": "in", "∘": "circ", "·": ","}
-SYMBOLS |= {"‖": "Vert", "½": "tfrac12", "¼": "tfrac14", "{": "{", "}": "}"}
+SYMBOLS |= {"‖": "Vert", "½": "tfrac12", "¼": "tfrac14", "⊗": "otimes", "{": "{", "}": "}"}
 LATEX = {symbol: f"\\{name} " for symbol, name in SYMBOLS.items()}
 LATEX |= {"−": "-", "'": r"^\top ", "′": "'", "²": "^2", "*": "^*", "∞": r"_\infty "}
 #: Only outside \text does an escape mean the same to LaTeX, MathJax and KaTeX.
@@ -89,6 +89,7 @@ class _Writer:
             self.primal.objective += [(f"+ {cost}", own.name) for cost in nonconvex.costs]
             self.primal.constraints += nonconvex.constraints
             self.primal.definitions += nonconvex.definitions
+        self.primal.definitions += risk.definitions
         for whole, part in zip(first, later, strict=True):
             whole.objective += part.objective
             whole.constraints += part.constraints
@@ -218,9 +219,9 @@ def as_latex(declaration: Declaration) -> str:
 
 
 def _math(text: str) -> str:
-    text = re.sub(r"\b(max|ln|exp|sup)\b", r"\\\1", text.translate(str.maketrans(LATEX)))
-    plain = str.maketrans(DIGITS + "ⱼ", "0123456789j")
-    text = re.sub(f"[{DIGITS}ⱼ]+", lambda found: f"_{{{found[0].translate(plain)}}}", text)
+    text = re.sub(r"\b(max|min|ln|exp|sup)\b", r"\\\1", text.translate(str.maketrans(LATEX)))
+    plain = str.maketrans(DIGITS + "ᵢⱼₖ", "0123456789ijk")
+    text = re.sub(f"[{DIGITS}ᵢⱼₖ]+", lambda found: f"_{{{found[0].translate(plain)}}}", text)
     return re.sub("huber|cumsum|sort", r"\\operatorname{\g<0>}", text)
 
 

@@ -14,6 +14,7 @@ from convexreg.design import Design, Spectrum
 from convexreg.losses import SQUARED, Loss, Sqrt
 from convexreg.model.constraints import Constraints
 from convexreg.model.declaration import Declaration, Frame, declare, textbook_frame
+from convexreg.model.responses import stacked_risk
 from convexreg.model.risk import Risk, SquaredRisk
 from convexreg.model.root import RootRisk
 from convexreg.model.rows import LinearRows
@@ -300,6 +301,8 @@ class Problem:
         return Spectrum.of_matrix(matrix, self.design.response, self.design.n), scales
 
     def _bind_loss(self) -> Risk:
+        if self.design.n_responses > 1:
+            return stacked_risk(self.design, self.loss)
         if self.loss.squared:
             return SquaredRisk(self.design, self.loss)
         return (RootRisk if isinstance(self.loss, Sqrt) else row_risk)(self.design, self.loss)

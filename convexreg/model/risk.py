@@ -66,6 +66,8 @@ class Risk(ABC):
     multiple_of_squared: Any = None
     #: The symbols for the `inner_matrix`, and for what it is to approach.
     symbols = "Z", "y"
+    #: Lines of the printed declaration that say what its symbols are, each with a remark.
+    definitions: tuple[tuple[str, str], ...] = ()
     #: The value for the saturated model.
     least = 0.0
 
@@ -108,6 +110,24 @@ class Risk(ABC):
     def outer_expression(self, eta: cp.Expression) -> cp.Expression:
         """h for CVXPY, where it is not recognized."""
         raise NotImplementedError
+
+    def conjugate_expression(self, u: cp.Expression, lam: Any) -> tuple[Any, list[Any]] | None:
+        """h* at u for CVXPY and the constraints of its domain, if known other than by atoms."""
+        return None
+
+    def declared_intercept(self) -> cp.Expression:
+        """The fitted value at the columns' means, in a declaration."""
+        return (
+            cp.Variable(name="intercept") if self.has_intercept else cp.Constant(self.design.y_mean)
+        )
+
+    def user_intercept(self, intercept: cp.Expression, coef: cp.Expression) -> cp.Expression:
+        """The same at X = 0."""
+        return intercept - coef @ self.design.centred.means[: coef.shape[-1]]
+
+    def user_units(self, betas: Floats, intercepts: Floats | None) -> tuple[Floats, Floats]:
+        """Slopes and intercepts for X and y as given."""
+        return self.design.user_units(betas, intercepts)
 
     def residual_norm(self, beta: Floats, intercept: float) -> float:
         """The norm of residuals of the typical size."""

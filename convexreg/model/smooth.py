@@ -125,6 +125,11 @@ class SmoothRisk(RowRisk):
         """How η moves with the intercept: one row, or none."""
         return np.ones((int(self.has_intercept), self.design.n))
 
+    @property
+    def n_intercepts(self) -> int:
+        """Those that the data determine."""
+        return int(self.has_intercept)
+
     def is_small(self, etas: Floats, moves: Floats) -> Floats:
         """Whether each move stays where the Hessian at its η holds. A row with none is exempt."""
         small = np.abs(moves).max(axis=-1) <= SMALL_MOVE
@@ -186,19 +191,22 @@ class SmoothRisk(RowRisk):
         model = Design(centred, design.columns, self.has_intercept, False, None, design.to_user)
         return Expansion(model, lambda beta: centred.y_mean + float(beta @ shift))
 
-    def _factored(self, eta: Floats, beta: Floats, intercept: float) -> Expansion:
-        """Rows that have the Hessian as their Gram matrix."""
-        design, p = self.design, self.design.p
+    def _root(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The `square_root` of the Hessian in β and then any intercept, with minus the gradient."""
+        design = self.design
         columns = np.vstack([self._unweighted(design.matrix().T), self.constant_moves])
         residuals = self.likelihood.residuals(eta[None])[0]
         if design.n < len(columns):  # the Hessian in η is then the smaller
             root, pull = square_root(
                 self.likelihood.hessian_product(eta, np.eye(design.n)), residuals
             )
-            root = root @ columns.T
-        else:
-            hessian = self.likelihood.hessian_product(eta, columns) @ columns.T
-            root, pull = square_root(hessian, columns @ residuals)
+            return root @ columns.T, pull
+        hessian = self.likelihood.hessian_product(eta, columns) @ columns.T
+        return square_root(hessian, columns @ residuals)
+
+    def _factored(self, eta: Floats, beta: Floats, intercept: float) -> Expansion:
+        """Rows that have the Hessian as their Gram matrix."""
+        design, p, (root, pull) = self.design, self.design.p, self._root(eta)
         slopes, constants = root[:, :p], root[:, p:]
         solved = np.linalg.lstsq(constants, np.column_stack([slopes, pull]))[0]
         slopes, pull = slopes - constants @ solved[:, :p], pull - constants @ solved[:, p]

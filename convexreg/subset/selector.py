@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils import Tags
 
 from convexreg import fitting
 from convexreg.arrays import Floats, Mask
@@ -104,6 +105,11 @@ class Selector(Estimator):
         return result
 
     def _subset_size(self, design: Design, ridge: float = 0.0) -> SubsetSize:
+        if design.n_responses > 1:
+            raise ValueError(
+                f"{type(self).__name__} takes one response, or two classes with loss='logistic'. "
+                "GroupLasso selects columns for several at once."
+            )
         groups, labels = design.columns.named_groups(self.groups)
         kept = np.zeros(len(labels), bool)
         if self.keep is not None:
@@ -125,6 +131,11 @@ class Selector(Estimator):
         on_subset = result.problem.solve_on(result.solution.selected[0] > 0)
         along, settings = on_subset.problem.over(term).at("t"), fitting.Settings(tol=result.tol)
         return float(fitting.solve(along, np.zeros(1), settings).assessment.lam[0])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        return tags
 
     def _facts(self) -> dict[str, str]:
         chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)

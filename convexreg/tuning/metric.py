@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design.columns import as_table
-from convexreg.design.inputs import as_row_values, paired
+from convexreg.design.inputs import for_each_row, paired
 from convexreg.fitting import Result
 from convexreg.tuning.splits import kept_rows
 
@@ -27,7 +27,7 @@ class Metric:
         y = paired(X, y, "y")
         self.y = y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y)
         self.weights, self.offset = (
-            None if values is None else as_row_values(paired(X, values, name), name, len(self.y))
+            None if values is None else for_each_row(paired(X, values, name), name, len(self.y))
             for name, values in (("sample_weight", sample_weight), ("offset", offset))
         )
         self.places = np.flatnonzero(kept_rows(len(self.y), self.weights))
@@ -42,7 +42,7 @@ class Metric:
         X, y = _safe_indexing(self.X, rows), _safe_indexing(self.y, rows)
         options = {} if self.weights is None else {"sample_weight": self.weights[rows]}
         if self.offset is not None:  # a scorer knows nothing of offsets
-            apply, offset = fit._apply, self.offset[rows]
+            apply, offset = fit._apply, _safe_indexing(self.offset, rows)
             fit._apply = lambda link, X, _: apply(link, X, offset)
         for point in range(len(result.levels)):
             fit._store(result.take([point]))

@@ -79,9 +79,16 @@ class LeaveOneOut:
 
     def __call__(self, candidate: Candidate, values: Floats) -> Scores:
         design, metric = candidate.design, self.metric
-        if design.n > 1 and not metric and (blocks := left_out_errors(candidate, values)):
+        if (
+            design.n > 1
+            and design.n_responses == 1
+            and not metric
+            and (blocks := left_out_errors(candidate, values))
+        ):
             return _pooled(candidate, blocks, np.full(len(values), float(design.n_live))), None
-        refits = CrossValidation(partial(folds_of, leave_one_out(design.n)), self.n_jobs, metric)
+        refits = CrossValidation(
+            partial(folds_of, leave_one_out(design.shared.n)), self.n_jobs, metric
+        )
         errors, weights, sizes, failure = refits.fold_errors(candidate, values, design.to_user)
         return _pooled(candidate, [(errors, weights)], sizes, metric), failure
 

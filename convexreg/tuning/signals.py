@@ -8,6 +8,7 @@ import numpy as np
 
 from convexreg.design import Design, centre
 from convexreg.tuning.folds import Fold, RowFold, make_folds
+from convexreg.tuning.responses import StackedFold
 from convexreg.tuning.splits import Split
 
 #: The share of its weight that a held-out point keeps, on a stand-in for its value.
@@ -16,6 +17,8 @@ FAINT = 1e-7
 
 def folds_of(splits: list[Split], whole: Design, needs_rows: bool) -> list[Fold]:
     """As `make_folds`. But a signal's ends stay in training, since a trend extrapolates wildly."""
+    if whole.n_responses > 1:
+        return [StackedFold(whole, split) for split in splits]
     if not whole.is_identity:
         return make_folds(splits, whole, needs_rows)
     inner = [

@@ -205,7 +205,8 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
     @available_if(is_classifier)
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The linear predictor: for two classes, the log odds of the second."""
-        return self.linear_predictor(X, offset)
+        check_is_fitted(self)
+        return self.best_estimator_.decision_function(X, offset)
 
     @available_if(is_classifier)
     def predict_proba(self, X: Any, offset: Any = None) -> Any:

@@ -222,7 +222,7 @@ def test_rare_levels_survive_cross_validation_and_the_bootstrap():
         ((FRAME, pd.Series(y)[::-1]), "different indexes"),
         ((X, np.r_[np.nan, y[1:]]), "y has NaN or infinity in 1 row"),
         ((X, y[1:]), "X has 40 rows, y has 39"),
-        ((X, X[:, :2]), r"y should be a 1d array; its shape is \(40, 2\)"),
+        ((X, X[:, :2, None]), r"y should be a 1d array; its shape is \(40, 2, 1\)"),
         ((X[:, 0], y), "Reshape your data"),
         ((X * 1e200, y), "overflow"),
         ((X * 1e-200, y), "underflow"),

@@ -89,14 +89,14 @@ class Dense(Columns):
         if not (rough and n * width**2 > LEAST_ROUGH_WORK):
             return _damped(_gram(self.rows, np.sqrt(weights)), DAMPING)
         # Every factor is brought near 1, and none so far below that a product is subnormal.
-        (rows, lengths), heaviest = self._unit_rows, weights.max()
+        (rows, lengths), heaviest = self.unit_rows, weights.max()
         gram = _gram(rows, np.sqrt(np.maximum(weights / heaviest, 1e-16)).astype(np.float32))
         gram *= heaviest * lengths
         gram *= lengths[:, None]
         return _damped(gram, ROUGH_DAMPING)
 
     @cached_property
-    def _unit_rows(self) -> tuple[Floats, Floats]:
+    def unit_rows(self) -> tuple[Floats, Floats]:
         lengths, rows = np.sqrt(np.vecdot(self.rows, self.rows)), np.empty(self.rows.shape, "f4")
         np.multiply(self.rows, ratio(1.0, lengths)[:, None], out=rows, casting="same_kind")
         return rows, lengths

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from convexreg.arrays import Floats, Indices, Mask
 from convexreg.certificate.assessment import allowance_of
 from convexreg.errors import SolverError
 from convexreg.model import Problem, Solution
+from convexreg.model.responses import MultinomialRisk
 from convexreg.model.smooth import SmoothRisk
 from convexreg.solvers.irls.working import MAX_TURNS, WorkingSet
 
@@ -35,6 +37,8 @@ class Walk:
     """Solves at falling λ. Its knots are the last fits: ln λ, coefficients and correlations."""
 
     def __init__(self, problem: Problem) -> None:
+        if isinstance(problem.risk, MultinomialRisk):
+            problem = replace(problem, risk=problem.risk.with_free_intercepts())
         assert isinstance(problem.risk, SmoothRisk)
         self.problem, self.risk, self.penalty = problem, problem.risk, problem.penalty
         blocks, self.p = self.penalty.blocks(), problem.design.p
@@ -62,7 +66,7 @@ class Walk:
         return self._solution(points[:done], lams[:done])
 
     def _solution(self, points: Floats, lams: Floats) -> Solution:
-        intercepts = points[:, self.p] if self.intercepts else None
+        intercepts = points[:, self.p] if self.risk.has_intercept else None
         return Solution(points[:, : self.p], lams, intercepts, iterations=self.steps)
 
     def _advance(self, lams: Floats, target: float, careful: bool) -> Floats:

@@ -22,6 +22,7 @@ from convexreg.model.smooth import SmoothRisk
 from convexreg.penalties.blocks import Blocks
 from convexreg.solvers.descent import kernels as descent
 from convexreg.solvers.irls import kernels
+from convexreg.solvers.irls.classes import ByClass
 from convexreg.solvers.irls.columns import Columns
 from convexreg.threads import one_blas_thread
 
@@ -65,7 +66,8 @@ class WorkingSet:
             blocks.b,
         )
         self.profile = pointer(penalty.profile)
-        self.products = Columns.of(self.risk, self.columns, self.basis)
+        make: Any = ByClass if problem.design.n_responses > 1 else Columns.of
+        self.products: Columns = make(self.risk, self.columns, self.basis)
 
     def gather(self, pairs: Floats) -> Floats:
         """In its own coordinates, from pairs on its `places`."""
