@@ -34,7 +34,7 @@ nav:
   - Solvers: solvers.md
   - Benchmarking solvers: benchmarking.md
   - Tuning: tuning.md
-  - Standard errors: inference.md
+  - Inference: inference.md
   - Best subset: best-subset.md
   - Simulation: simulation.md
   - Studies:
@@ -45,6 +45,7 @@ nav:
       - studies/asymptotics.md
       - studies/signal_plus_noise.md
       - studies/subset_or_lasso.md
+      - studies/interval_coverage.md
   - Storing models: storing.md
   - Scale: scale.md
   - Performance: performance.md
