@@ -359,7 +359,7 @@ def check(seed, plain=False, related=True):
     return proof.status
 
 
-def run(seeds):
+def run(seeds, check=check):
     """The count of each outcome."""
     outcomes = Counter()
     for seed in seeds:
