@@ -104,7 +104,10 @@ class SmoothRisk(RowRisk):
         etas = self.null_eta[None]
         if beta is not None:
             etas = self.predictor(beta[None], np.array([intercept]))
-        return 0.5 * float(self.likelihood.curvatures(etas).sum()) * (norm / self._root_total) ** 2
+        sizes = self.likelihood.curvatures(etas).sum()
+        if beta is None and not self.has_intercept:  # the null fit may be nowhere near the counts
+            sizes = max(sizes, np.abs(self.likelihood.residuals(etas)).sum())
+        return 0.5 * float(sizes) * (norm / self._root_total) ** 2
 
     @cached_property
     def null_correlations(self) -> Floats:

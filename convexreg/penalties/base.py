@@ -87,7 +87,7 @@ class Penalty(ABC):
 
     def entry_levels(self, correlations: Floats) -> Floats:
         """For each column, the λ below which it cannot stay at 0; infinite for a free one."""
-        raise NotImplementedError
+        return np.full(correlations.shape, np.inf)
 
     def restrict(self, columns: Indices) -> Penalty:
         """P on these columns alone. Columns that enter together are all in or all out."""
