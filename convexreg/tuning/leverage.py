@@ -10,6 +10,7 @@ import numpy as np
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
 from convexreg.estimators.base import Estimator
+from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.model import Problem
 from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.tuning.candidate import Candidate
@@ -66,7 +67,8 @@ def left_out_errors(candidate: Candidate, values: Floats) -> Iterator[tuple[Floa
 def _fixed_ridge_weights(candidate: Candidate) -> Floats | None:
     """The ridge weights, if they are all there is to the fit and no pilot drew them from y."""
     problem, design = candidate.problem, candidate.design
-    plain = type(problem) is Problem and type(candidate.model).solve is Estimator.solve
+    solves_as_posed = type(candidate.model).solve in (Estimator.solve, Shrinkage.solve)
+    plain = type(problem) is Problem and solves_as_posed
     if not plain or problem.constraints or not problem.plain or own_loss(problem):
         return None
     l1, l2 = problem.penalty.elastic or (True, None)

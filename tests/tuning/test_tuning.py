@@ -469,3 +469,8 @@ def test_errors_name_the_cause(tuned, message):
 def test_scikit_learn_accepts_it():
     results = check_estimator(Tuned(cr.Lasso()), on_fail=None)
     assert not [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"]
+
+
+def test_leave_one_out_ridge_refits_no_row(monkeypatch):
+    monkeypatch.delattr("convexreg.tuning.scorers.CrossValidation.__init__")
+    assert Tuned(cr.Ridge(), "loo").fit(*make_data(40, 6)).scores_["score"].notna().all()
