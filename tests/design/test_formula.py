@@ -133,8 +133,9 @@ def test_the_left_side_may_be_labels_or_several_columns():
     fit = cr.Lasso(formula="verdict ~ age + region", loss="logistic", lam=1.0).fit(frame)
     assert fit.classes_.tolist() == ["no", "yes"]
     assert fit.score(frame) == (fit.predict(frame) == frame["verdict"]).mean()
-    several = cr.design.formula.response("log(age) + I(y > 0) ~ income", DATA, None)
-    assert_close(several.astype(float), np.column_stack([np.log(DATA["age"]), DATA["y"] > 0]))
+    several = cr.OLS(formula="log(age) + I(y > 0) ~ income").fit(DATA)
+    Y = np.column_stack([np.log(DATA["age"]), DATA["y"] > 0])
+    assert_close(several.coef_, cr.OLS().fit(DATA[["income"]], Y).coef_)
 
 
 @pytest.mark.parametrize("left", ["log(income)", "Q('income')", "income.abs()", "{income * 2}"])

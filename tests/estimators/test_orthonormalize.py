@@ -91,6 +91,16 @@ def test_the_reference_level_does_not_matter(adaptive):
     assert change(True) < 1e-9 < 0.01 < change(False)
 
 
+@pytest.mark.parametrize("loss", ["squared", "multinomial"])
+def test_nor_with_several_responses(loss):
+    X, y = data()
+    Y = np.column_stack([y, X[:, 2]]) if loss == "squared" else pd.qcut(y, 3, labels=False)
+    mixed = X @ (np.eye(9) + np.equal.outer(GROUPS, GROUPS))
+    first, second = (lasso(lam=2.0, loss=loss).fit(each, Y) for each in (X, mixed))
+    assert first.coef_.any()
+    assert first.linear_predictor(X) == pytest.approx(second.linear_predictor(mixed), abs=1e-5)
+
+
 def test_nor_does_an_ill_conditioned_basis():
     rng = np.random.default_rng(0)
     year, x = rng.uniform(1900, 2020, 100), rng.normal(size=100)
