@@ -43,15 +43,23 @@ def evaluate(
 
 
 @njit(cache=True, error_model="numpy")
-def shrink(profile: Any, size: float, curvature: float, level: float, a: float, b: float) -> float:
-    """The x ≥ 0 that minimizes ½·curvature·(x − size)² + φ(x), by a bracketed Newton's method."""
-    low, high, x = 0.0, size, size
+def shrink(
+    profile: Any, size: float, curvature: float, level: float, a: float, b: float, near: float
+) -> float:
+    """The x ≥ 0 that minimizes ½·curvature·(x − size)² + φ(x), by a bracketed Newton's method.
+
+    It starts from `near`, if that is between 0 and `size`.
+    """
+    low, high, x = 0.0, size, near if 1e-18 * size < near < size else size
     for _ in range(100):
         slope = curvature * (x - size) + profile(1, x, level, a, b)
         if abs(slope) <= 1e-15 * curvature * size or x < 1e-18 * size:
             break
         low, high = (low, x) if slope > 0 else (x, high)
-        x -= slope / (curvature + profile(2, x, level, a, b))
+        step = slope / (curvature + profile(2, x, level, a, b))
+        x -= step
+        if abs(step) <= 1e-14 * x:
+            break
         if not low < x < high:
             x = (low + high) / 2 if low > 0 else high / 8
     gain = curvature * x * (size - x / 2) - profile(0, x, level, a, b)
@@ -64,5 +72,5 @@ def proximal_points(
 ) -> Floats:
     points = np.empty(len(sizes))
     for j in range(len(sizes)):
-        points[j] = shrink(profile, sizes[j], curvatures[j], levels[j], a, b)
+        points[j] = shrink(profile, sizes[j], curvatures[j], levels[j], a, b, 0.0)
     return points

@@ -18,7 +18,7 @@ from convexreg.design.columns import Columns
 from convexreg.design.inputs import Data
 from convexreg.design.responses import StackedColumns
 from convexreg.design.spectrum import MAX_GRAM_CONDITION, Spectrum
-from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES, Design, require_room
+from convexreg.design.standardized import ALL, MAX_SPARSE_FACTOR_ENTRIES, Design, require_room
 
 
 def design_of(data: Data, fit_intercept: bool, standardize: bool) -> Design:
@@ -123,18 +123,17 @@ class StackedDesign(Design):
         return self._from_rows(self.shared.times_gram(self._to_rows(betas)), betas.shape[:-1])
 
     def gram(self, columns: Indices | None = None) -> Floats:
-        return (self if columns is None else self.restrict(columns)).gram_rows(0)
+        return (self if columns is None else self.restrict(columns)).gram_rows()
 
-    def gram_rows(self, first: int) -> Floats:
-        require_room(self.p - first, self.p, "The Gram matrix")
-        shared, block = self.shared.gram(), np.zeros((self.p - first, self.p))
+    def gram_rows(self, which: slice | Indices = ALL) -> Floats:
+        numbers = np.arange(self.p)[which]
+        require_room(len(numbers), self.p, "The Gram matrix")
+        shared, block = self.shared.gram(), np.zeros((len(numbers), self.p))
         for owner in range(self.n_responses):
-            own = np.flatnonzero(self.owners == owner)
-            rows = own[own >= first]
+            own, wanted = np.flatnonzero(self.owners == owner), self.owners[numbers] == owner
+            rows = numbers[wanted]
             part = shared[np.ix_(self.sources[rows], self.sources[own])]
-            block[np.ix_(rows - first, own)] = part * np.outer(
-                self.factors[rows], self.factors[own]
-            )
+            block[np.ix_(wanted, own)] = part * np.outer(self.factors[rows], self.factors[own])
         return block
 
     def matrix(self) -> Floats:

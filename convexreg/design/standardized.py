@@ -23,6 +23,7 @@ from convexreg.design.stream import Stream
 from convexreg.jit import njit
 from convexreg.threads import threads_for
 
+ALL = slice(None)
 MAX_DENSE_ENTRIES = 500_000_000
 #: The largest dense matrix that a factorization of sparse X may need.
 MAX_SPARSE_FACTOR_ENTRIES = 50_000_000
@@ -192,20 +193,20 @@ class Design:
             return whole.copy() if columns is None else whole.take(columns, 0).take(columns, 1)
         if columns is not None:
             return self.restrict(columns).gram()
-        gram = self.gram_rows(0)
+        gram = self.gram_rows()
         if 2 * self.p <= self.n:
             self.full_gram = gram.copy()
         return gram
 
-    def gram_rows(self, first: int) -> Floats:
-        """The rows of Z'Z from this one on, computed afresh."""
-        require_room(self.p - first, self.p, "The Gram matrix")
-        rows, offset = self.centred.rows, self.centred.offset
-        with threads_for(rows.size * (self.p - first if first else self.p / 2)):
-            block = (rows[:, first:] if first else rows).T @ rows
+    def gram_rows(self, which: slice | Indices = ALL) -> Floats:
+        """These rows of Z'Z, computed afresh."""
+        rows, offset, numbers = self.centred.rows, self.centred.offset, np.arange(self.p)[which]
+        require_room(len(numbers), self.p, "The Gram matrix")
+        with threads_for(rows.size * min(len(numbers), self.p / 2)):
+            block = (rows if which is ALL else rows[:, which]).T @ rows
         block = block.toarray(order="C") if sparse.issparse(block) else block
         shift = np.zeros(self.p) if offset is None else offset * self.centred.total_weight**0.5
-        _centre_and_scale(block, shift, self.multiplier)
+        _centre_and_scale(block, numbers, shift, self.multiplier)
         return block
 
     def matrix(self) -> Floats:
@@ -336,10 +337,9 @@ class Design:
 
 
 @njit(cache=True)
-def _centre_and_scale(block: Floats, shift: Floats, scales: Floats) -> None:
+def _centre_and_scale(block: Floats, rows: Indices, shift: Floats, scales: Floats) -> None:
     for row in range(len(block)):
-        i = len(scales) - len(block) + row
-        own_shift, own_scale = shift[i], scales[i]
+        own_shift, own_scale = shift[rows[row]], scales[rows[row]]
         for j in range(len(scales)):
             block[row, j] = (block[row, j] - own_shift * shift[j]) * (own_scale * scales[j])
 

@@ -17,6 +17,9 @@ from convexreg.fitting.refinement import refine
 from convexreg.model import Problem, Solution
 from convexreg.solvers import Solver
 from convexreg.solvers.conic import AUXILIARY_SOLVER
+from convexreg.solvers.homotopy import Homotopy
+
+HOMOTOPY = Homotopy()
 
 
 def search(
@@ -81,6 +84,10 @@ def _unpenalized(problem: Problem, solver: Solver, easiest: PathSolver) -> Solut
     design = problem.design
     if solver.reaches_zero:
         return solver.path(problem, np.zeros(1))
+    if design.max_rank < design.n_live and not (
+        HOMOTOPY.unsuited(problem) or HOMOTOPY.needs_search(problem)
+    ):
+        return HOMOTOPY.path(problem, np.zeros(1))  # a wide lasso needs no factor of X
     if problem.plain and not problem.constraints and design.full_rank:
         unit = design.spectrum.solution
         return Solution(

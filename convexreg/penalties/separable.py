@@ -12,7 +12,7 @@ from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Mask, Matrix, ratio, selection
 from convexreg.atoms import Atom, AtomSum, Conjugate, Kinks, Profiles
 from convexreg.atoms.profile import evaluate, pointer
-from convexreg.design import Subspace
+from convexreg.design import Design, Subspace
 from convexreg.design.allowance import Allowance
 from convexreg.penalties.base import Penalty
 from convexreg.penalties.blocks import Blocks
@@ -43,6 +43,19 @@ class Profiled(Penalty):
 
     def hessian(self, beta: Floats, columns: Indices) -> Floats:
         return np.diag(self.terms(2, beta[None])[0, columns])
+
+    def degrees_of_freedom(self, design: Design, betas: Floats, lams: Floats) -> Floats | None:
+        """On wide data, the trace of K(K + I)⁻¹ with K = Z·(λφ″)⁻¹·Z', in time linear in p."""
+        if design.p <= len(design.response):
+            return super().degrees_of_freedom(design, betas, lams)
+        Z, traces = design.matrix(), np.full(len(lams), float(design.spectrum.rank))
+        for point in np.flatnonzero(lams):
+            # A trace of ridge stands in for no curvature.
+            bends = self.terms(2, betas[[point]], lams[[point]])[0] + 1e-8 * design.lengths**2
+            scaled = Z / np.sqrt(bends)
+            values = np.linalg.eigvalsh(scaled @ scaled.T).clip(0)
+            traces[point] = (values / (values + 1)).sum()
+        return traces
 
     def kkt(
         self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance

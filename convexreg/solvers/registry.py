@@ -19,12 +19,14 @@ from convexreg.solvers.newton import Newton
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.scaled import Scaled
 from convexreg.solvers.signal import Signal
+from convexreg.solvers.woodbury import Woodbury
 
 # The solvers that ship, with their ranks for "auto".
 _SHIPPED = {
     Factorization(): 10.0,
     Homotopy(): 20.0,
     Signal(): 25.0,
+    Woodbury(): 28.0,
     Descent(): 30.0,
     Irls(): 31.0,
     Scaled(): 31.5,

@@ -407,7 +407,7 @@ def test_the_stacked_design_is_the_block_matrix(seed, thin, fit_intercept):
     whole = (block_diag(*[one] * K) * ~dropped)[:, kept]
     betas, y = rng.normal(size=(2, len(kept))), design.response
     close(design.matrix(), whole)
-    close(design.gram_rows(1), (whole.T @ whole)[1:])
+    close(design.gram_rows(slice(1, None)), (whole.T @ whole)[1:])
     close(design.evaluate(betas)[1], (y - betas @ whole.T) @ whole)
     best = np.linalg.lstsq(whole, y, 1e-10)[0]
     close(whole @ (design.spectrum.solution * design.inverse_norms), whole @ best)

@@ -12,8 +12,6 @@ from convexreg.model import Problem, Solution
 from convexreg.solvers.base import NOT_PLAIN, Solver
 from convexreg.solvers.descent.walk import Continuation
 
-MAX_DENSE_COLUMNS = 2000
-
 
 class Descent(Solver):
     name = "descent"
@@ -24,8 +22,6 @@ class Descent(Solver):
             return NOT_PLAIN
         if problem.penalty.blocks() is None and problem.penalty.ranked is None:
             return "it needs a penalty that is a sum over columns or groups, or a sorted ℓ1 norm"
-        if not problem.penalty.separable and problem.design.p > MAX_DENSE_COLUMNS:
-            return f"it takes at most {MAX_DENSE_COLUMNS:,} columns where no coefficient is 0"
         return "it takes no constraints" if problem.constraints else None
 
     def needs_search(self, problem: Problem) -> bool:

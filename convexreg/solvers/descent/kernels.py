@@ -1,7 +1,7 @@
-"""Block coordinate descent on a Gram matrix, with Newton steps on the support.
+"""Block coordinate descent, with Newton steps on the non-zero coefficients.
 
-`correlations` is always Z'r at `beta`. The Newton steps use a Cholesky factor that may be
-from an earlier support or λ; it is renewed only when that costs less than descending on.
+Sweeps let blocks in and out. A Newton step is solved by conjugate gradients, only as far as the
+support can be trusted. `correlations` is always Z'r at `beta`.
 """
 
 from __future__ import annotations
@@ -14,216 +14,388 @@ from convexreg.arrays import Floats, Indices
 from convexreg.atoms.profile import shrink
 from convexreg.jit import njit
 from convexreg.penalties.blocks import Blocks
+from convexreg.solvers.descent.face import Face, curve, extend, load, precondition, remove
+from convexreg.solvers.descent.gram import FAST, Gram, index, multiply
 
-#: The fitted values' largest change in a sweep, as a share of ‖y‖, that counts as none.
-TOLERANCE = 2e-12
+MAX_SWEEPS = 2000
+#: The share of the gradient that a Newton step may leave, where its model is not exact.
+LOOSE = 1e-3
+#: While Newton steps succeed, a sweep leaves them the blocks that would change by less than this.
+LAZY = 0.2
+# The entries of State.counts: the λ in hand; the sweeps at that λ, and at all; and the steps of
+# conjugate gradients that a fresh factor would have saved, or −1 for one that is yet to be used.
+POINT, SWEEPS, ALL_SWEEPS, WASTED = 0, 1, 2, 3
 
 
 class State(NamedTuple):
     """In the order of the blocks' columns."""
 
-    gram: Floats
+    gram: Gram
     beta: Floats
     correlations: Floats
     curvatures: Floats  # for each block, a bound on its largest eigenvalue
-    step: Floats  # scratch, like `image`
+    block_of: Indices
+    counts: Indices
+    # The rest is scratch.
+    step: Floats
     image: Floats
+    columns: Indices
 
 
-def start(gram: Floats, xty: Floats, beta: Floats, blocks: Blocks) -> State:
-    curvatures = _curvatures(gram, blocks.starts)
-    return State(
-        gram, beta, xty - gram @ beta, curvatures, np.zeros_like(beta), np.zeros_like(beta)
-    )
+def start(gram: Gram, xty: Floats, blocks: Blocks) -> State:
+    """The state at β = 0. It takes over `xty`."""
+    size, sizes = len(xty), np.diff(blocks.starts)
+    curvatures = gram.diagonal if len(sizes) == size else gram.block_bounds(blocks.starts)
+    block_of, counts = np.arange(len(sizes)).repeat(sizes), np.zeros(4, np.intp)
+    beta, step, image = np.zeros((3, size))
+    scratch = step, image, np.empty(size, np.intp)
+    return State(gram, beta, xty, curvatures, block_of, counts, *scratch)
 
 
 @njit(cache=True, error_model="numpy")
 def descend(
     state: State,
+    face: Face,
     blocks: Blocks,
     profile: Any,
-    lam: float,
-    y_norm: float,
-    factor: Floats,
-    support: Indices,
-    max_sweeps: int,
-    patience: int,
-) -> tuple[bool, int]:
-    """Sweep until converged, or until a new factor would pay. Returns which, and the sweeps.
+    lams: Floats,
+    targets: Floats,
+    betas: Floats,
+) -> bool:
+    """Fill `betas` at each λ after the first, whose β is given. False asks for a new factor.
 
-    `patience` counts the new factors that did not pay, and delays the next.
+    A point has converged once no block would change the fitted values by more than its target.
     """
-    previous, target = np.inf, TOLERANCE * y_norm
-    for sweeps in range(1, max_sweeps + 1):
-        change, active = sweep(state, blocks, profile, lam)
-        if change <= target:
-            return True, sweeps
-        if sweeps > 2:
-            remaining = np.log(target / change) / np.log(min(change / previous, 0.9999))
-            # In multiply-adds of a sweep: a factorization runs faster but has a fixed cost.
-            each = active * len(state.beta) + 2 * len(support) ** 2 + 30 * len(state.beta)
-            worth = (active**3 / 40 + 12 * active**2 + 2e5) / each
-            if remaining + sweeps / 2 - 4 > worth and sweeps > min(patience / 3, 2) * worth:
-                return False, sweeps
-        previous = change
-        if len(support):
-            _newton_direction(state, blocks, profile, lam, factor, support)
-            try_step(state, blocks, profile, lam)
-    return False, max_sweeps
+    beta, counts, curved = state.beta, state.counts, False
+    for weight in blocks.weights:
+        curved |= weight > 0
+    for point in range(counts[POINT], len(lams)):
+        lam = lams[point]
+        if (
+            counts[SWEEPS] == 0
+            and point > 1
+            and 0 < abs(lams[point - 1] - lams[point - 2]) < np.inf
+        ):
+            trend = (lam - lams[point - 1]) / (lams[point - 1] - lams[point - 2])
+            for j in range(len(beta)):  # carry on in the same direction
+                state.step[j] = (beta[j] - betas[point - 2, j]) * trend if beta[j] != 0 else 0.0
+            _try_step(state, blocks, profile, lam)
+        previous, lazy, bold = np.inf, point > 1 or counts[SWEEPS] > 0, counts[SWEEPS] < 30
+        while counts[SWEEPS] < MAX_SWEEPS:
+            change, crossed, active = sweep(state, blocks, profile, lam, LAZY * lazy)
+            counts[SWEEPS], counts[ALL_SWEEPS] = counts[SWEEPS] + 1, counts[ALL_SWEEPS] + 1
+            target = targets[point] / max(
+                np.sqrt(active) / 4, 1.0
+            )  # their errors add up in the gap
+            if not change > target:
+                break
+            rate, previous = change / previous, change
+            if counts[WASTED] >= 0 and counts[SWEEPS] < 30:
+                # Sweeps are the cheaper way to a support that is far off, and some need no more.
+                swift = not lazy and rate ** (4 + active / 100) * change < target
+                if swift or crossed > 8 + active / 10:
+                    lazy = False
+                    continue
+            if not _follow_support(state, face, blocks, profile, lam):
+                return False
+            share = LOOSE if crossed or curved else 0.0
+            _newton_step(state, face, blocks, profile, lam, share, target, bold)
+            whole = _try_step(state, blocks, profile, lam)
+            lazy, bold = whole and rate < 0.5, bold and whole
+        for j in range(len(beta)):
+            betas[point, j] = beta[j]
+        counts[POINT], counts[SWEEPS] = point + 1, 0
+    return True
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
-def sweep(state: State, blocks: Blocks, profile: Any, lam: float) -> tuple[float, int]:
-    """One proximal step for each block. Returns the largest change and the non-zeros' count."""
-    beta, correlations, targets, gram = state.beta, state.correlations, state.step, state.gram
+def sweep(
+    state: State, blocks: Blocks, profile: Any, lam: float, lazy: float
+) -> tuple[float, int, int]:
+    """One proximal step for each block, unless that changes it by less than a `lazy` share.
+
+    Returns the largest change, how many blocks crossed to or from 0, and how many are not 0.
+    """
+    beta, correlations, targets = state.beta, state.correlations, state.step
+    dense, _, entries, rows, values, shifts, fitted = state.gram
     starts, l1, l2 = blocks.starts, blocks.l1, blocks.l2
-    largest, active = 0.0, 0
+    largest, crossed, active = 0.0, 0, 0
     for block in range(len(blocks.weights)):
-        first, end, curvature = starts[block], starts[block + 1], state.curvatures[block]
-        stiffness, squares = curvature + lam * l2[first], 0.0
+        first, end = index(starts[block]), index(starts[block + 1])
+        curvature, squares, before = state.curvatures[block], 0.0, 0.0
         for j in range(first, end):
             pull = curvature * beta[j] + correlations[j]
+            if len(dense) == 0:  # `correlations` is brought up to date after the sweep
+                pull += shifts[j] * fitted[-1]
+                for entry in range(entries[j], entries[j + index(1)]):
+                    pull -= values[entry] * fitted[rows[entry]]
             targets[j] = np.copysign(max(abs(pull) - lam * l1[j], 0.0), pull)
-            squares += targets[j] ** 2
-        factor, level = 1 / stiffness if stiffness > 0 else 0.0, lam * blocks.weights[block]
+            squares, before = squares + targets[j] ** 2, max(before, abs(beta[j]))
+        if squares == 0 and before == 0:
+            continue
+        stiffness, level = curvature + lam * l2[first], lam * blocks.weights[block]
+        factor = 1 / stiffness if stiffness > 0 else 0.0
         if level > 0 and squares > 0:
             norm, at_zero = np.sqrt(squares), profile(1, 0.0, level, blocks.a, blocks.b)
             # An infinite slope at 0 holds a coefficient that is there, but no other.
-            if norm <= at_zero and (at_zero < np.inf or beta[first] == 0):
+            if norm <= at_zero and (at_zero < np.inf or before == 0):
                 factor = 0.0
             else:
-                factor = shrink(profile, norm * factor, stiffness, level, blocks.a, blocks.b) / norm
+                size = shrink(profile, norm * factor, stiffness, level, blocks.a, blocks.b, 0.0)
+                factor = size / norm
+        most, crosses = 0.0, False
         for j in range(first, end):
-            change = targets[j] * factor - beta[j]
-            if change != 0:
-                beta[j] = targets[j] * factor
-                for i in range(len(beta)):
-                    correlations[i] -= change * gram[j, i]
-                largest = max(largest, change * change * curvature)
-            active += beta[j] != 0
-    return np.sqrt(largest), active
-
-
-@njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
-def _newton_direction(
-    state: State, blocks: Blocks, profile: Any, lam: float, factor: Floats, support: Indices
-) -> None:
-    """Set `step` to the factor's solve of the negative gradient, on what is still non-zero."""
-    beta, step, solved = state.beta, state.step, state.image
-    for block in range(len(blocks.weights)):
-        first, end = blocks.starts[block], blocks.starts[block + 1]
-        norm, level = _norm(beta, first, end), lam * blocks.weights[block]
-        radial = profile(1, norm, level, blocks.a, blocks.b) / norm if norm * level > 0 else 0.0
+            targets[j] *= factor
+            most = max(most, abs(targets[j] - beta[j]))
+            crosses |= (targets[j] == 0) != (beta[j] == 0)
+        crossed, active = crossed + crosses, active + (factor * squares > 0)
+        if not crosses and most < lazy * before and factor * stiffness > 0.01:
+            largest = max(largest, (most / factor) ** 2 / curvature)
+            continue
+        largest = max(largest, most * most * curvature)
         for j in range(first, end):
-            slope = (radial + lam * blocks.l2[j]) * beta[j] + lam * np.copysign(
-                blocks.l1[j], beta[j]
-            )
-            step[j] = state.correlations[j] - slope if beta[j] != 0 else 0.0
-    # The Hessian is factor' @ factor, with `factor` upper triangular.
-    size = len(support)
-    for row in range(size):
-        solved[row] = step[support[row]]
-    for row in range(size):
-        solved[row] /= factor[row, row]
-        value, entries, rest = solved[row], factor[row, row + 1 :], solved[row + 1 :]
-        for k in range(len(entries)):
-            rest[k] -= entries[k] * value
-    for j in range(len(step)):
-        step[j] = 0.0
-    for row in range(size - 1, -1, -1):
-        total, entries, rest = solved[row], factor[row, row + 1 :], solved[row + 1 :]
-        for k in range(len(entries)):
-            total -= entries[k] * rest[k]
-        solved[row] = total / factor[row, row]
-        if beta[support[row]] != 0:
-            step[support[row]] = solved[row]
-
-
-@njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
-def try_step(state: State, blocks: Blocks, profile: Any, lam: float) -> None:
-    """Move along `step` if that lowers the objective. Whatever would pass through 0 stops there."""
-    beta, step, image, gram = state.beta, state.step, state.image, state.gram
-    moved, length = np.empty(len(beta)), 1.0
-    for _ in range(5):
-        cost, scale, first_stop = 0.0, 0.0, length / 4
-        for block in range(len(blocks.weights)):
-            first, end = blocks.starts[block], blocks.starts[block + 1]
-            level, norm, along = lam * blocks.weights[block], _norm(beta, first, end), 0.0
-            for j in range(first, end):
-                along += beta[j] * step[j]
-            for j in range(first, end):
-                stop = -norm * norm / along if level > 0 and along < 0 else np.inf
-                if blocks.l1[j] > 0 and beta[j] * step[j] < 0:
-                    stop = min(stop, -beta[j] / step[j])
-                first_stop = min(first_stop, stop)
-                moved[j] = beta[j] + length * step[j] if length < stop else 0.0
-                cost += lam * blocks.l1[j] * (abs(moved[j]) - abs(beta[j]))
-                cost += lam * blocks.l2[j] * (moved[j] - beta[j]) * (moved[j] + beta[j]) / 2
-            if norm * level > 0:
-                before = profile(0, norm, level, blocks.a, blocks.b)
-                cost += profile(0, _norm(moved, first, end), level, blocks.a, blocks.b) - before
-                scale += before
-        for i in range(len(beta)):
-            image[i] = 0.0
-        for j in range(len(beta)):
-            change = moved[j] - beta[j]
-            if change != 0:
+            change, beta[j] = targets[j] - beta[j], targets[j]
+            if change != 0 and len(dense):
                 for i in range(len(beta)):
-                    image[i] += change * gram[j, i]
+                    correlations[i] -= change * dense[j, i]
+            elif change != 0:
+                fitted[-1] += change * shifts[j]
+                for entry in range(entries[j], entries[j + index(1)]):
+                    fitted[rows[entry]] += change * values[entry]
+    if len(dense) == 0:
+        multiply(state.gram, state.columns[:0], targets, state.image)
         for j in range(len(beta)):
-            cost += (moved[j] - beta[j]) * (image[j] / 2 - state.correlations[j])
-        if cost <= 1e-15 * scale:
-            for j in range(len(beta)):
-                beta[j] = moved[j]
-                state.correlations[j] -= image[j]
-            return
-        length = first_stop
+            correlations[j] -= state.image[j]
+    return np.sqrt(largest), crossed, active
 
 
 @njit(cache=True, error_model="numpy")
-def hessian(
-    state: State, blocks: Blocks, profile: Any, lam: float, support: Indices, floor: float
-) -> Floats:
-    """The upper triangle of the objective's Hessian on the support, with φ'' at least `floor`."""
-    beta, matrix, block = state.beta, np.empty((len(support), len(support))), 0
-    for row in range(len(support)):
-        j = support[row]
-        source, target = state.gram[j], matrix[row]
-        for k in range(row, len(support)):
-            target[k] = source[support[k]]
-        while blocks.starts[block + 1] <= j:
-            block += 1
-        first, level = blocks.starts[block], lam * blocks.weights[block]
-        # A trace of ridge keeps the factor finite where the columns are dependent.
-        matrix[row, row] += lam * blocks.l2[j] + 1e-12 * state.gram[j, j]
+def _follow_support(state: State, face: Face, blocks: Blocks, profile: Any, lam: float) -> bool:
+    """Give the face the non-zero columns. False if a new factor would cost less than this one."""
+    beta, held, size = state.beta, state.image, face.size[0]
+    if len(state.gram.dense) == 0:
+        reset_face(state, face, blocks, profile, lam)
+        return True
+    changes, entering = 0, 0
+    for j in range(len(beta)):
+        held[j] = 0.0
+    for slot in range(size):
+        if face.scales[slot] != 0:
+            held[face.columns[slot]] = 1.0
+            changes += beta[face.columns[slot]] == 0
+    for j in range(len(beta)):
+        if beta[j] != 0 and not held[j]:
+            state.columns[entering], entering = j, entering + 1
+    cost = 4 + size / 45  # of a factor, in steps of conjugate gradients
+    if size + entering > len(face.columns) or changes + entering / 3 > 1.5 * cost:
+        return False
+    if state.counts[WASTED] > 2 * cost:
+        return False
+    work = np.empty(size + entering, np.float32)
+    for slot in range(size):
+        if face.scales[slot] != 0 and beta[face.columns[slot]] == 0:
+            remove(face, slot, work)
+    for k in range(entering):
+        face.columns[size + k], face.scales[size + k] = state.columns[k], 1.0
+    face.size[0] = size + entering
+    load(face, state.gram.dense, size)
+    _linearize(state, face, blocks, profile, lam)
+    for slot in range(size, size + entering):
+        extend(face, slot, work)
+    return True
+
+
+@njit(cache=True, error_model="numpy")
+def reset_face(state: State, face: Face, blocks: Blocks, profile: Any, lam: float) -> None:
+    """The non-zero columns in order, with no factor but their diagonal."""
+    size = 0
+    for j in range(len(state.beta)):
+        if state.beta[j] != 0:
+            face.columns[size], face.scales[size], size = j, 1.0, size + 1
+    face.size[0] = size
+    load(face, state.gram.dense, size - size)
+    _linearize(state, face, blocks, profile, lam)
+    for slot in range(size):
+        own = max(face.diagonal[slot] + face.bend[slot] * face.unit[slot] ** 2, 0.0)
+        face.scales[slot] = 1 / np.sqrt(state.gram.diagonal[face.columns[slot]] + own)
+
+
+@njit(cache=True, error_model="numpy")
+def _linearize(state: State, face: Face, blocks: Blocks, profile: Any, lam: float) -> None:
+    """Give the face the penalty's Hessian, and the negative gradient."""
+    beta, starts, known = state.beta, blocks.starts, -1
+    norm = along = across = 0.0
+    for slot in range(face.size[0]):
+        face.diagonal[slot] = face.bend[slot] = face.unit[slot] = face.residual[slot] = 0.0
+        j = face.columns[slot]
+        face.blocks[slot] = block = state.block_of[j]
+        if face.scales[slot] == 0:
+            continue
+        face.give[slot] = 1.0
+        diagonal, level = lam * blocks.l2[j], lam * blocks.weights[block]
+        slope = diagonal * beta[j] + lam * np.copysign(blocks.l1[j], beta[j])
         if level > 0:
-            norm = _norm(beta, first, blocks.starts[block + 1])
-            along = max(profile(2, norm, level, blocks.a, blocks.b), floor)
-            across = profile(1, norm, level, blocks.a, blocks.b) / norm
-            matrix[row, row] += across * (1 - (beta[j] / norm) ** 2) + along * (beta[j] / norm) ** 2
-            for k in range(row + 1, len(support)):
-                if support[k] >= blocks.starts[block + 1]:
-                    break
-                matrix[row, k] += (along - across) * beta[j] * beta[support[k]] / norm**2
-    return matrix
+            if block != known:
+                norm, known = block_norm(beta, starts[block], starts[block + 1]), block
+                across = profile(1, norm, level, blocks.a, blocks.b) / norm
+                along = profile(2, norm, level, blocks.a, blocks.b)
+            slope += across * beta[j]
+            own = along
+            if starts[block + 1] - starts[block] > 1:
+                own, face.bend[slot], face.unit[slot] = across, along - across, beta[j] / norm
+            diagonal += own
+            if own > 0:
+                face.give[slot] = 1 / np.sqrt(1 + min(own / state.curvatures[block], 1e100))
+        face.diagonal[slot], face.residual[slot] = diagonal, state.correlations[j] - slope
+
+
+@njit(cache=True, error_model="numpy", fastmath=FAST)
+def _newton_step(
+    state: State,
+    face: Face,
+    blocks: Blocks,
+    profile: Any,
+    lam: float,
+    share: float,
+    target: float,
+    bold: bool,
+) -> None:
+    """Set `step`, leaving this share of the gradient. If `bold`, what crosses 0 is held there."""
+    size, residual, scales, step = face.size[0], face.residual, face.scales, state.step
+    x, direction, other = np.zeros(size), np.zeros(size), np.zeros(size)
+    work = np.empty(size, np.float32)
+    sums = np.zeros(len(blocks.weights) * (len(blocks.weights) < len(step)))
+    for j in range(len(step)):
+        step[j] = 0.0
+    turning = False
+    for i in range(size):
+        turning |= face.give[i] < 1
+    goal = check = previous = 0.0
+    factored, steps, holds = len(face.factor) > 0, 0, 8 * bold
+    while steps < (30 + size // 20 if factored else 2000):
+        squares = 0.0
+        for i in range(size):
+            squares += (residual[i] * scales[i]) ** 2
+        if steps == 0:
+            goal = max(share**2 * squares, min(target**2 * (1 + size / 10) / 4, squares / 100))
+            check = squares / 1000
+        if holds and squares <= max(check, goal):
+            check = squares / 1e4
+            if _hold_crossings(state, face, blocks, profile, lam, x, other, work):
+                curve(face, state.gram, other, sums, direction)
+                for i in range(size):
+                    residual[i] -= direction[i]
+                previous, holds, check = 0.0, holds - 1, 0.0
+                continue
+        if not goal < squares < np.inf:
+            break
+        check = check or squares / 1000
+        precondition(face, residual, np.sqrt(squares), turning, work, other)
+        product = 0.0
+        for i in range(size):
+            product += other[i] * residual[i]
+        carried = product / previous if previous else 0.0
+        for i in range(size):
+            direction[i] = other[i] + carried * direction[i]
+        curvature, previous, steps = (
+            curve(face, state.gram, direction, sums, other),
+            product,
+            steps + 1,
+        )
+        length = product / curvature if curvature > 0 else 1.0
+        if not abs(length * product) < np.inf:
+            steps += 100  # the factor is spoilt
+            break
+        for i in range(size):
+            x[i] += length * direction[i]
+            residual[i] -= length * other[i]
+        if curvature <= 0:
+            break
+    for i in range(size):
+        if scales[i] != 0:
+            step[face.columns[i]] = x[i]
+    needed = 1 + (share == 0) + 8 * bold - holds
+    state.counts[WASTED] = max(state.counts[WASTED], 0) + max(steps - needed, 0)
+
+
+@njit(cache=True, error_model="numpy")
+def _hold_crossings(
+    state: State,
+    face: Face,
+    blocks: Blocks,
+    profile: Any,
+    lam: float,
+    x: Floats,
+    change: Floats,
+    work: Any,
+) -> bool:
+    """Take off the face what x carries through a kink. `change` brings that back to 0."""
+    beta, columns, found = state.beta, face.columns, False
+    along = np.zeros(len(blocks.weights))
+    for i in range(face.size[0]):
+        if face.scales[i] != 0:
+            along[face.blocks[i]] += beta[columns[i]] * (beta[columns[i]] + x[i])
+    for i in range(face.size[0]):
+        change[i], j = 0.0, columns[i]
+        if face.scales[i] == 0:
+            continue
+        level = lam * blocks.weights[face.blocks[i]]
+        crosses = blocks.l1[j] > 0 and beta[j] * (beta[j] + x[i]) < 0
+        if level > 0 and along[face.blocks[i]] < 0:
+            crosses |= profile(1, 0.0, level, blocks.a, blocks.b) > 0
+        if crosses:
+            change[i], state.step[j], x[i], found = -beta[j] - x[i], -beta[j], 0.0, True
+            remove(face, i, work)
+    return found
+
+
+@njit(cache=True, error_model="numpy", fastmath=FAST)
+def _try_step(state: State, blocks: Blocks, profile: Any, lam: float) -> bool:
+    """Move along `step` if that lowers the objective. Whatever would pass through 0 stops there.
+
+    Returns whether it took the whole step.
+    """
+    beta, step, image, columns = state.beta, state.step, state.image, state.columns
+    moved, changes, length = np.empty(len(beta)), np.empty(len(beta)), 1.0
+    for _ in range(5):
+        cost, scale, first_stop, count = 0.0, 0.0, length / 4, 0
+        for block in range(len(blocks.weights)):
+            first, end = index(blocks.starts[block]), index(blocks.starts[block + 1])
+            level, before, after, along = lam * blocks.weights[block], 0.0, 0.0, 0.0
+            for j in range(first, end):
+                before, along = before + beta[j] ** 2, along + beta[j] * step[j]
+            if before == 0:
+                continue
+            for j in range(first, end):
+                stop = -before / along if level > 0 and along < 0 else np.inf
+                if blocks.l1[j] > 0 and beta[j] * step[j] < 0:
+                    stop = min(stop, -beta[j] / step[j])
+                first_stop = min(first_stop, stop)
+                new = beta[j] + length * step[j] if length < stop else 0.0
+                cost += lam * blocks.l1[j] * (abs(new) - abs(beta[j]))
+                cost += lam * blocks.l2[j] * (new - beta[j]) * (new + beta[j]) / 2
+                columns[count], moved[count], changes[count] = j, new, new - beta[j]
+                after, count = after + new * new, count + (new != beta[j])
+            if level > 0:
+                value = profile(0, np.sqrt(before), level, blocks.a, blocks.b)
+                cost += profile(0, np.sqrt(after), level, blocks.a, blocks.b) - value
+                scale += value
+        multiply(state.gram, columns[:count], changes, image)
+        for k in range(count):
+            cost += changes[k] * (image[columns[k]] / 2 - state.correlations[columns[k]])
+        if cost <= 1e-15 * scale:
+            for k in range(count):
+                beta[columns[k]] = moved[k]
+            for j in range(len(beta)):
+                state.correlations[j] -= image[j]
+            return length == 1
+        length = first_stop
+    return False
 
 
 @njit(cache=True, inline="always")
-def _norm(vector: Floats, first: int, end: int) -> float:
+def block_norm(vector: Floats, first: int, end: int) -> float:
     squares = 0.0
     for j in range(first, end):
         squares += vector[j] ** 2
     return np.sqrt(squares)
-
-
-@njit(cache=True)
-def _curvatures(gram: Floats, starts: Indices) -> Floats:
-    """Gershgorin's bound for each diagonal block."""
-    bounds = np.zeros(len(starts) - 1)
-    for block in range(len(bounds)):
-        for j in range(starts[block], starts[block + 1]):
-            total = 0.0
-            for i in range(starts[block], starts[block + 1]):
-                total += abs(gram[j, i])
-            bounds[block] = max(bounds[block], total)
-    return bounds

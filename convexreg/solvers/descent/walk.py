@@ -6,19 +6,18 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+from scipy import sparse
 
 from convexreg.arrays import Floats, Indices
-from convexreg.atoms.profile import pointer
-from convexreg.errors import SolverError
+from convexreg.design import Design
 from convexreg.model import Problem, Solution
 from convexreg.penalties.blocks import Blocks
-from convexreg.solvers.descent import kernels
 from convexreg.solvers.descent.clusters import ClusterSet
+from convexreg.solvers.descent.gram import Gram, merge
+from convexreg.solvers.descent.quadratic import Quadratic
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.threads import one_blas_thread
 
-MAX_SWEEPS = 20_000
 SPARE_COLUMNS = 150
 #: λ falls by no more than this between solves, so that each starts near its answer.
 LARGEST_FALL = 0.75
@@ -31,8 +30,7 @@ class Continuation:
         self.problem, self.design, self.penalty = problem, problem.design, problem.penalty
         self.beta, self.correlations = (each.copy() for each in problem.null_fit)
         self.lam, self.sweeps = problem.lam_max or 0.0, 0
-        self.kind = _WorkingSet if self.penalty.ranked is None else ClusterSet
-        self.working: _WorkingSet | ClusterSet | None = None
+        self.working: Any = None
 
     def through(self, lams: Floats) -> Solution:
         betas, self.sweeps = np.zeros((len(lams), self.design.p)), 0
@@ -76,10 +74,12 @@ class Continuation:
         )
         while done < len(lams):
             if self.working is None or not self.working.whole:
-                self.working = self.kind(self.problem, self._choose(scores, spare), self.beta)
+                given = self.problem, self._choose(scores, spare), self.beta
+                ranked = self.penalty.ranked is not None
+                self.working = ClusterSet(*given) if ranked else _WorkingSet(*given, self.working)
             working = self.working
             these = lams[done:] if working.whole else lams[done : done + batch]
-            with one_blas_thread():  # factors this small are three times as quick on one thread
+            with one_blas_thread():  # factors of this size are quicker on one thread
                 betas, valid = working.solve(these, self.lam), len(these)
             self.sweeps, working.sweeps = self.sweeps + working.sweeps, 0
             if not working.whole:
@@ -123,63 +123,54 @@ class Continuation:
 class _WorkingSet:
     """The descent's state on some of the columns, in the order of their blocks."""
 
-    def __init__(self, problem: Problem, columns: Indices, beta: Floats) -> None:
+    def __init__(
+        self, problem: Problem, columns: Indices, beta: Floats, old: _WorkingSet | None = None
+    ) -> None:
         self.whole = len(columns) == problem.design.p
         part = problem if self.whole else problem.restrict(columns)
-        blocks = part.penalty.blocks()
+        blocks, self.basis = part.penalty.blocks(), part.penalty.basis
         assert blocks is not None
-        self.design, self.y_norm = part.design, problem.response_norm
-        self.columns, self.undo = columns[blocks.columns], np.argsort(blocks.columns)
-        gram, xty, start = self.design.gram(), self.design.xty, beta[columns]
-        self.basis = basis = part.penalty.basis
-        if basis is not None:
-            gram = np.ascontiguousarray(basis.T @ gram @ basis)
-            xty, start = xty @ basis, part.penalty.root @ start
-        self.longest = self.design.lengths.max() if basis is None else gram.max() ** 0.5 or 1.0
-        if (np.diff(blocks.columns) < 0).any():
-            gram = gram[np.ix_(blocks.columns, blocks.columns)]
-        state = kernels.start(gram, xty[blocks.columns], start[blocks.columns], blocks)
-        self.state, self.model = state, (state, blocks, pointer(part.penalty.profile))
-        self.factor: Any = np.empty((0, 0))
-        self.support, self.sweeps = np.empty(0, np.intp), 0
+        self.design, order, self.sweeps = part.design, blocks.columns, 0
+        self.chosen, self.columns, self.undo = columns, columns[order], np.argsort(order)
+        xty, start, self.products = self.design.xty, beta[columns], None
+        if self.basis is None and stays_sparse(self.design):
+            gram = Gram.of_sparse(self.design, order)
+        else:
+            self.products = matrix = self._products(old)
+            if self.basis is not None:
+                matrix = np.ascontiguousarray(self.basis.T @ matrix @ self.basis)
+                xty, start = xty @ self.basis, part.penalty.root @ start
+            if (np.diff(order) < 0).any():
+                matrix = matrix.take(order, 0).take(order, 1)
+            gram = Gram.of_matrix(matrix)
+        profile, y_norm = part.penalty.profile, problem.response_norm
+        self.model = Quadratic(gram, xty[order], start[order], blocks, profile, y_norm)
+        if old is not None and old.products is not None and self.products is not None:
+            self.model.inherit(old.model, _places(old.columns, self.columns, problem.design.p))
+
+    def _products(self, old: _WorkingSet | None) -> Floats:
+        """Z'Z, with what the last working set knows of it."""
+        if old is not None and old.products is not None and self.design.full_gram is None:
+            places = _places(self.chosen, old.chosen, max(self.chosen[-1], old.chosen[-1]) + 1)
+            if 2 * len(fresh := np.flatnonzero(places < 0)) < len(places):
+                return merge(old.products, places, self.design.gram_rows(fresh))
+        return self.design.gram()
 
     def solve(self, lams: Floats, previous: float) -> Floats:
-        state, betas = self.state, np.empty((len(lams) + 1, len(self.columns)))
-        betas[0], falls = state.beta, np.diff(lams, prepend=previous)
-        for point, lam in enumerate(lams.tolist()):
-            if point > 0 and 0 < abs(falls[point - 1]) < np.inf:  # carry on in the same direction
-                trend = (state.beta - betas[point - 1]) * (falls[point] / falls[point - 1])
-                np.multiply(trend, state.beta != 0, out=state.step)
-                kernels.try_step(*self.model, lam)
-            self._converge(lam)
-            betas[point + 1] = state.beta
+        betas, self.sweeps = self.model.solve(lams, previous), self.sweeps + self.model.sweeps
         if self.basis is not None:
-            betas = (betas[:, self.undo] @ self.basis.T)[:, self.model[1].columns]
-        return betas[1:]
+            betas = (betas[:, self.undo] @ self.basis.T)[:, self.model.blocks.columns]
+        return betas
 
-    def _converge(self, lam: float) -> None:
-        # Beside a dominant column, λ and not y is the size of what is left to resolve.
-        scale = min(max(1e4 * lam / self.longest, 1e-3 * self.y_norm), self.y_norm)
-        limit = self.sweeps + MAX_SWEEPS
-        for renewals in range(300):
-            left = min(limit - self.sweeps, 1000)
-            converged, sweeps = kernels.descend(
-                *self.model, lam, scale, self.factor, self.support, left, max(renewals - 1, 0)
-            )
-            self.sweeps += sweeps
-            if converged or self.sweeps >= limit:
-                break
-            self._factorize(lam)
-        if not np.isfinite(self.state.beta.sum()):
-            raise SolverError("the descent diverged")
 
-    def _factorize(self, lam: float) -> None:
-        support = np.flatnonzero(self.state.beta)
-        self.factor, self.support = np.empty((0, 0)), support[:0]
-        # The second try leaves out the concave part, with which there may be no minimum.
-        for floor in (-np.inf, 0.0) if len(support) else ():
-            hessian = kernels.hessian(*self.model, lam, support, floor)
-            _, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
-            if not failed:
-                self.factor, self.support = hessian, support
-                return
+def stays_sparse(design: Design) -> bool:
+    """Whether two passes over the columns take far less than one over their Gram matrix."""
+    rows = design.centred.rows
+    return sparse.issparse(rows) and design.p**2 > max(60 * (rows.nnz + design.n), 500**2)
+
+
+def _places(columns: Indices, among: Indices, p: int) -> Indices:
+    """Where each of the columns is among the others, or −1."""
+    places = np.full(p, -1)
+    places[among] = np.arange(len(among))
+    return places[columns]

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from convexreg.arrays import Floats
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import NOT_PLAIN, Solver
 from convexreg.solvers.homotopy.walk import Walk
+
+MAX_SPARSE_RANK = 2000
 
 
 class Homotopy(Solver):
@@ -31,6 +34,11 @@ class Homotopy(Solver):
         return problem.penalty.elastic is not None and problem.penalty.elastic[1] is not None
 
     def slow(self, problem: Problem, points: int) -> bool:
+        design = problem.design
+        # Thousands of pivots on a dense tableau lose to steps on the sparse columns themselves.
+        large = design.max_rank > MAX_SPARSE_RANK and sparse.issparse(design.centred.rows)
+        if large and problem.form == "lam" and not problem.constraints:
+            return True
         return not problem.penalty.convex or (points > 1 and self.needs_search(problem))
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:

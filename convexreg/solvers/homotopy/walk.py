@@ -108,7 +108,7 @@ class Walk:
                 chosen[self.columns] = False
             columns = np.concatenate([self.columns[kept], np.flatnonzero(chosen)])
             part = design.restrict(columns)
-        rows = part.gram() if old is None else part.gram_rows(len(kept))
+        rows = part.gram() if old is None else part.gram_rows(slice(len(kept), None))
         if self.ridge is not None:
             new = np.arange(len(rows))
             rows[new, len(kept) + new] += self.ridge[columns[len(kept) :]]

@@ -9,7 +9,7 @@ import numpy as np
 from convexreg.arrays import Floats, Indices, Mask
 from convexreg.jit import njit
 from convexreg.penalties.blocks import Blocks
-from convexreg.solvers.descent.kernels import State, sweep
+from convexreg.solvers.descent.kernels import State, block_norm, sweep
 
 #: The sweeps end once their change is this share of the first: the model is no better than that.
 SWEEP_SHARE = 1e-3
@@ -183,9 +183,9 @@ def step(
             _subtract(work[row + 1 :], work[row], factor[row, row + 1 :])
         for row in range(smooth, width):
             state.beta[row - smooth], state.correlations[row - smooth] = beta[order[row]], work[row]
-        first = sweep(state, model.blocks, profile, lam)[0]
+        first = sweep(state, model.blocks, profile, lam, 0.0)[0]
         for _ in range(MAX_SWEEPS):
-            if not sweep(state, model.blocks, profile, lam)[0] > SWEEP_SHARE * first:
+            if not sweep(state, model.blocks, profile, lam, 0.0)[0] > SWEEP_SHARE * first:
                 break
         for row in range(smooth, width):
             out[point, order[row]] = state.beta[row - smooth]
@@ -202,6 +202,34 @@ def step(
                     crossed[block] |= blocks.l1[j] > 0 and beta[j] * out[point, j] <= 0
                 crossed[block] |= blocks.weights[block] > 0 and along <= 0
     return crossed
+
+
+@njit(cache=True, error_model="numpy")
+def hessian(
+    gram: Floats, beta: Floats, blocks: Blocks, profile: Any, lam: float, support: Indices
+) -> Floats:
+    """The upper triangle of the objective's Hessian on the support, without its concave part."""
+    matrix, block = np.empty((len(support), len(support))), 0
+    for row in range(len(support)):
+        j = support[row]
+        source, target = gram[j], matrix[row]
+        for k in range(row, len(support)):
+            target[k] = source[support[k]]
+        while blocks.starts[block + 1] <= j:
+            block += 1
+        first, level = blocks.starts[block], lam * blocks.weights[block]
+        # A trace of ridge keeps the factor finite where the columns are dependent.
+        matrix[row, row] += lam * blocks.l2[j] + 1e-12 * gram[j, j]
+        if level > 0:
+            norm = block_norm(beta, first, blocks.starts[block + 1])
+            along = max(profile(2, norm, level, blocks.a, blocks.b), 0.0)
+            across = profile(1, norm, level, blocks.a, blocks.b) / norm
+            matrix[row, row] += across * (1 - (beta[j] / norm) ** 2) + along * (beta[j] / norm) ** 2
+            for k in range(row + 1, len(support)):
+                if support[k] >= blocks.starts[block + 1]:
+                    break
+                matrix[row, k] += (along - across) * beta[j] * beta[support[k]] / norm**2
+    return matrix
 
 
 @njit(cache=True, fastmath={"contract", "reassoc"})

@@ -21,6 +21,7 @@ from convexreg.model import Problem
 from convexreg.model.smooth import SmoothRisk
 from convexreg.penalties.blocks import Blocks
 from convexreg.solvers.descent import kernels as descent
+from convexreg.solvers.descent.gram import Gram
 from convexreg.solvers.irls import kernels
 from convexreg.solvers.irls.classes import ByClass
 from convexreg.solvers.irls.columns import Columns
@@ -145,8 +146,7 @@ class Model:
         blocks, gram, beta = self.blocks, self.gram, self.beta
         sizes, kinked = np.diff(blocks.starts), ~self.smooth
         own, others = (np.flatnonzero(np.repeat(each, sizes)) for each in (self.smooth, kinked))
-        state = descent.State(gram, beta, beta, beta, beta, beta)
-        upper: Any = descent.hessian(state, blocks, self.profile, self.lam, own, 0.0)
+        upper: Any = kernels.hessian(gram, beta, blocks, self.profile, self.lam, own)
         rows = gram.take(others, 0)
         left, across = rows.take(others, 1), rows.take(own, 1).T
         if len(own):
@@ -158,7 +158,7 @@ class Model:
         starts = np.append(0, np.cumsum(sizes[kinked]))
         weights = blocks.weights[kinked], blocks.l1[others], blocks.l2[others]
         part = Blocks(others, starts, *weights, blocks.a, blocks.b)
-        state = descent.start(left, np.zeros(len(others)), np.zeros(len(others)), part)
+        state = descent.start(Gram.of_matrix(left), np.zeros(len(others)), part)
         factor = np.empty((len(own), len(gram)))
         factor[:, : len(own)], factor[:, len(own) :] = upper, across
         return kernels.Elimination(np.append(own, others), factor, state, part)
