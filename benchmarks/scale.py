@@ -1,6 +1,7 @@
 """Time and memory beyond memory, and on a large sparse matrix.
 
     python benchmarks/scale.py tall FOLDER [--rows 20000000]
+    python benchmarks/scale.py passes [--rows 500000]
     python benchmarks/scale.py sparse
 
 `tall` writes 400 bytes a row under FOLDER, and removes them. Each contestant runs in a process
@@ -89,6 +90,39 @@ def tall(parent, rows):
                 print(f"| {count:,} | {job} | {seconds:.2f} | {seconds / base:.2f} | {peak:.0f} |")
 
 
+def time_passes(loss, job, rows):
+    """Seconds and passes on Dask's threads, seconds in memory, and how far the slopes differ."""
+    import dask.array as da
+
+    X, signal = make_data(rows, COLUMNS, 0.5, 0)
+    signal, reads = signal / signal.std(), []
+    y = signal > 0 if loss == "logistic" else np.random.default_rng(0).poisson(np.exp(signal))
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    def run(X, y):
+        model, started = cr.Lasso(loss=loss, lam=len(y) / 200), time.perf_counter()
+        coefs = model.fit(X, y).coef_ if job == "fit" else model.path(X, y).coefs
+        return time.perf_counter() - started, coefs
+
+    lazy = da.from_array(X, (CHUNK // 2, COLUMNS), name=False)
+    for warm in lazy, X:
+        run(warm[:2000], y[:2000])
+    seconds, found = run(lazy.map_blocks(read, meta=X[:0]), y)
+    in_memory, expected = run(X, y)
+    return sum(reads) / rows, seconds, in_memory, abs(found - expected).max() / abs(expected).max()
+
+
+def passes(rows):
+    print("| Loss | Job | Passes | Seconds | In memory | Difference |\n|---|---|---|---|---|---|")
+    for loss in "logistic", "poisson":
+        for job in "fit", "path":
+            figures = "{:.0f} | {:.2f} | {:.2f} | {:.0e}".format(*time_passes(loss, job, rows))
+            print(f"| {loss} | {job} | {figures} |")
+
+
 def sparse_data(n=20_000, p=200_000, density=1e-3, seed=0):
     """Columns of mean square 1 about their means, so that all contestants solve one problem."""
     rng = np.random.default_rng(seed)
@@ -169,8 +203,11 @@ def wide():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("section", choices=["tall", "sparse"])
+    parser.add_argument("section", choices=["tall", "passes", "sparse"])
     parser.add_argument("folder", nargs="?")
-    parser.add_argument("--rows", type=int, default=20_000_000)
+    parser.add_argument("--rows", type=int)
     given = parser.parse_args()
-    tall(given.folder, given.rows) if given.section == "tall" else wide()
+    if given.section == "passes":
+        passes(given.rows or 500_000)
+    else:
+        tall(given.folder, given.rows or 20_000_000) if given.section == "tall" else wide()

@@ -67,7 +67,7 @@ class Path(Stored):
             self._groups = (copy(model.groups),) if hasattr(model, "groups") else ()
         self._columns, self._to_user = design.columns, design.to_user
         if isinstance(loss := result.problem.loss, SmoothLoss):
-            self._loss, self.classes = loss, design.data and design.data.classes
+            self._loss, self.classes = loss, design.classes
 
     def __len__(self) -> int:
         return len(self.lams)

@@ -73,6 +73,10 @@ class Duality(Stored):
         self._problem = problem = model.posed(design).over(over)
         if not problem.terms[0].penalty.convex:
             raise ValueError(f"{type(model).__name__} has no dual: its penalty is not convex.")
+        if problem.risk.streamed:
+            raise ValueError(
+                "With this loss the dual has a variable for each row, so it needs them in memory."
+            )
         self._model, self.over = clone(model), over
         self._keep(design, X, y, sample_weight)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from scipy import sparse
 from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.design import inputs
 from convexreg.design.columns import Columns, as_table, missing_levels
+from convexreg.design.labels import as_labels
 from convexreg.design.moments import Moments
 from convexreg.jit import njit
 
@@ -20,7 +22,19 @@ from convexreg.jit import njit
 # and enough that threads seldom wait for the interpreter.
 CACHED_ENTRIES = 500_000
 #: What a block holds beside X.
-VECTORS = ("y", "sample_weight", "groups")
+VECTORS = ("y", "sample_weight", "groups", "offset")
+#: So many labels in one block are surely measurements, and enough to say so.
+MAX_LABELS = 1000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model takes the rows, beyond their numbers."""
+
+    classes: Any = None
+    class_weights: Floats | None = None
+    #: Its loss's `prepare`.
+    prepare: Callable[[inputs.Data], inputs.Data] | None = None
 
 
 @dataclass
@@ -36,6 +50,7 @@ class Tally:
         faults = self.faults
         inputs.require_none_missing("y", faults["missing", "y"])
         inputs.require_none_missing("sample_weight", faults["missing", "sample_weight"])
+        inputs.require_none_missing("offset", faults["missing", "offset"])
         if self.rows:
             inputs.require_valid_weights(faults["negative", None], bool(self.parts or +faults))
         for label in columns.levels:
@@ -69,53 +84,97 @@ def require_paired(X: Any, *vectors: Any) -> None:
         inputs.require_same_index(X, values, name)
 
 
-def tally_block(
-    kind: type[Moments],
+def read_block(
+    reading: Reading,
     columns: Columns,
     X: Any,
     y: Any,
     weights: Any,
     groups: Any,
+    offset: Any,
     labels: Any,
     start: int,
-) -> Tally:
-    """Reduce a block. Its i-th row of positive weight is in the part `labels[start + i]`.
+) -> tuple[Tally, inputs.Data | None, Indices]:
+    """A block's faults; or its rows of positive weight, the i-th in the part `labels[start + i]`.
 
     The labels repeat when they run out. A Series of labels gives the part of each group instead.
     """
-    require_paired(X, y, weights, groups)
-    tally = Tally(rows=X.shape[0])
+    require_paired(X, y, weights, groups, offset)
+    tally, parts = Tally(rows=X.shape[0]), np.zeros(0, np.intp)
     faults, kept = tally.faults, np.ones(tally.rows, dtype=bool)
     if not tally.rows:
-        return tally
-    table, y = as_table(X), inputs.as_vector(y, "y", tally.rows)
+        return tally, None, parts
+    table, y = as_table(X), read_target(reading, y, tally.rows)
     faults["missing", "y"] = inputs.count_missing(y)
     if weights is not None:
         weights = inputs.as_row_values(weights, "sample_weight", tally.rows)
         faults["missing", "sample_weight"] = inputs.count_missing(weights)
         faults["negative", None] = int(np.count_nonzero(weights < 0))
-        if not (kept := weights > 0).all():
-            table, y, weights = table[kept], y[kept], weights[kept]
+    if reading.class_weights is not None:
+        weights = reading.class_weights[y.astype(np.intp)] * (1.0 if weights is None else weights)
+    if weights is not None and not (kept := weights > 0).all():
+        table, y, weights = table[kept], y[kept], weights[kept]
+    if offset is not None:
+        offset = inputs.as_row_values(offset, "offset", tally.rows)[kept]
+        faults["missing", "offset"] = inputs.count_missing(offset)
     for label in columns.levels:
         faults["level", label] = int(table[label].isna().sum())
     if +faults or not len(y):
-        return tally
+        return tally, None, parts
 
-    matrix = columns.encode(table)
+    data = inputs.Data(columns.encode(table), y, weights, columns, offset)
+    try:
+        data = data if reading.prepare is None else reading.prepare(data)
+    except ValueError as error:
+        raise ValueError(f"In one block of the rows: {error}") from None
     if isinstance(labels, pd.Series):
         parts = labels.to_numpy()[labels.index.get_indexer(np.asarray(groups)[kept])]
     else:
         first = labels[start % len(labels) :][: len(y)]
         rest = len(y) - len(first)
         parts = np.append(first, np.tile(labels[:rest], rest // len(labels) + 1)[:rest])
+    return tally, data, parts.astype(np.intp)
+
+
+def read_target(reading: Reading, y: Any, rows: int) -> Floats:
+    if reading.classes is None:
+        return inputs.as_vector(y, "y", rows)
+    return pd.Index(reading.classes).get_indexer(as_labels(y, rows)[0]).astype(float)
+
+
+def count_labels(X: None, y: Any, weights: Any, *_: Any) -> tuple[dict[Any, float], int]:
+    """The total weight of each label in a block, and how many are missing."""
+    if not len(y):
+        return {}, 0
+    labels, missing = as_labels(y, len(y))
+    if missing:
+        return {}, missing
+    if weights is not None:
+        weights = inputs.as_row_values(weights, "sample_weight", len(y))
+    codes, found = pd.factorize(labels)
+    return dict(zip(found[:MAX_LABELS], np.bincount(codes, weights), strict=False)), 0
+
+
+def merge_counts(*counts: tuple[dict[Any, float], int]) -> tuple[dict[Any, float], int]:
+    totals: Counter[Any] = Counter()
+    for found, _ in counts:
+        totals.update(found)
+    return dict(totals), sum(missing for _, missing in counts)
+
+
+def tally_block(kind: type[Moments], reading: Reading, columns: Columns, *block: Any) -> Tally:
+    """Reduce a block to the moments of its parts."""
+    tally, data, parts = read_block(reading, columns, *block)
+    if data is None:
+        return tally
     with np.errstate(over="ignore", invalid="ignore"):
-        tally.parts = _moments_by_part(kind, matrix, y, weights, parts.astype(np.intp))
+        tally.parts = moments_by_part(kind, data.X, data.y, data.weights, parts)
     if not all(np.isfinite(moments.spread).all() for moments in tally.parts.values()):
-        faults.update({("column", j): int(c) for j, c in enumerate(inputs.count_bad(matrix))})
+        tally.faults.update({("column", j): int(c) for j, c in enumerate(inputs.count_bad(data.X))})
     return tally
 
 
-def _moments_by_part(
+def moments_by_part(
     kind: type[Moments], X: Matrix, y: Floats, weights: Floats | None, parts: Indices
 ) -> dict[int, Moments]:
     X = X.tocsr() if sparse.issparse(X) else X

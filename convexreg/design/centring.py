@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -37,6 +38,8 @@ class Centred:
     total_weight: float
     #: Of each centred column with the response, if known already. `replace` forgets them.
     products: Floats | None = field(default=None, init=False)
+    #: For a stand-in, the `Passes` that read the rows themselves. `replace` forgets them too.
+    passes: Any = field(default=None, init=False)
 
 
 def centre(data: Data, fit_intercept: bool) -> Centred:

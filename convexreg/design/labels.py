@@ -15,12 +15,18 @@ from convexreg.design.inputs import require_none_missing, require_same_length
 from convexreg.parameters import check_number
 
 
-def read_labels(y: Any, rows: int) -> tuple[Floats, Any]:
-    """Each row's position among the sorted classes, and those."""
+def as_labels(y: Any, rows: int) -> tuple[Any, int]:
+    """A vector, and how many of its entries are missing."""
     missing = np.count_nonzero(y.mask) if np.ma.isMaskedArray(y) else 0
     labels = column_or_1d(np.asarray(y, dtype=None if hasattr(y, "shape") else object), warn=True)
     require_same_length(rows, len(labels), "y")
-    require_none_missing("y", int(missing + np.count_nonzero(pd.isna(labels))))
+    return labels, int(missing + np.count_nonzero(pd.isna(labels)))
+
+
+def read_labels(y: Any, rows: int) -> tuple[Floats, Any]:
+    """Each row's position among the sorted classes, and those."""
+    labels, missing = as_labels(y, rows)
+    require_none_missing("y", missing)
     if labels.dtype == object:
         labels = pd.Series(labels, dtype=object).infer_objects().to_numpy()
     if labels.dtype.kind == "f":

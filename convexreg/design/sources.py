@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from convexreg.design.blocks import VECTORS, Tally, merge, require_paired
+from convexreg.design.blocks import VECTORS, require_paired
 from convexreg.design.inputs import as_row_values, require_same_length
 from convexreg.design.order import in_fixed_order, in_memory, is_dask, is_frame, pieces_of, shuffles
 from convexreg.threads import one_blas_thread
@@ -24,6 +24,8 @@ MIN_MAPPED_ENTRIES = 30_000_000
 BLOCK_ENTRIES = 4_000_000
 FAN_IN = 8
 
+T = TypeVar("T")
+
 
 def is_streamed(X: Any) -> bool:
     """Whether X is read a block of rows at a time."""
@@ -32,17 +34,17 @@ def is_streamed(X: Any) -> bool:
     return not isinstance(X, np.ndarray) and is_dask(X)
 
 
-def source_of(X: Any, y: Any, weights: Any, groups: Any = None) -> Source:
-    return (DaskSource if is_dask(X) else MappedSource)(X, y, weights, groups)
+def source_of(X: Any, y: Any, weights: Any, groups: Any = None, offset: Any = None) -> Source:
+    return (DaskSource if is_dask(X) else MappedSource)(X, y, weights, groups, offset)
 
 
 class Source(ABC):
-    """X, y, the weights and the groups, cut into blocks at the same rows."""
+    """X and the `VECTORS`, cut into blocks at the same rows."""
 
     #: X with no rows, and all the levels of its categorical columns.
     header: Any
-    blocks: list[tuple[Any, Any, Any, Any]]
-    #: y, the weights and the groups by name, uncut.
+    blocks: list[tuple[Any, ...]]
+    #: The `VECTORS` by name, uncut.
     given: dict[str, Any]
     #: Whether the rows may come in another order in each pass.
     shuffled = False
@@ -59,29 +61,46 @@ class Source(ABC):
         """How many rows of positive weight each block has."""
 
     @abstractmethod
-    def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
-        """One pass: the sum of `task(*block, labels, start)` over the blocks."""
+    def reduce(
+        self,
+        task: Callable[..., T],
+        merge: Callable[..., T],
+        labels: Any,
+        starts: Iterable[int],
+        with_X: bool = True,
+    ) -> T:
+        """One pass: `task(*block, labels, start)`, merged over the blocks."""
+
+    def _jobs(self, task: Any, labels: Any, starts: Iterable[int], with_X: bool) -> list[Any]:
+        return [
+            task(X if with_X else None, *vectors, labels, start)
+            for (X, *vectors), start in zip(self.blocks, starts, strict=False)
+        ]
 
 
 class MappedSource(Source):
-    def __init__(self, X: Any, y: Any, weights: Any, groups: Any) -> None:
+    def __init__(self, X: Any, y: Any, weights: Any, groups: Any, offset: Any) -> None:
         self.header, lengths = X[:0], block_lengths(X)
-        given = zip((y, weights, groups), VECTORS, strict=True)
+        given = zip((y, weights, groups, offset), VECTORS, strict=True)
         self.given = {name: in_memory(values, name) for values, name in given}
         cuts = (_cut(values, name, lengths) for name, values in self.given.items())
         self.blocks = list(zip(_cut(X, "X", lengths), *cuts, strict=True))
 
     def vectors(self) -> list[Any]:
-        return list(self.given.values())
+        return list(self.given.values())[:3]
 
     def kept_rows(self) -> list[int]:
-        return [_count_kept(y, weights) for _, y, weights, _ in self.blocks]
+        return [_count_kept(y, weights) for _, y, weights, *_ in self.blocks]
 
-    def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
-        jobs = (
-            delayed(task)(*block, labels, start)
-            for block, start in zip(self.blocks, starts, strict=False)
-        )
+    def reduce(
+        self,
+        task: Callable[..., T],
+        merge: Callable[..., T],
+        labels: Any,
+        starts: Iterable[int],
+        with_X: bool = True,
+    ) -> T:
+        jobs = self._jobs(delayed(task), labels, starts, with_X)
         with one_blas_thread():
             return reduce(merge, Parallel(-1, backend="threading", return_as="generator")(jobs))
 
@@ -89,34 +108,34 @@ class MappedSource(Source):
 class DaskSource(Source):
     """Graphs are left unoptimized, so that X and y share the tasks that read them."""
 
-    def __init__(self, X: Any, y: Any, weights: Any, groups: Any) -> None:
+    def __init__(self, X: Any, y: Any, weights: Any, groups: Any, offset: Any) -> None:
         self.X, self.weights = whole_rows(X), weights
         self.y = y if is_dask(y) and self._is_cut_alike(y) else None
-        self.given = dict(zip(VECTORS, (y, weights, groups), strict=True))
+        self.given = dict(zip(VECTORS, (y, weights, groups, offset), strict=True))
         self._pieces = pieces_of(self.X)
         self._shuffles = shuffles(self._pieces)
         self.shuffled = bool(self._shuffles)
         self._cuts = [self._paired(values, name) for name, values in self.given.items()]
 
     @property
-    def blocks(self) -> list[tuple[Any, Any, Any, Any]]:  # type: ignore[override]
+    def blocks(self) -> list[tuple[Any, ...]]:  # type: ignore[override]
         return list(zip(self._pieces, *self._cuts, strict=True))
 
     def vectors(self) -> list[Any]:
         import dask
 
         if not self.shuffled:  # optimized, so that only these columns are read
-            return list(dask.compute(*self.given.values(), traverse=False))
-        return [_whole(blocks) for blocks in dask.compute(*self._cuts)]
+            return list(dask.compute(*list(self.given.values())[:3], traverse=False))
+        return [_whole(blocks) for blocks in dask.compute(*self._cuts[:3])]
 
     def collect(self) -> list[Any]:
-        """X, y and the weights in memory, from one computation."""
+        """X and the `VECTORS` in memory, from one computation."""
         import dask
 
         blocks = dask.compute(*self.blocks)
         for block in blocks:
             require_paired(*block)
-        return [_whole(column) for column in list(zip(*blocks, strict=True))[:3]]
+        return [_whole(column) for column in zip(*blocks, strict=True)]
 
     def require_fixed_order(self, name: str) -> None:
         if self.shuffled:
@@ -147,15 +166,21 @@ class DaskSource(Source):
         if self.weights is None or np.isscalar(self.weights):
             return self._lengths
         count = dask.delayed(_count_kept)
-        return list(dask.compute(*(count(weights, weights) for _, _, weights, _ in self.blocks)))
+        return list(dask.compute(*(count(weights, weights) for _, _, weights, *_ in self.blocks)))
 
-    def tally(self, task: Callable[..., Tally], labels: Any, starts: Iterable[int]) -> Tally:
+    def reduce(
+        self,
+        task: Callable[..., T],
+        merge: Callable[..., T],
+        labels: Any,
+        starts: Iterable[int],
+        with_X: bool = True,
+    ) -> T:
         import dask
 
-        labels, later = dask.delayed(labels, traverse=False), dask.delayed(task)
-        tallies = [
-            later(*block, labels, start) for block, start in zip(self.blocks, starts, strict=False)
-        ]
+        tallies = self._jobs(
+            dask.delayed(task), dask.delayed(labels, traverse=False), starts, with_X
+        )
         while len(tallies) > 1:
             groups = range(0, len(tallies), FAN_IN)
             tallies = [dask.delayed(merge)(*tallies[first : first + FAN_IN]) for first in groups]
@@ -229,7 +254,7 @@ def _cut(values: Any, name: str, lengths: list[int]) -> list[Any]:
 
 
 def _is_for_all_rows(values: Any, name: str) -> bool:
-    return values is None or (np.isscalar(values) and name == "sample_weight")
+    return values is None or (np.isscalar(values) and name in ("sample_weight", "offset"))
 
 
 def _known_lengths(collection: Any) -> list[int] | None:

@@ -111,6 +111,12 @@ class Design:
         at_means = self.centred.y_mean if intercepts is None else intercepts
         return coefs, at_means - coefs @ self.centred.means
 
+    @property
+    def classes(self) -> Any:
+        """For a classifier, the labels that y holds the positions of."""
+        source = self.data or (self.centred.passes and self.centred.passes.stream.reading)
+        return source and source.classes
+
     @cached_property
     def xty(self) -> Floats:
         known = self.centred.products

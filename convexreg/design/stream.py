@@ -2,37 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from itertools import repeat
 from operator import add
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from convexreg.arrays import Indices
-from convexreg.design.blocks import tally_block
+from convexreg.arrays import Floats, Indices, ratio
+from convexreg.design.blocks import Reading, count_labels, merge, merge_counts, tally_block
 from convexreg.design.centring import Centred
 from convexreg.design.columns import Columns, require_unique_names
-from convexreg.design.inputs import require_columns, require_target
+from convexreg.design.inputs import require_columns, require_none_missing, require_target
+from convexreg.design.labels import class_weights
 from convexreg.design.moments import Factor, Moments, Products
+from convexreg.design.passes import Passes
 from convexreg.design.sources import MAX_COLUMNS, source_of
 
 #: The most that the number of parts times the square of the number of columns may be.
 MAX_PART_ENTRIES = 50_000_000
 
+T = TypeVar("T")
+
 
 class Stream:
-    """Rows that are read when first needed, and again only if they prove ill-conditioned.
+    """Rows that are read when first needed, and for least squares again only if ill-conditioned.
 
     Every level of a category gets a column in the pass, which alone shows the ones in use.
     """
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> None:
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, offset: Any = None
+    ) -> None:
         require_target(y)
         _require_room(X.shape[-1] if X.ndim == 2 else 0, 1)
-        self.source = source_of(X, y, sample_weight, groups)
+        self.source = source_of(X, y, sample_weight, groups, offset)
         header = self.source.header
         self.coding = Columns(header.shape[1])
         if isinstance(header, pd.DataFrame):
@@ -48,7 +55,30 @@ class Stream:
         _require_room(self.width, 1)
         self.labels: Any = np.zeros(1, np.uint8)
         self.kind: type[Moments] = Products
+        self.reading = Reading()
+        #: Whether the loss needs more of the rows than their moments.
+        self.is_read_again = False
         self._parts: dict[int, Moments] | None = None
+
+    def read_classes(
+        self, read_y: Callable[[Any, int], tuple[Floats, Any]], class_weight: Any
+    ) -> None:
+        """Learn the classes and their weights, in a pass that leaves X out."""
+        totals, missing = self.source.reduce(count_labels, merge_counts, None, repeat(0), False)
+        require_none_missing("y", missing)
+        if not totals:
+            return  # the pass over X says that it is empty
+        codes, classes = read_y(list(totals), len(totals))
+        by_class = None
+        if class_weight is not None:
+            weights = np.bincount(codes.astype(np.intp), list(totals.values())).astype(float)
+            by_class = ratio(class_weights(class_weight, np.sort(codes), classes, weights), weights)
+        self.reading = replace(self.reading, classes=classes, class_weights=by_class)
+
+    def reduce(self, task: Callable[..., T], merge: Callable[..., T]) -> T:
+        """One pass, in which each block knows the parts of its rows."""
+        starts = np.cumsum([0, *self.kept_rows]).tolist() if self.labels.any() else repeat(0)
+        return self.source.reduce(task, merge, self.labels, starts)
 
     @cached_property
     def kept_rows(self) -> list[int]:
@@ -75,18 +105,18 @@ class Stream:
         total = reduce(add, (found[part] for part in (sorted(found) if parts is None else parts)))
         return total.take(self._chosen(fit_intercept)[1]) if self.coding.levels else total
 
-    def centred(self, fit_intercept: bool, parts: Iterable[int] | None = None) -> Centred:
+    def centred(self, fit_intercept: bool, parts: list[int] | None = None) -> Centred:
         """A stand-in for the rows of these parts, or of all."""
         with np.errstate(over="ignore", invalid="ignore"):
             while (centred := self.moments(fit_intercept, parts).centred(fit_intercept)) is None:
                 self.kind, self._parts = Factor, None
+        if self.is_read_again:
+            centred.passes = Passes(self, self.columns(fit_intercept), centred, parts)
         return centred
 
     def _read(self) -> dict[int, Moments]:
         if self._parts is None:
-            starts = np.cumsum([0, *self.kept_rows]).tolist() if self.labels.any() else repeat(0)
-            task = partial(tally_block, self.kind, self.coding)
-            tally = self.source.tally(task, self.labels, starts)
+            tally = self.reduce(partial(tally_block, self.kind, self.reading, self.coding), merge)
             tally.raise_faults(self.coding)
             self._parts = tally.parts
         return self._parts

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -19,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from convexreg import fitting
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design, Stream, is_streamed, read_data
+from convexreg.design.blocks import Reading
 from convexreg.design.formula import response
 from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
@@ -29,7 +31,7 @@ from convexreg.estimators.standard_errors import StandardErrors
 from convexreg.estimators.survival import SurvivalCurves, estimate_baseline
 from convexreg.estimators.tags import with_loss
 from convexreg.estimators.terms import nested_parameters, read_terms, take_nested, term_names
-from convexreg.losses import CustomLoss, SmoothLoss, get_loss
+from convexreg.losses import CustomLoss, RowLoss, SmoothLoss, get_loss
 from convexreg.model import Constraints, Declaration, Form, Problem, Term
 from convexreg.model.risk import NEEDS_ROWS
 from convexreg.parameters import check_choice, check_number
@@ -127,9 +129,12 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """R²; accuracy for a classifier; deviance explained for a log link; Cox's concordance."""
+        check_is_fitted(self)
         y = response(self.formula, X, y)
-        scored = rows_to_score(X, self.predict(X, offset), y, sample_weight)
-        return float(get_loss(self.loss).score(*scored))
+        given = self.linear_predictor, y, sample_weight, offset
+        y, etas, weights = rows_to_score(X, self._columns, *given)
+        loss = get_loss(self.loss)
+        return float(loss.score(y, loss.predict(etas, getattr(self, "classes_", None)), weights))
 
     def declare(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
@@ -227,10 +232,10 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         check_choice(self.standardize, "standardize", (True, False))
         loss, weigh = get_loss(self.loss), None
         scaling = bool(self.fit_intercept) or loss.relative, bool(self.standardize)
-        if is_streamed(X) or isinstance(X, Stream):
+        if is_streamed(X):
             self.require_reducible()
-            if offset is not None or self.class_weight is not None:
-                raise ValueError("An offset and class_weight need every row in memory.")
+            X = self.stream(X, y, sample_weight, None, offset)
+        if isinstance(X, Stream):
             return Design.of(X, y, sample_weight, *scaling)
         if self.class_weight is not None:
             weigh = partial(class_weights, self.class_weight)
@@ -238,22 +243,36 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         data = read_data(X, y, sample_weight, scaling[0], offset, *reading)
         return design_of(loss.prepare(data), *scaling)
 
+    def stream(self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any) -> Stream:
+        """Data beyond memory, to be read as this estimator's loss takes it."""
+        stream, loss = Stream(X, y, sample_weight, groups, offset), get_loss(self.loss)
+        stream.reading, stream.is_read_again = Reading(prepare=loss.prepare), not loss.squared
+        if loss.classifies:
+            stream.read_classes(loss.read, self.class_weight)
+        elif self.class_weight is not None:
+            class_weights(self.class_weight, np.zeros(0), None, None)  # says that it needs classes
+        return stream
+
     def require_reducible(self) -> None:
         """Refuse, before data beyond memory is read, a model that needs the rows themselves."""
         pilot = getattr(self, "pilot", None)
-        if not get_loss(self.loss).squared:
+        if not ((loss := get_loss(self.loss)).squared or isinstance(loss, RowLoss)):
             raise ValueError(NEEDS_ROWS)
         if self.formula is not None:
             raise ValueError(
                 "A formula learns its knots and levels from rows in memory. Beyond memory, compute "
                 "its columns with Dask, and give their terms as groups."
             )
-        if isinstance(pilot, Estimator) and pilot.fit_intercept == self.fit_intercept:
+        shared = attrgetter("fit_intercept", "class_weight")
+        if isinstance(pilot, Estimator) and (*shared(pilot), get_loss(pilot.loss)) == (
+            *shared(self),
+            loss,
+        ):
             pilot.require_reducible()
         elif hasattr(pilot, "fit"):
             raise ValueError(
                 "This pilot needs every row in memory. Beyond memory, give its coefficients, or an "
-                "untuned convexreg estimator with the same fit_intercept."
+                "untuned convexreg estimator with the same fit_intercept, loss and class_weight."
             )
 
     @abstractmethod
@@ -366,8 +385,8 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         labels = design.columns.inputs
         self.n_features_in_ = design.columns.count if labels is None else len(labels)
         self.__dict__.pop("classes_", None)
-        if design.data is not None and design.data.classes is not None:
-            self.classes_ = design.data.classes
+        if design.classes is not None:
+            self.classes_ = design.classes
         self.__dict__.pop("feature_names_in_", None)
         if labels is not None and all(isinstance(label, str) for label in labels):
             self.feature_names_in_ = np.array(labels, dtype=object)

@@ -15,6 +15,7 @@ from convexreg.design import Columns, Data, Design
 from convexreg.losses import Likelihood, Loss, Sqrt
 from convexreg.model import Problem
 from convexreg.model.smooth import SmoothRisk
+from convexreg.model.streamed import StreamRisk
 from convexreg.penalties import Penalty
 
 #: For each kind of sandwich, the power of 1 − leverage that divides a row's squared score.
@@ -50,7 +51,7 @@ class Information(ABC):
                 design if len(columns) == design.p else design.restrict(columns)
             )
         eta = risk.predictor(solution.beta, solution.intercept)[0]
-        if risk.likelihood.diagonal:
+        if risk.likelihood.diagonal or risk.streamed:
             return SquaresInformation(working_design(risk, eta, columns), risk.likelihood.dispersed)
         part = design.restrict(columns)
         moves = part.matrix().T / design.centred.root_weights
@@ -187,10 +188,10 @@ def _is_void(penalty: Penalty) -> bool:
 
 def working_design(risk: SmoothRisk, eta: Floats, columns: Indices) -> Design:
     """Fisher scoring's least squares at η: the response is the working residual."""
-    data, weights = risk.design.data, risk.likelihood.information(eta)
+    if isinstance(risk, StreamRisk):
+        return risk.working_design(eta).restrict(columns)
+    data, (residuals, weights) = risk.design.data, risk.likelihood.working_residuals(eta)
     assert data is not None
-    weights = np.maximum(weights, 1e-100 * weights.max())
-    residuals = risk.likelihood.residuals(eta[None])[0] / weights
     data = Data(data.X[:, columns], residuals, weights, Columns(len(columns)))
     return Design.of_data(data, risk.design.fit_intercept, standardize=False)
 

@@ -18,6 +18,7 @@ from convexreg.arrays import Floats
 from convexreg.atoms import Kinks
 from convexreg.certificate.assessment import assess, is_slack, objective_at
 from convexreg.errors import InfeasibleError, ReportedInfeasible, ReportedUnbounded, SolverError
+from convexreg.losses import SQUARED
 from convexreg.losses.residual import Piecewise
 from convexreg.model import Problem, Solution
 from convexreg.solvers.conic import AUXILIARY_SOLVER
@@ -76,6 +77,8 @@ def least_budget(problem: Problem) -> float:
         return 0.0
     if homogeneous and not others:
         return atoms.constant
+    if problem.risk.streamed:  # the loss plays no part
+        problem = replace(problem, loss=SQUARED)
     try:
         found = AUXILIARY_SOLVER.program(problem.relaxed(), {}).least(1 + problem.varied)
     except ReportedInfeasible:

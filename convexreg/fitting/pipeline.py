@@ -15,7 +15,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.certificate import Assessment, assess
 from convexreg.certificate.assessment import allowance_of, constraint_violation
 from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
-from convexreg.fitting import diagnosis, irls, scaled
+from convexreg.fitting import diagnosis, irls, lockstep, scaled
 from convexreg.fitting.ends import with_ends
 from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.fitting.refinement import refine
@@ -105,7 +105,9 @@ class Procedure:
             return scaled.path(problem, levels, _by_the_fastest)
         if isinstance(solver, Irls):
             solver.refuse_options(options)
-            return irls.path(problem, levels, _by_the_fastest)
+            return (lockstep if problem.risk.streamed else irls).path(
+                problem, levels, _by_the_fastest
+            )
         if problem.form == "t" and levels[0] == 0 and problem.plain and problem.lam_max is not None:
             parts = [_null_solution(problem)]
             if len(levels) > 1:

@@ -52,6 +52,12 @@ class Likelihood(ABC):
         """For each row of `moves`, each observation's part of minus the slope of f along it."""
         return moves * self.residuals(eta[None])
 
+    def working_residuals(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Fisher scoring's response less η, and its weights."""
+        weights = self.information(eta)
+        weights = np.maximum(weights, 1e-100 * (weights.max() or 1.0))
+        return self.residuals(eta[None])[0] / weights, weights
+
     def expression(self, eta: cp.Expression) -> cp.Expression:
         """f for CVXPY, if it is no sum over rows."""
         raise NotImplementedError

@@ -17,7 +17,7 @@ def require_optimum(problem: Problem) -> None:
     from scipy.optimize import linprog
 
     risk, design = problem.risk, problem.design
-    if not isinstance(risk, RowRisk) or (risk.smooth and any(map(_is_coercive, problem.terms))):
+    if not isinstance(risk, RowRisk) or (risk.smooth and any(map(is_coercive, problem.terms))):
         return
     if (recession := risk.recession()) is None:
         return
@@ -48,7 +48,7 @@ def require_optimum(problem: Problem) -> None:
         )
 
 
-def _is_coercive(term: Term) -> bool:
+def is_coercive(term: Term) -> bool:
     """Whether it keeps every slope finite."""
     return _counts(term) and term.penalty.closed_form and term.penalty.null_space is None
 

@@ -11,14 +11,15 @@ import numpy as np
 
 from convexreg.arrays import EPSILON, Floats, Indices, Mask, ratio
 from convexreg.design import Design, Spectrum
-from convexreg.losses import SQUARED, Loss, Sqrt
+from convexreg.losses import SQUARED, Loss, RowLoss, Sqrt
 from convexreg.model.constraints import Constraints
 from convexreg.model.declaration import Declaration, Frame, declare, textbook_frame
 from convexreg.model.responses import stacked_risk
-from convexreg.model.risk import Risk, SquaredRisk
+from convexreg.model.risk import NEEDS_ROWS, Risk, SquaredRisk
 from convexreg.model.root import RootRisk
 from convexreg.model.rows import LinearRows
 from convexreg.model.smooth import SmoothRisk, row_risk
+from convexreg.model.streamed import StreamRisk
 from convexreg.model.terms import NO_BUDGET, Form, Part, Term
 from convexreg.penalties import Penalty, read_penalty
 
@@ -305,6 +306,10 @@ class Problem:
             return stacked_risk(self.design, self.loss)
         if self.loss.squared:
             return SquaredRisk(self.design, self.loss)
+        if (passes := self.design.centred.passes) and isinstance(self.loss, RowLoss):
+            if type(self) is not Problem:
+                raise ValueError(NEEDS_ROWS)
+            return StreamRisk(self.design, self.loss, passes)
         return (RootRisk if isinstance(self.loss, Sqrt) else row_risk)(self.design, self.loss)
 
     def _forced_norm(self) -> float:

@@ -23,8 +23,8 @@ from convexreg.tolerances import ROUNDING
 # CVXPY needs a few hundred bytes for each entry of a constant matrix.
 MAX_CVXPY_ENTRIES = 30_000_000
 NEEDS_ROWS = (
-    "A custom loss needs every row in memory: only the squared loss reduces to a small factor. "
-    "Pass NumPy arrays or a pandas DataFrame."
+    "This needs every row in memory. Beyond it, only the squared loss can be fitted, or with "
+    "convex penalties a logistic, Poisson, gamma or Tweedie loss. Pass arrays or a pandas frame."
 )
 # A row is an outlier once it is this many typical residuals away.
 FAR = 1e3
@@ -53,6 +53,8 @@ class Risk(ABC):
     has_dual = True
     #: Whether it is a `SmoothRisk`.
     smooth = False
+    #: Whether it is one whose rows are beyond memory.
+    streamed = False
     #: Whether the intercept is a variable of the problem, since centring does not remove it.
     has_intercept = False
     #: The value with all slopes 0, and the intercept there.

@@ -209,7 +209,13 @@ class SmoothRisk(RowRisk):
 
     def _factored(self, eta: Floats, beta: Floats, intercept: float) -> Expansion:
         """Rows that have the Hessian as their Gram matrix."""
-        design, p, (root, pull) = self.design, self.design.p, self._root(eta)
+        return self._least_squares(*self._root(eta), beta, intercept)
+
+    def _least_squares(
+        self, root: Floats, pull: Floats, beta: Floats, intercept: float
+    ) -> Expansion:
+        """From the `square_root` of a Hessian in β and then any intercept."""
+        design, p = self.design, self.design.p
         slopes, constants = root[:, :p], root[:, p:]
         solved = np.linalg.lstsq(constants, np.column_stack([slopes, pull]))[0]
         slopes, pull = slopes - constants @ solved[:, :p], pull - constants @ solved[:, p]
@@ -233,11 +239,7 @@ class SmoothRisk(RowRisk):
         likelihood, ones = self.likelihood, np.ones(self.design.n)
         own = likelihood if isinstance(likelihood, RowLikelihood) else self
         constant = own.loss.start(own.y, own.weights, self.offset)  # type: ignore[attr-defined]
-        if not np.isfinite(constant):
-            raise NoOptimumError(
-                "There is no finite optimum: the loss falls for ever as the intercept grows, since "
-                "the rows with positive weight are all of one class, or their counts are all 0."
-            )
+        constant = require_finite(constant)
         for _ in range(100):
             eta = constant * ones + (0.0 if self.offset is None else self.offset)
             step = likelihood.residuals(eta[None]).sum() / self.model_product(eta, ones).sum()
@@ -245,6 +247,16 @@ class SmoothRisk(RowRisk):
             if abs(step) <= 1e-9:
                 break
         return float(constant)
+
+
+def require_finite(constant: float) -> float:
+    """A start for the intercept."""
+    if not np.isfinite(constant):
+        raise NoOptimumError(
+            "There is no finite optimum: the loss falls for ever as the intercept grows, since "
+            "the rows with positive weight are all of one class, or their counts are all 0."
+        )
+    return constant
 
 
 def square_root(hessian: Floats, gradient: Floats) -> tuple[Floats, Floats]:

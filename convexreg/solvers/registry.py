@@ -89,6 +89,8 @@ def automatic_solvers(problem: Problem, points: int = 1) -> Iterator[Solver]:
 
 def refusal(solver: Solver, problem: Problem) -> str | None:
     """Why the solver cannot do the problem, or the convex steps of it; None if it can."""
+    if problem.risk.streamed and not isinstance(solver, Irls):
+        return "with this loss it needs every row in memory"
     return solver.unsuited(
         problem if solver.finds_stationary_points else problem.convex_surrogate()
     )

@@ -89,7 +89,7 @@ def _shuffled(
     """Rows of weight 0 are left out before the shuffle, so that they change nothing."""
     if count < 2:
         raise ValueError(f"cv must be at least 2 folds, or a splitter; got {count}.")
-    if groups is None and kinds is None and n > SHUFFLE_PERIOD:
+    if groups is None and n > SHUFFLE_PERIOD:
         labels = np.resize(shuffled_labels(count, n, random_state), n)
         return [Split(None, np.flatnonzero(labels == fold)) for fold in range(labels.max() + 1)]
     units = n if groups is None else len(np.unique(groups))

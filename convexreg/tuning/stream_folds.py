@@ -15,10 +15,14 @@ from sklearn.model_selection import KFold, RepeatedKFold, ShuffleSplit, check_cv
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Centred, Design, Stream
+from convexreg.design.blocks import read_target
 from convexreg.design.moments import Moments
+from convexreg.design.passes import Passes
 from convexreg.fitting import Result
+from convexreg.losses import Loss
+from convexreg.model.streamed import StreamLikelihood, StreamRisk
 from convexreg.tuning.folds import Fold, used_fits
-from convexreg.tuning.splits import Split, kept_rows, make_splits, shuffled_labels
+from convexreg.tuning.splits import SHUFFLE_PERIOD, Split, kept_rows, make_splits, shuffled_labels
 
 MAX_SPLITS = 100
 # Splitters that are as valid in one order of the rows as in any other.
@@ -28,7 +32,7 @@ ORDER_FREE = (KFold, RepeatedKFold, ShuffleSplit)
 class StreamSplits:
     """Divides the stream as `cv` would divide the same rows in memory."""
 
-    def __init__(self, stream: Stream, cv: Any, random_state: Any) -> None:
+    def __init__(self, stream: Stream, cv: Any, random_state: Any, loss: Loss) -> None:
         self.stream, numbered, source = stream, isinstance(cv, Integral), stream.source
         y = sample_weight = groups = None
         if not numbered or source.given["groups"] is not None:
@@ -45,13 +49,18 @@ class StreamSplits:
         stream.require_room(count)
         if (n := sum(stream.kept_rows)) == 0:
             stream.centred(True)  # says what is wrong with the data
-        if numbered and groups is None:
+        kinds = None
+        if numbered and not loss.squared and (groups is not None or n <= SHUFFLE_PERIOD):
+            y, sample_weight, _ = source.vectors() if y is None else (y, sample_weight, None)
+            target = read_target(stream.reading, y, len(y))
+            kinds = loss.fold_labels(np.nan_to_num(target)[kept_rows(n, sample_weight)])
+        if numbered and groups is None and kinds is None:
             labels = shuffled_labels(int(cv), n, random_state)
             parts = range(labels.max() + 1)
             self.sides = [([p for p in parts if p != held], [held]) for held in parts]
         else:
             splits = make_splits(
-                cv, n, random_state, None if numbered else rows, y, sample_weight, groups
+                cv, n, random_state, None if numbered else rows, y, sample_weight, groups, kinds
             )
             labels, self.sides = self._parts(splits, n)
             if source.shuffled and not isinstance(cv, ORDER_FREE):
@@ -60,6 +69,8 @@ class StreamSplits:
                     source.require_fixed_order("the splits of cv")
                 else:
                     labels = by_group
+        if not (loss.squared or isinstance(labels, pd.Series)):
+            source.require_fixed_order("its folds from one pass to the next")
         stream.divide(labels)
 
     def folds(self, whole: Design, needs_rows: bool) -> list[Fold]:
@@ -67,7 +78,7 @@ class StreamSplits:
         # All of these come first, since any of them may call for the more accurate pass.
         trained = [stream.centred(intercept, train) for train, _ in self.sides]
         return [
-            StreamFold(whole, centred, stream.moments(intercept, test))
+            StreamFold(whole, centred, stream.moments(intercept, test), test)
             for centred, (_, test) in zip(trained, self.sides, strict=True)
         ]
 
@@ -103,7 +114,8 @@ def _by_group(labels: Indices, groups: Any, sample_weight: Any) -> pd.Series | N
 
 
 class StreamFold(Fold):
-    def __init__(self, whole: Design, train: Centred, held: Moments) -> None:
+    def __init__(self, whole: Design, train: Centred, held: Moments, test: list[int]) -> None:
+        self.test = test
         self.train, self.held, self.weight = train, held, held.weight
         self.settings = whole.columns, whole.fit_intercept, whole.standardize
 
@@ -111,6 +123,11 @@ class StreamFold(Fold):
         return Design(self.train, *self.settings)
 
     def errors(self, result: Result) -> Floats:
+        if isinstance(risk := result.problem.risk, StreamRisk):
+            passes = Passes(self.train.passes.stream, self.settings[0], self.train, self.test)
+            etas = risk.predictor(result.solution.beta, result.solution.intercept)
+            sums = StreamLikelihood(passes, risk.likelihood.loss).read(etas)
+            return 2 * (sums.values - sums.least) / self.weight
         used, coefs, at_means = used_fits(result)
         held = self.held.take(np.append(used, -1))
         return held.squared_errors(coefs, self.train.means[used], at_means) / self.weight

@@ -119,6 +119,9 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
                 "class_weight, give a scoring such as 'balanced_accuracy'."
             )
         models = [self._model(setting, over) for setting in settings]
+        for model in models:
+            if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
+                raise ValueError("To leave a class out of the tuning, give it sample_weight 0.")
         if is_streamed(X):
             for model in models:
                 model.require_reducible()
@@ -126,7 +129,9 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
                 raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
             if self.scoring is not None:
                 raise ValueError("scoring needs every row in memory. Leave it out.")
-            X = Stream(X, y, sample_weight, groups)
+            if len({(str(get_loss(m.loss)), str(m.class_weight)) for m in models}) > 1:
+                raise ValueError("Tuning the loss needs every row in memory.")
+            X = models[0].stream(X, y, sample_weight, groups, offset)
         else:
             y = paired(X, response(models[0].formula, X, y), "y")
             groups = paired(X, groups, "groups")
@@ -135,9 +140,6 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
             data = candidates[0].design.data
             assert data is not None
             require_movable_rows(models, data.y)
-            for model in models:
-                if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
-                    raise ValueError("To leave a class out of the folds, give it sample_weight 0.")
             return data.y
 
         @cache
@@ -152,8 +154,8 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
             if not isinstance(shuffle, Integral | np.random.RandomState | None):
                 shuffle = int(np.random.default_rng(shuffle).integers(2**32))  # for scikit-learn
             if isinstance(X, Stream):
-                parts = StreamSplits(X, self.cv, shuffle)
-                return CrossValidation(parts.folds, self.n_jobs)
+                parts = StreamSplits(X, self.cv, shuffle, get_loss(models[0].loss))
+                return CrossValidation(parts.folds, 1 if X.is_read_again else self.n_jobs)
             kept = movable_y()
             kinds = get_loss(models[0].loss).fold_labels(kept)
             splits = make_splits(self.cv, len(kept), shuffle, X, y, sample_weight, groups, kinds)
