@@ -40,7 +40,8 @@ def awkward_problem(rng):
 
 def awkward_model(rng, name, p):
     model = cr.Dantzig()
-    while isinstance(model, cr.Dantzig):
+    several = name in ("multinomial", "responses")
+    while isinstance(model, cr.Dantzig) or (several and isinstance(model, cr.BestSubset)):
         model = (fuzz.awkward_slope if rng.random() < 0.05 else fuzz.awkward_model)(rng, p)
     model.set_params(loss=LOSSES[name])
     if isinstance(model, cr.BestSubset):
