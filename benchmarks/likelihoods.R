@@ -15,6 +15,7 @@ while (length(line <- readLines(input, 1))) {
   y <- drop(matrix(readBin(data, "double", size[1] * size[4]), size[1]))
   X <- matrix(readBin(data, "double", size[1] * size[2]), size[1])
   close(data)
+  if (family == "cox") colnames(y) <- c("time", "status")
   arguments <- list(X, y, family = family, lambda = lambda, standardize = FALSE,
                     thresh = as.numeric(request[9]), maxit = 1e8)
   if (variant == "bound") arguments$type.logistic <- "modified.Newton"

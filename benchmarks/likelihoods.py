@@ -15,7 +15,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -118,7 +118,38 @@ GROUP = replace(
     target=2,
     defaults=False,
 )
-FAMILIES = {"logistic": LOGISTIC, "poisson": POISSON, "group": GROUP}
+
+
+class Survival(Family):
+    """Cox's model. y is the time and the event, and no two times are equal."""
+
+    def gap(self, Z, y, lams, coefs):
+        """The dual point moves each risk set's probabilities towards its event, into the ball."""
+        order = np.argsort(y[:, 0])
+        etas, events = (coefs[:, 1:] @ Z.T)[:, order], y[order, 1]
+        log_sums = np.logaddexp.accumulate(etas[:, ::-1], axis=1)[:, ::-1]
+        expected = np.exp(etas + np.logaddexp.accumulate(np.log(events) - log_sums, axis=1))
+        primal = (log_sums - etas) @ events + lams * np.abs(coefs[:, 1:]).sum(axis=1)
+        needed = np.abs((events - expected)[:, np.argsort(order)] @ Z).max(axis=1)
+        shrink = np.minimum(lams / needed, 1.0)
+        own = shrink[:, None] * np.exp(etas - log_sums)
+        dual = (
+            shrink * (log_sums @ events - np.vecdot(expected, etas)) + entr(shrink) * events.sum()
+        )
+        dual += (entr(own + (1 - shrink)[:, None]) - entr(own)) @ events
+        return float((primal - dual).max() / primal[0])
+
+
+def survival_times(rng, eta):
+    """About a third are censored."""
+    death, dropout = rng.exponential(np.exp(-eta / 2)), rng.exponential(3.0, len(eta))
+    return np.column_stack([np.minimum(death, dropout), death <= dropout])
+
+
+COX = Survival(
+    "Cox lasso", "cox", "cox", survival_times, *[None] * 3, ("adelie", "glmnet", "skglm")
+)
+FAMILIES = {"cox": COX, "logistic": LOGISTIC, "poisson": POISSON, "group": GROUP}
 
 
 @dataclass
@@ -232,10 +263,15 @@ def skglm(family, Z, y, alphas, tol):
             datafits.LogisticGroup(starts, columns),
         )
         penalty = penalties.WeightedGroupL2(1.0, np.diff(starts) ** 0.5, starts, columns)
+    if family is COX:
+        datafit, solver.fit_intercept = datafits.Cox(), False
     datafit, penalty = compiled_clone(datafit), compiled_clone(penalty)
+    if family is COX:
+        datafit.initialize(Z, y)
     y, coefs, coef = 2 * y - 1 if family.ours == "logistic" else y, [], np.zeros(p + 1)
     for penalty.alpha in alphas:
-        coef = solver.solve(Z, y, datafit, penalty, coef, Z @ coef[:p] + coef[p])[0]
+        own = coef[: p + solver.fit_intercept]
+        own[:] = solver.solve(Z, y, datafit, penalty, own, Z @ coef[:p] + coef[p])[0]
         coefs.append(np.roll(coef, 1))
     return np.array(coefs)
 
@@ -340,9 +376,31 @@ def cross_validation(options):
     mean("against cv.glmnet", pairs, 2)
 
 
+def cox_scaling(options):
+    columns = "(time, event), ms", "ns / (n·log₂ n)", "(start, stop, event), ms", "ns / (n·log₂ n)"
+    heading("A Cox lasso on 10 columns, at a tenth of the largest λ", "rows", *columns)
+    for n in (1000, 10_000, 100_000, 1_000_000):
+        X, rng = make_data(n, 10, 0.5, options.seed)[0], np.random.default_rng([options.seed, 2])
+        y, cells = survival_times(rng, X[:, :5].sum(axis=1)), []
+        for times in (y, np.column_stack([y[:, 0] * rng.random(n), y])):
+            top = cr.Lasso(loss="cox").path(X, times, n_points=1).lams[0]
+            fit = partial(cr.Lasso(loss="cox", lam=top / 10).fit, X, times)
+            seconds = best_time(fit, 0.1, time.process_time)[0]
+            cells += [
+                milliseconds(Time("ours", seconds)),
+                f"{1e9 * seconds / (n * np.log2(n)):.0f}",
+            ]
+        row(f"{n:,}", *cells)
+
+
+OTHER_TABLES = {"cv": cross_validation, "cox-rows": cox_scaling}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", help=f"of {[*FAMILIES, 'cv']}; the default is all")
+    parser.add_argument(
+        "tables", nargs="*", help=f"of {[*FAMILIES, *OTHER_TABLES]}; the default is all"
+    )
     parser.add_argument("--shapes", nargs="+", default=[], help="such as 500x80x0.5")
     parser.add_argument("--fresh", action="store_true", help="add four shapes drawn from the seed")
     parser.add_argument("--seed", type=int, default=0)
@@ -352,8 +410,8 @@ def main():
     parser.add_argument("--adelie", help="a Python that has adelie")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name in options.tables or [*FAMILIES, "cv"]:
-        cross_validation(options) if name == "cv" else paths(FAMILIES[name], options)
+    for name in options.tables or [*FAMILIES, *OTHER_TABLES]:
+        paths(FAMILIES[name], options) if name in FAMILIES else OTHER_TABLES[name](options)
 
 
 if __name__ == "__main__":

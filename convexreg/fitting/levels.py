@@ -58,7 +58,8 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
             problem, grid, lambda squares, ends: solve(squares, ends, FASTEST).solution
         )
         return np.geomspace(top, top * (min_ratio or min(least / top, 0.5)), count) * (1 + HAIR)
-    span = min_ratio or (1e-2 if design.n_live > design.n else 1e-3)
+    size = problem.risk.sample_size if problem.loss.relative else design.n  # type: ignore[attr-defined]
+    span = min_ratio or (1e-2 if design.n_live > size else 1e-3)
     if top is None:
         top = _first_knot(problem)
     if top is None:

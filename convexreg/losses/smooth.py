@@ -44,6 +44,10 @@ class Likelihood(ABC):
         """∇²f at one point, times each row of `moves`."""
         return moves * self.curvatures(eta[None])
 
+    def rough_hessian(self, eta: Floats, columns: Floats) -> Floats:
+        """Z'·∇²f·Z at one point, to the precision of these float32 columns."""
+        return self.hessian_product(eta, columns.T.astype(float)) @ columns
+
     def information(self, eta: Floats) -> Floats:
         """The expectation of a diagonal Hessian, if the model holds at this point."""
         return self.curvatures(eta[None])[0]

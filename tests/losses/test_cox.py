@@ -91,6 +91,9 @@ def test_the_likelihood_is_the_sum_over_risk_sets(seed, n, ticks, dropped, ties,
     np.testing.assert_allclose(likelihood.values(etas)[1], value, **close)
     np.testing.assert_allclose(likelihood.residuals(etas)[1], -gradient, **close)
     np.testing.assert_allclose(likelihood.hessian_product(etas[1], np.eye(n)), hessian, **close)
+    columns = rng.normal(size=(n, 3)).astype(np.float32)
+    rough = likelihood.rough_hessian(etas[1], columns)
+    np.testing.assert_allclose(rough, columns.T @ hessian @ columns, atol=1e-5 * n)
     above = np.diag(likelihood.curvatures(etas)[1]) - hessian
     assert np.linalg.eigvalsh(above).min() > -1e-9
     saturated = -100 * (2 * y["stop"].rank(method="dense") - y["event"]).to_numpy()

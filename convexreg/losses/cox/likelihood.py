@@ -7,6 +7,8 @@ set by those shares, and what reaches a row is its expected number of events.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 
@@ -16,6 +18,11 @@ from convexreg.design.survival import Times
 from convexreg.jit import njit
 from convexreg.losses.cox.risk_sets import RiskSets, Timeline
 from convexreg.losses.smooth import Likelihood
+
+#: So many entries of the Hessian's square root are held at a time, and stay in the cache.
+PIECE_ENTRIES = 200_000
+#: Smaller factors count as 0 in float32, where their products would be subnormal and slow.
+NEGLIGIBLE = 1e-12
 
 
 class PartialLikelihood(Likelihood):
@@ -43,10 +50,23 @@ class PartialLikelihood(Likelihood):
     def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
         return _hessian_product(self.sets, np.ascontiguousarray(eta), np.ascontiguousarray(moves))
 
+    def rough_hessian(self, eta: Floats, columns: Floats) -> Floats:
+        """The Gram matrix of a square root, which is taken a few sums at a time."""
+        sets, width = self.sets, columns.shape[1]
+        *factors, largest = _root_factors(sets, np.ascontiguousarray(eta))
+        means = np.empty((len(sets.starts) - 1, width), columns.dtype)
+        edges = np.arange(0, len(sets.sources), max(PIECE_ENTRIES // width, 4 * width))
+        cuts = np.unique(np.append(np.searchsorted(sets.starts, edges), len(means)))
+        gram = np.zeros((width, width))
+        for first, end in pairwise(cuts):
+            root = _root(sets, *factors, columns, means, first, end)
+            gram += root.T @ root
+        return gram * largest
+
     def scores(self, eta: Floats, moves: Floats) -> Floats:
         """The score residuals (Lin and Wei 1989). Tied events share their risk sets' mean."""
         sets, moves = self.sets, np.ascontiguousarray(moves)
-        shares, when = _sums(sets, np.ascontiguousarray(eta))[2], self.line.end[sets.events] - 1
+        shares, when = _sums(sets, np.ascontiguousarray(eta))[2], self.line.when
         scores = -self.hessian_product(eta, moves)
         for row, move in zip(scores, moves, strict=True):
             sums = np.bincount(when, _means(sets, shares, move)[sets.denominators])
@@ -177,3 +197,54 @@ def _hessian_product(sets: RiskSets, eta: Floats, moves: Floats) -> Floats:
         for row in range(n):
             products[move, row] = changes[row]
     return products
+
+
+@njit(cache=True, error_model="numpy")
+def _root_factors(sets: RiskSets, eta: Floats) -> tuple[np.ndarray, np.ndarray, float]:
+    """For each edge: how far it moves its sum's mean, and its scale in the root; and a factor."""
+    n, starts, shares = len(eta), sets.starts, _sums(sets, eta)[2]
+    flows, largest = _flows(sets, shares, n), 1e-300
+    for flow in flows:
+        largest = max(largest, flow)
+    steps, scales = np.zeros(len(shares), np.float32), np.zeros(len(shares), np.float32)
+    for k in range(len(starts) - 1):
+        before = 0.0
+        for edge in range(starts[k], starts[k + 1]):
+            step = shares[edge] / (before + shares[edge]) if shares[edge] else 0.0
+            scale = np.sqrt(flows[n + k] / largest * before * step)
+            steps[edge], scales[edge] = step * (step > NEGLIGIBLE), scale * (scale > NEGLIGIBLE)
+            before += shares[edge]
+    return steps, scales, largest
+
+
+@njit(cache=True, fastmath={"contract"})
+def _root(
+    sets: RiskSets,
+    steps: Floats,
+    scales: Floats,
+    columns: Floats,
+    means: Floats,
+    first: int,
+    end: int,
+) -> Floats:
+    """The rows for these sums, whose means are filled in.
+
+    The Hessian adds up the columns' covariances in the risk sets, and so, by the law of total
+    variance, those between the parts of each sum. Each further part is one of Welford's updates.
+    """
+    (n, width), starts, sources = columns.shape, sets.starts, sets.sources
+    root, count = np.empty((starts[end] - starts[first] - (end - first), width), means.dtype), 0
+    for k in range(first, end):
+        mean = means[k]
+        for edge in range(starts[k], starts[k + 1]):
+            source, step, scale = sources[edge], steps[edge], scales[edge]
+            part = columns[source] if source < n else means[source - n]
+            if edge == starts[k]:
+                for j in range(width):
+                    mean[j] = part[j]
+                continue
+            row, count = root[count], count + 1
+            for j in range(width):
+                apart = part[j] - mean[j]
+                row[j], mean[j] = scale * apart, mean[j] + step * apart
+    return root

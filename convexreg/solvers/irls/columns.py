@@ -84,6 +84,17 @@ class Dense(Columns):
     def correlate(self, residuals: Floats) -> Floats:
         return residuals @ self.rows.T
 
+    def hessian(self, eta: Floats, width: int, rough: bool) -> Floats:
+        likelihood = self.risk.likelihood
+        if likelihood.diagonal or not (rough and len(eta) * width**2 > LEAST_ROUGH_WORK):
+            return super().hessian(eta, width, rough)
+        gram, lengths = likelihood.rough_hessian(eta, self.unit_columns), self.unit_rows[1]
+        return _damped(gram * lengths * lengths[:, None], ROUGH_DAMPING)
+
+    @cached_property
+    def unit_columns(self) -> Floats:
+        return np.ascontiguousarray(self.unit_rows[0].T)
+
     def weighted_gram(self, weights: Floats, rough: bool) -> Floats:
         width, n = self.rows.shape
         if not (rough and n * width**2 > LEAST_ROUGH_WORK):

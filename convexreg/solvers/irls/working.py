@@ -109,7 +109,9 @@ class WorkingSet:
                 trail, turn, live, self.blocks, self.profile, lams, self.lengths, *scales
             )
             # A point whose error has grown tenfold is beyond this Hessian's reach.
-            going = (now > targets[live]) & (now < 10 * least[live]) & (turn + 1 < MAX_TURNS)
+            # The error is relative, so however far a point strays, that stays near 1.
+            reach = np.clip(0.5, least[live], 10 * least[live])
+            going = (now > targets[live]) & (now < reach) & (turn + 1 < MAX_TURNS)
             errors[live], least[live] = now, np.minimum(least[live], now)
             if not going.all():
                 ended = live[~going]
