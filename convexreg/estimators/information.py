@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from scipy import sparse
 from convexreg import fitting
 from convexreg.arrays import Floats, Indices, ratio
 from convexreg.design import Columns, Data, Design
-from convexreg.losses import Likelihood, Loss, Sqrt
+from convexreg.design.stacked import StackedDesign
+from convexreg.losses import Loss, Sqrt
 from convexreg.model import Problem
+from convexreg.model.responses import MultinomialRisk
 from convexreg.model.smooth import SmoothRisk
 from convexreg.model.streamed import StreamRisk
 from convexreg.penalties import Penalty
@@ -30,7 +33,7 @@ class Information(ABC):
     """The curvature of a loss at its least value.
 
     Vectors hold the intercept and then the slopes, in the user's units, with NaN for a coefficient
-    that the data do not determine.
+    that the data do not determine. With several responses or classes, there is a row for each.
 
     Attributes:
         df_resid: The rows, less the coefficients that they determine.
@@ -44,22 +47,29 @@ class Information(ABC):
 
     @staticmethod
     def at(result: fitting.Result, columns: Indices) -> Information:
-        """At an unpenalized fit on these columns."""
+        """At an unpenalized fit on these columns, which are all if there are several responses."""
         design, risk, solution = result.problem.design, result.problem.risk, result.solution
         if not isinstance(risk, SmoothRisk):
-            return SquaresInformation(
-                design if len(columns) == design.p else design.restrict(columns)
-            )
-        eta = risk.predictor(solution.beta, solution.intercept)[0]
-        if risk.likelihood.diagonal or risk.streamed:
-            return SquaresInformation(working_design(risk, eta, columns), risk.likelihood.dispersed)
-        part = design.restrict(columns)
-        moves = part.matrix().T / design.centred.root_weights
-        wanted = np.vstack([np.full(part.p, np.nan), np.diag(part.to_user)])
-        return CoupledInformation(risk.likelihood, eta, moves, wanted, design.n)
+            if isinstance(design, StackedDesign):
+                return ResponsesInformation(design)
+            whole = len(columns) == design.p
+            return SquaresInformation(design if whole else design.restrict(columns))
+        eta, likelihood = risk.predictor(solution.beta, solution.intercept)[0], risk.likelihood
+        if likelihood.diagonal or risk.streamed:
+            return SquaresInformation(working_design(risk, eta, columns), likelihood.dispersed)
+        if isinstance(risk, MultinomialRisk):
+            hessian, scores = risk.hessian(eta), partial(risk.scores, eta)
+            bounds, wanted = hessian.diagonal(), risk.coefficient_map()
+        else:
+            moves = design.restrict(columns).matrix().T / design.centred.root_weights
+            hessian = likelihood.hessian_product(eta, moves) @ moves.T
+            scores = partial(likelihood.scores, eta, moves)
+            bounds = moves**2 @ likelihood.curvatures(eta[None])[0]
+            wanted = np.eye(1 + len(columns), len(columns), -1) * design.to_user[columns]
+        return CoupledInformation(hessian, bounds, wanted, scores, design.shared.n)
 
     @property
-    def dispersion(self) -> float:
+    def dispersion(self) -> Any:
         return 1.0
 
     @abstractmethod
@@ -79,7 +89,8 @@ class Information(ABC):
             influences, count = cluster_sums(influences, clusters), clusters.max() + 1
             correction = count / (count - 1) * (n - 1) / self.df_resid
         errors = np.linalg.norm(influences, axis=0) * (correction**0.5 if kind == "HC1" else 1.0)
-        return np.where(np.isnan(self.unit_errors()), np.nan, errors)
+        unknown = np.isnan(self.unit_errors())
+        return np.where(unknown, np.nan, errors.reshape(unknown.shape))
 
 
 class SquaresInformation(Information):
@@ -139,35 +150,61 @@ class SquaresInformation(Information):
         return np.append(self.design.fit_intercept and spanned, slopes)
 
 
-class CoupledInformation(Information):
-    """Of a likelihood whose Hessian is not diagonal. Its rows have no leverage.
+class ResponsesInformation(Information):
+    """Of least squares for each of several responses, each with a variance of its own."""
 
-    A row of `moves` is how η changes with a parameter, and a row of `wanted` is a coefficient as a
-    combination of the parameters.
+    def __init__(self, design: StackedDesign) -> None:
+        self.parts = [SquaresInformation(part) for part in design.parts]
+        rows = design.shared.n
+        super().__init__(rows, rows - min(part.df_resid for part in self.parts), dispersed=True)
+
+    @property
+    def dispersion(self) -> Floats:
+        return np.array([[part.dispersion] for part in self.parts])
+
+    def unit_errors(self) -> Floats:
+        return np.array([part.unit_errors() for part in self.parts])
+
+    def influences(self) -> tuple[Floats, Floats]:
+        moves, leverages = zip(*(part.influences() for part in self.parts), strict=True)
+        return np.hstack(moves), np.max(leverages, axis=0)
+
+
+class CoupledInformation(Information):
+    """Of a likelihood whose Hessian in η is not diagonal. Its rows have no leverage.
+
+    Parameters:
+        bounds: On the Hessian's diagonal, to tell a small curvature from rounding.
+        wanted: Each coefficient as a combination of the parameters, along the last axis.
+        scores: Gives a row for each parameter, and a column for each of the data's rows.
     """
 
     def __init__(
-        self, likelihood: Likelihood, eta: Floats, moves: Floats, wanted: Floats, rows: int
+        self,
+        hessian: Floats,
+        bounds: Floats,
+        wanted: Floats,
+        scores: Callable[[], Floats],
+        rows: int,
     ) -> None:
-        hessian = likelihood.hessian_product(eta, moves) @ moves.T
-        # Against the diagonal bound, so that a direction with no curvature is seen to have none.
-        unit = ratio(1.0, np.sqrt(moves**2 @ likelihood.curvatures(eta[None])[0]), 1.0)
+        unit = ratio(1.0, np.sqrt(bounds), 1.0)
         values, vectors = np.linalg.eigh(hessian * unit * unit[:, None])
-        kept, wanted = values > FLAT * len(values), wanted * unit
+        kept, along = values > FLAT * len(values), wanted * unit @ vectors
         super().__init__(rows, int(kept.sum()), dispersed=False)
-        along = wanted @ vectors
-        outside = np.vecdot(along[:, ~kept], along[:, ~kept]) > OUTSIDE * np.vecdot(along, along)
-        self.root = np.where(outside[:, None], np.nan, along[:, kept] / np.sqrt(values[kept]))
-        self.whitener = unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
-        self.likelihood, self.eta, self.moves = likelihood, eta, moves
+        flat, roots = along[..., ~kept], np.sqrt(values[kept])
+        self.estimable = np.vecdot(flat, flat) < OUTSIDE * np.vecdot(along, along)
+        self.root, self.whitener = (
+            along[..., kept] / roots,
+            unit[:, None] * vectors[:, kept] / roots,
+        )
+        self.scores = scores
 
     def unit_errors(self) -> Floats:
-        errors = np.linalg.norm(self.root, axis=1)
-        return np.where(errors > 0, errors, np.nan)
+        return np.where(self.estimable, np.linalg.norm(self.root, axis=-1), np.nan)
 
     def influences(self) -> tuple[Floats, Floats]:
-        scores = self.likelihood.scores(self.eta, self.moves)
-        return scores.T @ self.whitener @ self.root.T, np.zeros(self.rows)
+        moves = np.inner(self.scores().T @ self.whitener, self.root)
+        return moves.reshape(self.rows, -1), np.zeros(self.rows)
 
 
 def is_least_squares(loss: Loss) -> bool:

@@ -11,7 +11,6 @@ from scipy.special import stdtr
 from convexreg import fitting
 from convexreg.arrays import Floats, ratio
 from convexreg.estimators.information import Information
-from convexreg.model.responses import MultinomialRisk
 from convexreg.storage import Stored
 from convexreg.summary import Summary, number
 
@@ -36,10 +35,11 @@ class StandardErrors(Stored):
         columns = np.flatnonzero(result.solution.beta[0] if selected else design.to_user)
         if not (result.problem.risk.smooth and 0 < len(columns) <= MAX_COLUMNS):
             return None
-        if isinstance(risk := result.problem.risk, MultinomialRisk):
-            return cls(risk.standard_errors(result.solution.beta[0]), np.inf, 1.0, selected)
-        information, errors = Information.at(result, columns), np.full(1 + design.p, np.nan)
-        errors[[0, *columns + 1]] = information.unit_errors() * information.dispersion**0.5
+        information = Information.at(result, columns)
+        errors = found = information.unit_errors() * information.dispersion**0.5
+        if design.n_responses == 1:
+            errors = np.full(1 + design.p, np.nan)
+            errors[[0, *columns + 1]] = found
         return cls(errors, information.df, information.dispersion, selected)
 
     def tests(self, coefs: Any) -> dict[str, Floats]:

@@ -26,6 +26,8 @@ from convexreg.summary import number
 
 def refusal(fit: Estimator, problem: Problem, options: Options) -> str | None:
     risk, loss = problem.risk, problem.loss
+    if problem.design.n_responses > 1:
+        return "it is for one response, or two classes with loss='logistic'"
     if not (risk.likelihood.diagonal if isinstance(risk, SmoothRisk) else is_least_squares(loss)):
         return "it needs the squared loss or a generalized linear model, such as the logistic"
     if fit.constraints is not None:

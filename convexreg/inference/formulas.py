@@ -10,7 +10,6 @@ import pandas as pd
 from convexreg.arrays import Floats
 from convexreg.design import Spectrum
 from convexreg.estimators.nested import at_chosen_level
-from convexreg.inference.sample import of_one_response
 from convexreg.parameters import check_number
 
 NEEDS_FULL_RANK = "The formula needs columns of full rank. Use bootstrap."
@@ -27,8 +26,10 @@ def standard_errors(
     deviation of the full OLS fit.
     """
     model = at_chosen_level(model, X, y, sample_weight)
-    problem = model.posed(of_one_response(model.prepare(X, y, sample_weight)))
+    problem = model.posed(model.prepare(X, y, sample_weight))
     design, elastic = problem.design, problem.penalty.elastic
+    if design.n_responses > 1:
+        raise ValueError("The formulas are for one response. Give them one at a time.")
     plain = problem.closed_form and not problem.constraints and not model.two_stage
     if not plain or elastic is None or (elastic[0] is not None and elastic[1] is not None):
         raise ValueError(

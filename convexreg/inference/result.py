@@ -62,8 +62,8 @@ class Inference(Stored):
     notes: list[str] = field(default_factory=list)
     regions: list[Floats] | None = None
     held_out: Mask | None = None
-    #: With its standard error, for "wald" and "split".
-    intercept: tuple[float, float] | None = None
+    #: Its `coef` and `std_error`, for "wald" and "split".
+    intercept: pd.DataFrame | None = None
     confidence: float = 0.95
     adjust: str | None = None
 
@@ -101,9 +101,7 @@ class Inference(Stored):
             notes.append(f"These are the least of {len(table):,} p-values; to_frame() has all.")
             table = table.sort_values("p_value").head(max(found, SHORT_TABLE))
         if self.intercept is not None:
-            coef, error = (pd.Series([value], ["(intercept)"]) for value in self.intercept)
-            row = replace(self, coef=coef, std_error=error, adjust=None).to_frame()
-            table = pd.concat([row, table])
+            table = pd.concat([replace(self, **self.intercept, adjust=None).to_frame(), table])
         tables = {"Coefficients": table} if len(table) else {}
         if self.coef.empty:
             notes.append("No column was selected, so there is no slope to test.")

@@ -23,15 +23,6 @@ from convexreg.estimators.nested import parts, require_movable_rows
 from convexreg.tuning.splits import group_codes
 
 
-def of_one_response(design: Design) -> Design:
-    if design.n_responses > 1:
-        raise ValueError(
-            "This inference is for one response, or two classes with loss='logistic'. Give the "
-            "responses one at a time. For several, OLS has standard errors, and bootstrap a spread."
-        )
-    return design
-
-
 @dataclass(frozen=True)
 class Sample:
     """X and y are of any kind that a model takes."""
@@ -106,7 +97,7 @@ class Sample:
         return Sample(*(None if part is None else cut(part) for part in vars(self).values()))
 
     def prepare(self, model: Estimator) -> Design:
-        return of_one_response(model.prepare(self.X, self.y, self.sample_weight, self.offset))
+        return model.prepare(self.X, self.y, self.sample_weight, self.offset)
 
     def fit(self, model: Any) -> Any:
         """Any model. It gets the groups if it takes them."""
@@ -119,8 +110,7 @@ class Sample:
         """A copy whose formula has the knots and levels of all these rows, on any part of them."""
         inner = getattr(model := clone(model), "model", model)
         if isinstance(inner, Estimator) and inner.formula is not None:
-            design = inner.prepare(self.X, self.y, self.sample_weight, self.offset)
-            inner.set_params(formula=design.shared.columns)
+            inner.set_params(formula=self.prepare(inner).shared.columns)
         return model
 
     def require_movable_rows(self, model: Any) -> None:

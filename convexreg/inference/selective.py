@@ -31,6 +31,8 @@ FEW_DEGREES = 10
 def refusal(model: Estimator, problem: Problem, sample: Sample, options: Options) -> str | None:
     if sample.groups is not None or not options.classical:
         return "it needs independent errors of equal variance, so no groups and no robust errors"
+    if problem.design.n_responses > 1:
+        return "it is for one response"
     if not problem.plain or problem.constraints:
         return "it needs the squared loss, without constraints or further terms"
     if isinstance(model, Stepwise) and isinstance(problem, SubsetProblem):

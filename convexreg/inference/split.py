@@ -12,6 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from convexreg.arrays import Indices, Mask
 from convexreg.design import Columns, Data, Design
+from convexreg.design.responses import StackedColumns
+from convexreg.design.stacked import design_of
 from convexreg.errors import NoOptimumError
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.information import is_least_squares
@@ -45,7 +47,10 @@ def split(model: Any, sample: Sample, options: Options) -> Inference:
     clusters = replace(sample, sample_weight=held_out).clusters()
 
     ranked = _by_size(fit, design)
-    most = (MOST_FOR_SQUARES if is_least_squares(loss) else MOST_OTHERWISE) * (len(data.y) - 1)
+    parameters = max(design.n_responses - 1, 1)  # that a column adds to a likelihood
+    most = (MOST_FOR_SQUARES if is_least_squares(loss) else MOST_OTHERWISE / parameters) * (
+        len(data.y) - 1
+    )
     chosen, notes = ranked[: max(int(most), 1)], []
     if len(chosen) < len(ranked):
         notes.append(
@@ -65,12 +70,12 @@ def split(model: Any, sample: Sample, options: Options) -> Inference:
             chosen = chosen[:-1]
     if len(chosen) < count:
         notes.append(
-            f"The {count - len(chosen)} weakest columns are left out: with them the held-out rows "
-            "are separated, and have no finite fit. The coverage is therefore approximate."
+            f"Only the {len(chosen)} strongest of {count} columns are tested: with more, the "
+            "held-out rows are separated, and have no finite fit. So the coverage is approximate."
         )
     facts = {
         "rows": f"{len(kept) - len(data.y):,} to select, {len(data.y):,} held out",
-        "selected": f"{len(ranked):,} of {design.p:,} columns",
+        "selected": f"{len(ranked):,} of {design.shared.p:,} columns",
     }
     return replace(
         found,
@@ -124,10 +129,10 @@ def _select(model: Any, sample: Sample, held_out: Mask) -> tuple[Estimator, Samp
 
 
 def _by_size(fit: Estimator, design: Design) -> Indices:
-    """The selected columns of the design, the one with the largest effect first."""
-    names = pd.Index(design.columns.names)
-    slopes = pd.Series(np.abs(fit.coef_), fit.to_frame().index).reindex(names, fill_value=0.0)
-    sizes = slopes.to_numpy() * design.spreads
+    """The columns that are selected for any response, the one with the largest effect first."""
+    slopes = pd.Series(np.abs(fit.coef_).ravel(), fit.to_frame().index)
+    slopes = slopes.reindex(design.columns.index(), fill_value=0.0).to_numpy()
+    sizes = slopes.reshape(design.n_responses, -1).max(axis=0) * design.shared.spreads
     return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
 
@@ -139,9 +144,13 @@ def _refit(
         return Inference(
             "split", nothing, nothing, np.zeros(0), np.inf, COVERS.format("independent rows")
         )
-    names = np.array(data.columns.names, object)[columns].tolist()
-    data = replace(data, X=data.X[:, columns], columns=Columns(len(names), names))
+    whole = data.columns
+    names = np.array(getattr(whole, "shared", whole).names, object)[columns].tolist()
+    part = Columns(len(names), names)
+    if isinstance(whole, StackedColumns):
+        part = StackedColumns.of(part, whole.responses, whole.kind)
+    data = replace(data, X=data.X[:, columns], columns=part)
     model = OLS(loss=fit.loss, fit_intercept=fit.fit_intercept, tol=fit.tol)
     centred = fit.fit_intercept or get_loss(fit.loss).relative
-    problem = model.posed(Design.of_data(data, centred, standardize=True))
+    problem = model.posed(design_of(data, centred, standardize=True))
     return wald(model, problem, clusters, options, COVERS)

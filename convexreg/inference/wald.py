@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -41,36 +43,40 @@ def wald(
         )
     result = model.solve(problem, "lam", np.zeros(1))
     design, (coefs, intercepts) = problem.design, result.coefficients()
-    columns = np.flatnonzero(design.to_user)  # an infinite weight excludes a column
+    # An infinite weight excludes a column.
+    columns = np.flatnonzero(design.to_user + (design.n_responses > 1))
     information = Information.at(result, columns)
     if information.df_resid <= 0 and options.sigma is None:
         raise ValueError(
-            f"The {len(columns)} columns fit these {design.n} rows exactly, so nothing measures "
+            f"The columns fit these {information.rows} rows exactly, so nothing measures "
             "the noise. Use a sparse model, as in infer(Tuned(Lasso()), X, y, method='debiased')."
         )
     df = information.df if clusters is None else int(clusters.max())
-    facts = {"rows": f"{design.n:,}", "standard errors": kind}
+    facts = {"rows": f"{information.rows:,}", "standard errors": kind}
     if kind == "classical":
         errors, df, assumed = _classical(information, problem.loss, options.sigma, facts)
     elif kind in SANDWICHES:
         errors, assumed = information.sandwich_errors(kind, clusters), INDEPENDENT
     else:
-        spread = _resampled(model, problem, columns, clusters, options)
-        errors = np.append(np.nan, np.where(information.unit_errors()[1:] > 0, spread, np.nan))
-        assumed = INDEPENDENT
+        errors, assumed = information.unit_errors() * 0, INDEPENDENT  # NaN where not determined
+        errors[..., 1:] += design.columns.shaped(
+            _resampled(model, problem, columns, clusters, options)
+        )
+        errors[..., 0] = np.nan
     if clusters is not None:
         facts["standard errors"] += f", clustered in {df + 1:,} groups"
         assumed = assumed.replace("rows", "groups")
-    names = np.array(design.columns.names, object)[columns].tolist()
+    index, first = design.columns.index()[columns], design.columns.index(["(intercept)"])
+    intercept = pd.DataFrame({"coef": intercepts[0], "std_error": errors[..., 0]}, first).dropna()
     return Inference(
         "wald",
-        pd.Series(coefs[0, columns], names),
-        pd.Series(errors[1:], names),
+        pd.Series(coefs.ravel()[columns], index),
+        pd.Series(errors[..., 1:].ravel(), index),
         design.spreads[columns],
         df,
         statement.format(assumed),
         facts,
-        intercept=(float(intercepts[0]), float(errors[0])) if errors[0] >= 0 else None,
+        intercept=intercept if len(intercept) else None,
     )
 
 
@@ -114,8 +120,10 @@ def _classical(
     return errors * sigma * loss.multiple**0.5, df, NORMAL_ERRORS
 
 
-def describe_sigma(sigma: float, df: float) -> str:
-    return number(sigma) + (f" on {df:,} degrees of freedom" if df < np.inf else " (given)")
+def describe_sigma(sigma: Any, df: float) -> str:
+    return ", ".join(map(number, np.ravel(sigma))) + (
+        f" on {df:,} degrees of freedom" if df < np.inf else " (given)"
+    )
 
 
 def _resampled(
@@ -126,7 +134,7 @@ def _resampled(
     assert data is not None
     resamples = bootstrap(
         OLS(loss=model.loss, fit_intercept=model.fit_intercept, tol=model.tol),
-        data.X[:, columns],
+        data.X[:, columns[: problem.design.shared.p]],
         data.y,
         data.weights,
         data.offset,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Matrix, ratio, selection
+from convexreg.arrays import Floats, Matrix, selection
 from convexreg.design import Design
 from convexreg.design.responses import StackedColumns
 from convexreg.design.stacked import StackedDesign
@@ -156,26 +156,37 @@ class MultinomialRisk(SmoothRisk):
             tables[:, :, used] -= tables[:, :, used].mean(axis=1, keepdims=True)
         return tables.reshape(betas.shape)
 
-    def standard_errors(self, beta: Floats) -> Floats:
-        """Of an unpenalized fit: each class's intercept and then slopes, all summing to 0."""
-        design, count = self.design, self.design.n_responses
+    # The covariance of an unpenalized fit. Its parameters are β, and then each class's intercept
+    # less that of the largest class.
+
+    def hessian(self, eta: Floats) -> Floats:
+        """0 where there are too few rows to determine any coefficient."""
+        design = self.design
         if design.n < design.p:
-            return np.full((count, 1 + design.shared.p), np.nan)
-        root = self._root(self.predictor(beta[None], None)[0])[0]
-        slopes = design.columns.shaped(np.eye(design.p, root.shape[1]).T * design.to_user)
-        at_means = np.zeros((root.shape[1], count))
-        if design.fit_intercept:
-            at_means[design.p :] = np.delete(np.eye(count), self.likelihood.totals.argmax(), 0)
+            return np.zeros((design.p + len(self._contrasts),) * 2)
+        root = self._root(eta)[0]
+        return root.T @ root
+
+    def scores(self, eta: Floats) -> Floats:
+        """For each parameter, each row's part of minus the gradient."""
+        design, residuals = self.design, self._by_class(self.likelihood.residuals(eta[None]))[0]
+        columns = design.shared.matrix().T / design.shared.centred.root_weights
+        slopes = residuals[design.owners] * columns[design.sources] * design.factors[:, None]
+        return np.vstack([slopes, self._contrasts @ residuals])
+
+    def coefficient_map(self) -> Floats:
+        """From the parameters to each class's intercept and slopes, all summing to 0."""
+        design, width = self.design, self.design.p + len(self._contrasts)
+        slopes = design.columns.shaped(np.eye(width, design.p) * design.to_user)
+        at_means = np.vstack([np.zeros((design.p, design.n_responses)), self._contrasts])
         intercepts = at_means - slopes @ design.shared.centred.means
         wanted = np.concatenate([intercepts[:, :, None], slopes], axis=2)
-        wanted = (wanted - wanted.mean(axis=1, keepdims=True)).reshape(len(wanted), -1)
-        # Each is a combination of the root's rows if the data determine it.
-        unit = ratio(1.0, np.linalg.norm(root, axis=0), 1.0)
-        rows, wanted = (root * unit).T, wanted * unit[:, None]
-        weights = np.linalg.lstsq(rows, wanted)[0]
-        missed, sizes = (np.linalg.norm(each, axis=0) for each in (rows @ weights - wanted, wanted))
-        errors = np.where(missed < 1e-6 * sizes, np.linalg.norm(weights, axis=0), np.nan)
-        return errors.reshape(count, -1)
+        return np.moveaxis(wanted - wanted.mean(axis=1, keepdims=True), 0, -1)
+
+    @property
+    def _contrasts(self) -> Floats:
+        others = np.delete(np.eye(self.design.n_responses), self.likelihood.totals.argmax(), 0)
+        return others if self.design.fit_intercept else others[:0]
 
     def _root(self, eta: Floats) -> tuple[Floats, Floats]:
         """From the Hessian in each class's difference from the largest, which is identified."""

@@ -359,10 +359,9 @@ def test_a_wide_path_walks_on_working_sets(model, thin):
     assert assess(problem, lams, walked).error.max() < 1e-6
 
 
-def test_inference_refuses_several_responses():
-    for call in cr.infer, cr.standard_errors:
-        with pytest.raises(ValueError, match="for one response"):
-            call(cr.Lasso(lam=1), X, Y)
+def test_the_formulas_refuse_several_responses():
+    with pytest.raises(ValueError, match="for one response"):
+        cr.standard_errors(cr.Lasso(lam=1), X, Y)
 
 
 def test_separation_is_named():

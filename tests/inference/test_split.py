@@ -1,3 +1,5 @@
+import pickle
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -120,3 +122,18 @@ def test_a_formula_gives_y_and_keeps_its_knots():
     resampled = cr.bootstrap(model, rows, n_resamples=3).samples
     plain = cr.Tuned(cr.GroupLasso(groups=coded.columns.sources))
     assert_close(resampled, cr.bootstrap(plain, coded.X, y, n_resamples=3).samples.to_numpy())
+
+
+@pytest.mark.parametrize("loss", ["squared", "multinomial"])
+def test_a_column_that_any_response_selects_is_tested_for_all(loss, rng):
+    X = rng.normal(size=(240, 6))
+    y = X[:, :3] * [1, 0, 1] + rng.normal(size=(240, 3))
+    y = y if loss == "squared" else np.array(list("abc"))[y.argmax(axis=1)]
+    found = cr.infer(cr.Lasso(loss=loss, lam=90.0 if loss == "squared" else 35.0), X, y)
+    held = found.held_out
+    assert found.coef.index.get_level_values(1).tolist() == ["x0", "x2"] * 3
+    assert_close(found.coef, cr.OLS(loss=loss).fit(X[held][:, [0, 2]], y[held]).coef_.ravel(), 1e-6)
+    assert len(pickle.loads(pickle.dumps(found)).plot(standardize=True).axes[0].get_yticks()) == 6
+    for method in "selective", "debiased":
+        with pytest.raises(ValueError, match="one response"):
+            cr.infer(cr.Lasso(loss=loss, lam=9.0), X, y, method=method)

@@ -151,3 +151,26 @@ def test_a_column_that_only_tells_the_strata_apart_has_no_error():
 
 def test_the_square_root_loss_has_the_errors_of_least_squares():
     assert_matches(cr.infer(cr.OLS(loss="sqrt"), X, y), sm.OLS(y, FULL).fit(), 1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"errors": "HC3"}, {"groups": GROUPS}])
+def test_several_responses_are_each_as_alone(options):
+    responses = pd.DataFrame({"first": y, "second": MEAN})
+    both = cr.infer(cr.OLS(), X, responses, WEIGHTS, **options).summary().tables["Coefficients"]
+    for name, response in responses.items():
+        alone = cr.infer(cr.OLS(), X, response, WEIGHTS, **options).summary().tables["Coefficients"]
+        pd.testing.assert_frame_equal(both.loc[name], alone)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("errors", ["classical", "HC0"])
+def test_multinomial_errors_match_statsmodels(errors, intercept):
+    labels = np.digitize(y + 20 * OFFSET, [2, 7])
+    columns = FULL[:, 1 - intercept :]
+    theirs = sm.MNLogit(labels, columns).fit(cov_type=errors.replace("classical", "nonrobust"))
+    # Theirs are differences from the first class, and ours sum to 0.
+    centring = np.kron(np.eye(3)[:, 1:] - 1 / 3, np.eye(columns.shape[1]))
+    expected = np.sqrt((centring @ theirs.cov_params() @ centring.T).diagonal()).reshape(3, -1)
+    found = cr.infer(cr.OLS(loss="multinomial", fit_intercept=intercept), X, labels, errors=errors)
+    table = found.summary().tables["Coefficients"]
+    assert_close([table.loc[label, "std_error"] for label in range(3)], expected, 1e-6)
