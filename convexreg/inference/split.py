@@ -57,16 +57,21 @@ def split(model: Any, sample: Sample, options: Options) -> Inference:
             f"Of the {len(ranked):,} selected columns, the {len(chosen):,} with the largest "
             "standardized coefficients are kept, since the held-out rows can test no more."
         )
-    if options.errors == "auto" and not is_least_squares(loss):
-        # A model that leaves out columns does not have the variance that its likelihood implies.
+    if options.errors == "auto" and not (is_least_squares(loss) or loss.classifies):
+        # Leaving out columns adds to the variance that a likelihood implies. Not so for a label,
+        # whose sandwich would moreover be too small near separation.
         options = replace(options, errors="robust")
     found, count = None, len(chosen)
     while found is None:
         try:
             found = _refit(fit, data, np.sort(chosen), clusters, options)
-        except NoOptimumError:
+        except NoOptimumError as error:
             if len(chosen) == 1:
-                raise
+                raise NoOptimumError(
+                    f"The column {design.shared.columns.names[chosen[0]]!r} alone separates the "
+                    "held-out rows, so it has no finite estimate or interval. Leave it out, or use "
+                    "bootstrap for the spread of the penalized fit."
+                ) from error
             chosen = chosen[:-1]
     if len(chosen) < count:
         notes.append(

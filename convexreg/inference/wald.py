@@ -110,7 +110,7 @@ def _classical(
     if not is_least_squares(loss):
         if information.dispersed:
             facts["dispersion"] = f"{number(information.dispersion)} on {df} degrees of freedom"
-        assumed = f"{INDEPENDENT}, the variance that the loss implies"
+        assumed = f"the variance that the loss implies, and {INDEPENDENT}"
         return errors * information.dispersion**0.5, df, assumed
     if sigma is None:
         sigma = (information.dispersion / loss.multiple) ** 0.5

@@ -88,6 +88,8 @@ def test_classes_are_split_in_proportion_and_separation_is_survived():
     assert abs(y[found.held_out].sum() - y[~found.held_out].sum()) <= 1
     assert np.isfinite(found.to_frame()).all(axis=None)
     assert "separated" in repr(found)
+    with pytest.raises(ValueError, match="'tell' alone separates the held-out rows"):
+        cr.infer(cr.Lasso(loss="logistic", lam=100.0), X.assign(tell=y), labels)
 
 
 def test_more_columns_than_the_held_out_rows_can_test_are_cut_to_the_largest():
