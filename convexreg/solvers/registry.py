@@ -79,6 +79,8 @@ def get_solver(solver: str | Solver) -> Solver:
 def automatic_solvers(problem: Problem, points: int = 1) -> Iterator[Solver]:
     """Those that "auto" considers, in its order. One that would be slow goes down the queue."""
     queue = sorted(_auto_ranks.items(), key=itemgetter(1))
+    if problem.risk.streamed:
+        queue = [(name, rank) for name, rank in queue if name == Irls.name]
     while queue:
         name, rank = queue.pop(0)
         if rank == _auto_ranks[name] and _solvers[name].slow(problem, points):

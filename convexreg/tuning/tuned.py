@@ -265,6 +265,8 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
             name = "dispersion" if self._has_deviance() else "noise variance"
             facts[name] = f"{number(self.noise_variance_)} ({self._variance_source})"
         notes = [self._missing_note()] if any(curve.failure for curve in self._curves) else []
+        if not notes and self._has_deviance() and (missing := self.scores_["score"].isna().sum()):
+            notes = [f"{missing} of the grid points score NaN, as nearly saturated fits do."]
         title = f"Tuned {summary.title}"
         return Summary(title, facts | summary.facts, summary.tables, summary.notes + notes)
 
@@ -277,12 +279,12 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
         ]
         (term, kind), choices, sizes = split_level(self._over), [], None
         index, least = choose(self._curves, kind, "min")
-        best, rules = self._curves[index], {"min": "minimum"}
+        best, rules = self._curves[index], {"min": "minimum" if self._sign > 0 else "maximum"}
         if kind and "std_error" in best.columns and np.isfinite(best.columns["std_error"][least]):
             rules["1se"] = "1-SE rule"
         for rule, name in rules.items():
             point, taken = choose(self._curves, kind, rule)[1], rule == self.rule
-            level, score = best.values[point], best.columns["score"][point]
+            level, score = best.values[point], self._shown(best)["score"][point]
             label = name + " (chosen)" * taken + f": {level:.4g}" * (kind is not None)
             choices.append(Choice(label, level, score, taken))
         if kind and "nonzeros" in best.columns:

@@ -226,6 +226,12 @@ def test_separation(partly):
         (cr.Lasso(), ETA, np.where(np.arange(N) % 100, 0, np.inf), "offset has NaN.* in 3 rows"),
         (cr.Lasso(class_weight="balanced"), ETA, None, "needs a classifier"),
         (cr.Lasso(loss="poisson", solver="clarabel"), Y["poisson"], None, "every row in memory"),
+        (
+            cr.Regression(loss="poisson", penalty=cp.log_sum_exp),
+            Y["poisson"],
+            None,
+            "^The solver 'irls'.*recognized",
+        ),
         (cr.MCP(loss="poisson"), Y["poisson"], None, "every row in memory"),
         (cr.BestSubset(loss="poisson"), Y["poisson"], None, "every row in memory"),
         (cr.Lasso(loss="cox"), Y["poisson"], None, "every row in memory"),

@@ -40,6 +40,16 @@ def test_uneven_and_empty_partitions_with_a_column_of_mean_1e9(client):
     assert_close(found.scores_["score"], expected.scores_["score"])
 
 
+def test_a_logistic_path_by_passes(client):
+    X, signal = make_data(sum(CHUNKS), 8)
+    y, offset = np.where(signal > np.median(signal), "b", "a"), np.linspace(-1, 1, len(X))
+    X[:, 1] += 1e9
+    model, lazy = cr.Lasso(loss="logistic"), da.from_array(X, (CHUNKS, 8)).persist()
+    found, expected = (model.path(rows, y, offset=offset, lams=[20, 5]) for rows in (lazy, X))
+    assert_close(found.coefs, expected.coefs, 1e-6)
+    assert_close(found.predict_proba(lazy, offset).compute(), found.predict_proba(X, offset), 1e-6)
+
+
 def test_tuning_the_bootstrap_and_a_simulation_run_on_the_workers(client):
     X, y = make_data(60, 6)
     methods = {"OLS": cr.OLS(), "lasso": cr.Tuned(cr.Lasso())}

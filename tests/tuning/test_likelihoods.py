@@ -131,6 +131,8 @@ def test_the_one_standard_error_rule_gives_up_some_of_a_scorers_score():
     table = best.scores_
     near = table["score"] >= best.best_score_ - table["std_error"][best.best_index_]
     assert rule.lam_ == table["lam"][near].max() > best.lam_
+    marks = [line.get_xydata().tolist() for line in rule.plot().axes[0].lines]
+    assert [[rule.lam_, rule.best_score_]] in marks
 
 
 def test_a_scorer_gets_a_fitted_estimator_and_the_users_own_rows():
@@ -233,6 +235,7 @@ def test_no_criterion_saturates_on_noise(loss, n, p):
     table = (tuned := cr.Tuned(cr.Lasso(loss=loss), "aic").fit(X, y)).scores_
     assert table["deviance"][tuned.best_index_] > 0.25 * table["deviance"][0]
     assert table["df"][tuned.best_index_] < n / 3
+    assert ("nearly saturated" in repr(tuned.summary())) == table["score"].isna().any()
 
 
 @pytest.mark.parametrize("over", ["lam", "t"])
