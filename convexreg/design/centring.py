@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg.arrays import EPSILON, Floats, Matrix
+from convexreg.design.dense_products import read_only
 from convexreg.design.inputs import Data, require_finite
 from convexreg.design.survival import Times
 from convexreg.jit import njit
@@ -105,9 +106,7 @@ def _measure_in_place(
     if X.size <= SMALL or not X.flags.forc:
         return None
     by_rows = X.flags.c_contiguous
-    table = X.view() if by_rows else X.T
-    table.flags.writeable = False  # so that one compiled version serves every array
-    sums, raw, products = _moments(table, response, by_rows)
+    sums, raw, products = _moments(read_only(X if by_rows else X.T), response, by_rows)
     means = sums * (fit_intercept / len(X))
     squares = raw - sums * means
     return (means, squares, products) if (raw <= MAX_IMPLICIT_LOSS * squares).all() else None
@@ -120,15 +119,17 @@ def _moments(table: Floats, response: Floats, by_rows: bool) -> tuple[Floats, Fl
     sums, squares, products = np.zeros(p), np.zeros(p), np.zeros(p)
     if by_rows:
         # Four rows at a time, or storing the running totals would take longer than reading X.
-        whole = len(response) // 4 * 4
-        for i in range(0, whole, 4):
-            y0, y1, y2, y3 = response[i], response[i + 1], response[i + 2], response[i + 3]
+        # Each is the next of its own run through memory, which the processor can fetch ahead.
+        quarter = len(response) // 4
+        for i in range(quarter):
+            k, m, o = i + quarter, i + 2 * quarter, i + 3 * quarter
+            y0, y1, y2, y3 = response[i], response[k], response[m], response[o]
             for j in range(p):
-                x0, x1, x2, x3 = table[i, j], table[i + 1, j], table[i + 2, j], table[i + 3, j]
+                x0, x1, x2, x3 = table[i, j], table[k, j], table[m, j], table[o, j]
                 sums[j] += x0 + x1 + x2 + x3
                 squares[j] += x0 * x0 + x1 * x1 + x2 * x2 + x3 * x3
                 products[j] += x0 * y0 + x1 * y1 + x2 * y2 + x3 * y3
-        for i in range(whole, len(response)):
+        for i in range(4 * quarter, len(response)):
             for j in range(p):
                 sums[j] += table[i, j]
                 squares[j] += table[i, j] ** 2

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
-from convexreg.design.centring import Centred, centre
+from convexreg.design.centring import SMALL, Centred, centre
 from convexreg.design.columns import Columns
+from convexreg.design.dense_products import few_products, gather, read_only, residual_products
 from convexreg.design.inputs import Data, read_data
 from convexreg.design.locator import Locator, locator_of
 from convexreg.design.moments import Factor
@@ -27,6 +28,8 @@ ALL = slice(None)
 MAX_DENSE_ENTRIES = 500_000_000
 #: The largest dense matrix that a factorization of sparse X may need.
 MAX_SPARSE_FACTOR_ENTRIES = 50_000_000
+#: A second pass over so many entries finds them in the cache.
+CACHED_ENTRIES = 500_000
 QR_BLOCK_ENTRIES = 250_000
 # The loss from a Gram matrix is off by about ε·(Σ|βⱼ|‖zⱼ‖)². Up to this multiple of ‖y‖,
 # that is 2e-12 of the null loss.
@@ -43,6 +46,8 @@ class Design:
 
     #: How many rows of coefficients there are, one after another in β.
     n_responses = 1
+
+    _evaluated: tuple[Floats, Floats, Floats] | None = None
 
     def __init__(
         self,
@@ -162,8 +167,11 @@ class Design:
         rows = self.centred.rows
         if not isinstance(rows, np.ndarray) and residuals.ndim == 2 and len(residuals) > 1:
             return scaled_products(residuals, rows, self.multiplier)
-        with threads_for(residuals.size * self.p):
-            products = np.ascontiguousarray(residuals @ rows)
+        if rows.size > SMALL and residuals.ndim == 2 and 1 < len(residuals) < 8 and _by_rows(rows):
+            products = few_products(residuals, rows)
+        else:
+            with threads_for(residuals.size * self.p):
+                products = np.ascontiguousarray(residuals @ rows)
         products *= self.multiplier
         return products
 
@@ -176,6 +184,22 @@ class Design:
                 losses = self.null_loss - 0.5 * np.vecdot(betas, correlations + self.xty)
                 if losses.min() >= MIN_GRAM_LOSS * self.null_loss:
                     return losses, correlations
+        if len(betas) > 1 or self.n * self.p <= SMALL:
+            return self._evaluate_on_rows(betas)
+        # A solver's last check and the certificate ask for the same pass over X.
+        if (last := self._evaluated) is None or not np.array_equal(last[0], betas):
+            self._evaluated = last = betas.copy(), *self._evaluate_on_rows(betas)
+        return last[1].copy(), last[2].copy()
+
+    def _evaluate_on_rows(self, betas: Floats) -> tuple[Floats, Floats]:
+        rows, offset = self.centred.rows, self.centred.offset
+        tall = len(betas) == 1 and rows.size > CACHED_ENTRIES and self.n >= self.p
+        if tall and self.n_responses == 1 and _by_rows(rows):
+            coef = betas[0] * self.multiplier
+            level = 0.0 if offset is None else coef @ offset
+            response = self.response + level * self.centred.root_weights
+            squares, products = residual_products(read_only(rows), coef, response)
+            return np.array([squares / 2]), products[None] * self.multiplier
         used = np.flatnonzero(betas.any(axis=0)) if self.p > 100 else np.arange(self.p)
         if len(used) * (8 if len(betas) < 8 else 2) < self.p:
             residuals = self.response - self.restrict(used).fitted(betas[:, used])
@@ -312,10 +336,9 @@ class Design:
         """The design with these columns alone."""
         whole = self.centred
         rows = whole.rows
-        by_rows = isinstance(rows, np.ndarray) and rows.flags.c_contiguous
         part = replace(
             whole,
-            rows=rows.take(columns, axis=1) if by_rows else rows[:, columns],
+            rows=_columns_of(rows, columns),
             offset=None if whole.offset is None else whole.offset[columns],
             squares=whole.squares[columns] * (self.multiplier[columns] > 0),
             means=whole.means[columns],
@@ -340,6 +363,20 @@ class Design:
         if self.full_gram is not None:
             design.full_gram = self.full_gram * np.outer(~excluded, ~excluded)
         return design
+
+
+def _columns_of(rows: Matrix, columns: Indices) -> Matrix:
+    if not _by_rows(rows):
+        return rows[:, columns]
+    if rows.size <= SMALL:
+        return rows.take(columns, axis=1)
+    part = np.empty((len(rows), len(columns)))
+    gather(read_only(rows), np.arange(rows.shape[1])[columns], part)
+    return part
+
+
+def _by_rows(rows: Matrix) -> bool:
+    return isinstance(rows, np.ndarray) and rows.flags.c_contiguous
 
 
 @njit(cache=True)

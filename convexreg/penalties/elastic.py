@@ -228,6 +228,8 @@ def _kkt(
         for j in range(len(l1)):
             beta, correlation = betas[point, j], correlations[point, j]
             kink = lam * l1[j]
+            if beta == 0 and abs(correlation) <= kink:  # nearly all of a wide path
+                continue
             moving = abs(correlation - lam * l2[j] * beta - (kink if beta > 0 else -kink))
             excess = (abs(correlation) - kink if beta == 0 else moving) - noise * lengths[j]
             residual = excess / (max(abs(correlation), kink) + floor * lengths[j])

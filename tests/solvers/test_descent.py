@@ -68,6 +68,13 @@ def test_a_large_sparse_lasso_goes_to_the_descent_unless_it_has_a_budget():
     assert_close(fit.coef_, budgeted.coef_, 1e-8)
 
 
+def test_several_responses_on_sparse_columns():
+    X, y = sparse_data(400, 700)
+    Y, model = np.column_stack([y, y[::-1]]), cr.ElasticNet(lam=10, solver="descent")
+    found = model.fit(X, Y).coef_
+    assert_close(found, model.fit(X.toarray(), Y).coef_, 1e-8)
+
+
 def test_sparse_products_are_centred_weighted_and_scaled(rng):
     X, y = sparse_data(30, 20)
     design, order = cr.Lasso().prepare(X, y, rng.uniform(1, 2, 30)), rng.permutation(X.shape[1])

@@ -8,6 +8,7 @@ from scipy.optimize import linprog, nnls
 from sklearn.linear_model import lars_path
 
 import convexreg as cr
+from convexreg.solvers.homotopy import walk
 
 
 def kkt_error(Z, y, betas, lams):
@@ -88,3 +89,54 @@ def test_columns_of_wildly_different_scales_without_standardizing():
     knots = cr.Lasso(standardize=False, solver="homotopy").knots(X, y)
     np.testing.assert_allclose(knots.coefs[-1], cr.OLS().fit(X, y).coef_, rtol=1e-9)
     assert knots.gaps.max() < 1e-9
+
+
+@pytest.fixture
+def leaps(monkeypatch):
+    """Whether each leap that is tried reaches the optimum."""
+    reached, leap = [], walk.leap
+
+    def watched(*arguments):
+        found = leap(*arguments)
+        reached.append(found is not None)
+        return found
+
+    monkeypatch.setattr(walk, "leap", watched)
+    return reached
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_leap_lands_on_the_path_in_both_forms(leaps, order, weighted, rng):
+    X, y = make_data(1301, 400, rho=0.0)
+    X, rows = np.array(X, order=order), rng.uniform(0.5, 2, len(y)) if weighted else None
+    model = cr.Lasso()
+    if weighted:
+        X[:, 7] = 3.0
+        model.set_params(standardize=False, penalty_weights=rng.uniform(0.5, 2, 400))
+    path = model.path(X, y, rows, lams=[100, 15])
+    for level in ({"lam": 15}, {"lam": None, "t": path.ts[1]}):
+        fit = model.set_params(**level).fit(X, y, rows)
+        assert_close(fit.coef_, path.coefs[1], 1e-10)
+        np.testing.assert_array_equal(fit.coef_ == 0, path.coefs[1] == 0)
+        assert fit.lam_ == pytest.approx(15, rel=1e-9)
+    assert leaps == [True, True]
+
+
+def test_pivots_take_over_from_a_leap_that_is_too_slow(leaps):
+    X, y = make_data(410, 400, rho=0.9)
+    fit = cr.Lasso(lam=0.2).fit(X, y)
+    assert leaps == [False]
+    assert kkt_error(*standardized(X, y), fit.standardized_coef_[None], np.array([0.2])) < 1e-11
+
+
+@pytest.mark.parametrize("shape", [(1303, 400), (30, 4001)])
+def test_a_large_designs_products_are_those_of_its_matrix(shape, rng):
+    X, y = rng.normal(0.5, size=shape), rng.normal(size=shape[0])
+    design, (Z, centred) = cr.Lasso().prepare(X, y), standardized(X, y)
+    betas = rng.normal(size=(5, shape[1])) * (rng.random(shape[1]) < 0.05)
+    for some in (betas[:1], betas[:1], betas[1:2], betas):
+        residuals, (losses, correlations) = centred - some @ Z.T, design.evaluate(some)
+        assert_close(losses, (residuals**2).sum(axis=1) / 2, 1e-12)
+        assert_close(correlations, residuals @ Z, 1e-12)
+        correlations[:] = 0.0  # which must not reach the next caller

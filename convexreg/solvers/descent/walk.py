@@ -66,7 +66,9 @@ class Continuation:
         return np.array(steps), np.array(rows)
 
     def _walk(self, lams: Floats, rows: Indices, out: Floats) -> None:
-        design, done, batch, spare = self.design, 0, 8, SPARE_COLUMNS
+        design, done, batch = self.design, 0, 8
+        # A sparse column costs little to carry, and a check of them all much.
+        spare = usual = SPARE_COLUMNS + design.p // 100 * stays_sparse(design)
         everything = design.full_gram is not None or not self.penalty.separable
         everything |= len(lams) > 15 and design.p <= min(design.n, 1000)
         scores = (
@@ -85,7 +87,7 @@ class Continuation:
             if not working.whole:
                 valid, scores = self._check(working, betas, these)
                 batch = 3 * batch // 2 + 1 if valid == len(these) else max(valid + 1, 2)
-                spare = SPARE_COLUMNS if valid else 3 * spare // 2
+                spare = usual if valid else 3 * spare // 2
             if valid:
                 wanted = np.flatnonzero(rows[done : done + valid] >= 0)
                 out[rows[done + wanted, None], working.columns] = betas[wanted]
@@ -166,7 +168,9 @@ class _WorkingSet:
 def stays_sparse(design: Design) -> bool:
     """Whether two passes over the columns take far less than one over their Gram matrix."""
     rows = design.centred.rows
-    return sparse.issparse(rows) and design.p**2 > max(60 * (rows.nnz + design.n), 500**2)
+    if not sparse.issparse(rows) or design.n_responses > 1:
+        return False
+    return design.p**2 > max(60 * (rows.nnz + design.n), 500**2)
 
 
 def _places(columns: Indices, among: Indices, p: int) -> Indices:

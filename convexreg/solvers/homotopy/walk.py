@@ -16,8 +16,11 @@ from convexreg.errors import SolverError
 from convexreg.jit import njit
 from convexreg.model import Problem
 from convexreg.solvers.homotopy import tableau as tb
+from convexreg.solvers.homotopy.leap import leap
 
 NEVER = 2**62
+#: With this many columns yet to enter, one fit first tries to do without pivots.
+LEAP_COLUMNS = 150
 
 
 class Walk:
@@ -44,6 +47,7 @@ class Walk:
         self.stride = 0.35
         #: On tall data a pivot is cheap beside a pass over X, so a fit aims straight at its λ.
         self.direct = len(targets) == 1 and not knots and self.design.n >= self.design.p
+        self.may_leap = l2 is None and self.free is None and not problem.constraints
         self.tableau: tb.Tableau | None = None
 
     def __iter__(self) -> Iterator[tuple[Indices, tb.Record]]:
@@ -58,8 +62,14 @@ class Walk:
             part, tableau = self._next_working_set(signs, scores, spare)
             record, stalled = self._stretch(tableau, part is design, lam, reached), False
             if part is not design:
-                residuals = part.response - part.fitted(record.betas)
-                valid, scores = self._check(design.correlate(residuals), record.lams, self.columns)
+                if self.direct and len(record.lams) == 1:
+                    valid, scores, leapt = self._check_or_leap(record)
+                    if leapt is not None:
+                        yield np.arange(design.p), leapt
+                        return
+                else:
+                    correlations = design.correlate(part.response - part.fitted(record.betas))
+                    valid, scores = self._check(correlations, record.lams, self.columns)
                 self.stride *= (
                     1.3 if valid == len(record.lams) else max(valid / len(record.lams), 0.8)
                 )
@@ -73,7 +83,7 @@ class Walk:
                 free = self.weights[self.columns] == 0
                 signs[self.columns] = np.where(free, 1.0, np.sign(record.betas[-1]))
             if stalled and self.direct and scores is not None:  # room for all that belong there
-                spare = max(int(1.15 * np.count_nonzero(scores > 0.999)), int(1.2 * spare)) + 4
+                spare = max(int(np.count_nonzero(scores > 0.9)), int(1.1 * spare)) + 4
             else:
                 spare = 2 * spare if stalled else max(min(self.usual_spare, 3 * spare), spare // 2)
 
@@ -96,12 +106,14 @@ class Walk:
         design, old, kept = self.design, self.tableau, np.zeros(0, np.intp)
         size = int(np.count_nonzero(signs)) + spare
         # On tall data a column costs so much to gather that the whole Gram matrix soon pays.
-        if scores is None or size > design.p * (0.4 if design.n >= 2 * design.p else 0.8):
+        if scores is None or size > design.p * (0.6 if design.n >= 2 * design.p else 0.8):
             columns, part, old = np.arange(design.p), design, None
         else:
             scores[signs != 0] = np.inf
             chosen = np.zeros(design.p, dtype=bool)
             chosen[np.argpartition(-scores, size)[:size]] = True
+            if 2 * np.count_nonzero(chosen[self.columns]) < size and not signs.any():
+                old = None  # a new Gram matrix has symmetry on its side
             if old is not None:
                 tb.move_to(old, signs[self.columns])
                 kept = np.flatnonzero(chosen[self.columns])
@@ -130,7 +142,7 @@ class Walk:
                 np.clip((size - np.count_nonzero(tableau.signs)) * self.stride, 24, 2000)
             )
             if len(self.targets) - reached < 10:
-                record_every = max_pivots // 6
+                record_every = max_pivots // 4
         if self.knots:
             max_pivots, record_every = min(max_pivots, 2000), 1
 
@@ -148,6 +160,30 @@ class Walk:
         self.pivots += int(tableau.counts[tb.PIVOTS])
         return record.head(tableau.counts[tb.RECORDED])
 
+    def _check_or_leap(self, record: tb.Record) -> tuple[int, Floats, tb.Record | None]:
+        """`_check` for the one point that is wanted, and the optimum if a leap reaches it."""
+        design, weights, beta = self.design, self.weights, np.zeros(self.design.p)
+        beta[self.columns], lam = record.betas[0], float(record.lams[0])
+        correlations = design.evaluate(beta[None])[1]
+        valid, scores = self._check(correlations, record.lams, self.columns)
+        if valid or not self.may_leap:
+            return valid, scores, None
+        if budget := float(self.targets[0] * self.by_budget):
+            # So few columns spend the budget at far too low a λ.
+            pulls = np.abs(correlations[0]) + design.norms**2 * np.abs(beta)
+            if (guess := _spending(pulls, weights, design.lengths**2, budget)) > lam:
+                lam, scores = guess, pulls / (weights * guess)
+        dense = isinstance(design.centred.rows, np.ndarray) and design.n_responses == 1
+        if dense and np.count_nonzero(scores > 1) > LEAP_COLUMNS:
+            self.may_leap = False
+            if found := leap(design, weights, beta, lam, budget):
+                return (
+                    1,
+                    scores,
+                    tb.Record(found[0][None], np.array([found[1]]), np.zeros(1, np.intp)),
+                )
+        return valid, scores, None
+
     def _check(self, correlations: Floats, lams: Floats, inside: Indices) -> tuple[int, Floats]:
         """How many points meet the KKT conditions on all columns, and how near each is to entry."""
         if self.forbidden.any():
@@ -159,8 +195,28 @@ class Walk:
         # The last good point shows who is close, and the first bad ones who was missing.
         near = slice(max(valid - 1, 0), valid + 3)
         levels = np.maximum(lams[near], 1e-3 * lams[near][0]) + 1e-100
-        closeness = (np.abs(correlations[near]) / levels[:, None]).max(axis=0)
-        return valid, closeness / (self.weights + 1e-100)
+        return valid, _closeness(correlations[near], levels, self.weights)
+
+
+def _spending(pulls: Floats, weights: Floats, curvatures: Floats, budget: float) -> float:
+    """The λ at which orthogonal columns with these correlations at β = 0 would spend the budget."""
+    order = np.argsort(-pulls / weights)
+    shares = (weights / curvatures)[order]
+    lams = (np.cumsum(shares * pulls[order]) - budget) / np.cumsum(shares * weights[order])
+    return float(lams.max())
+
+
+@njit(cache=True, error_model="numpy", fastmath={"nnan", "nsz"})
+def _closeness(correlations: Floats, lams: Floats, weights: Floats) -> Floats:
+    scores = np.zeros(len(weights))
+    for point in range(len(lams)):
+        inverse = 1 / lams[point]
+        for j in range(len(weights)):
+            score = abs(correlations[point, j]) * inverse
+            scores[j] = score if score > scores[j] else scores[j]
+    for j in range(len(weights)):
+        scores[j] /= weights[j] + 1e-100
+    return scores
 
 
 @njit(cache=True)
