@@ -31,6 +31,8 @@ from convexreg.threads import one_blas_thread
 MAX_TURNS = 16
 #: How many earlier turns are mixed in.
 DEPTH = 4
+#: The most smooth blocks that are left to coordinate descent.
+MAX_LEFT_SMOOTH = 16
 
 
 class WorkingSet:
@@ -120,6 +122,7 @@ class WorkingSet:
                     break
             mixed = np.empty((2, len(live), width))
             kernels.mix(trail, turn, DEPTH, live, mixed)
+            model.review(mixed[0])
             points = model.step(lams[live], mixed)
         return guesses[0], residuals, errors, turn + 1
 
@@ -143,6 +146,14 @@ class Model:
                 return points
             self.smooth &= ~crossed
             self.elimination = self._eliminate()
+
+    def review(self, points: Floats) -> None:
+        """Eliminate again if many blocks have left their kinks, since descent on them is slow."""
+        if np.count_nonzero(~self.smooth) > MAX_LEFT_SMOOTH:
+            smooth = kernels.smooth_blocks(points, self.blocks, self.gram)
+            if np.count_nonzero(smooth & ~self.smooth) > MAX_LEFT_SMOOTH:
+                self.smooth, self.beta = smooth, points[len(points) // 2].copy()
+                self.elimination = self._eliminate()
 
     def _eliminate(self) -> kernels.Elimination:
         blocks, gram, beta = self.blocks, self.gram, self.beta
