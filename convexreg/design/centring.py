@@ -12,6 +12,7 @@ from convexreg.arrays import EPSILON, Floats, Matrix
 from convexreg.design.dense_products import read_only
 from convexreg.design.inputs import Data, require_finite
 from convexreg.design.survival import Times
+from convexreg.design.timeline import Timeline
 from convexreg.jit import njit
 
 # Subtracting a mean after multiplying loses a factor 1 + (mean / spread)² of accuracy.
@@ -48,6 +49,7 @@ def centre(data: Data, fit_intercept: bool) -> Centred:
         # Survival times see only differences of η, so no intercept has to undo the centring.
         times: Times = data.y
         centred = centre(replace(data, y=times["event"]), True)
+        centred.squares[Timeline.of(times).uninformative(data.X)] = 0.0
         return replace(centred, means=0 * centred.means, y_mean=0.0)
     X, n = data.X, len(data.y)
     weights = np.ones(n) if data.weights is None else data.weights

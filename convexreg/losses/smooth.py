@@ -27,6 +27,8 @@ class Likelihood(ABC):
     least = 0.0
     #: Whether the variance of y has an unknown factor.
     dispersed = False
+    #: f in symbols, with a remark for each line, if atoms cannot give that.
+    definitions: tuple[tuple[str, str], ...] = ()
 
     @abstractmethod
     def values(self, etas: Floats) -> Floats:

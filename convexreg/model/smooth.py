@@ -65,6 +65,10 @@ class SmoothRisk(RowRisk):
         except Unrecognized:
             return None
 
+    @property
+    def definitions(self) -> tuple[tuple[str, str], ...]:  # type: ignore[override]
+        return self.likelihood.definitions
+
     def outer_expression(self, eta: cp.Expression) -> cp.Expression:
         if self.likelihood.diagonal:
             return super().outer_expression(eta)

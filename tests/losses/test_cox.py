@@ -258,6 +258,7 @@ def test_the_declaration_and_its_dual_have_the_certified_optimum():
     assert declared.budget.dual_value == pytest.approx(fit.lam_, rel=1e-3)
     assert_close(declared.coef.value, fit.coef_, 1e-4)
     assert declared.intercept.value == 0
+    assert "ln Σⱼ Rᵢⱼ·wⱼ·exp(ηⱼ)" in str(declared)
 
 
 @pytest.mark.parametrize("ties", TIES)
@@ -352,6 +353,32 @@ def test_there_is_no_intercept_and_a_category_keeps_its_reference_level():
     assert fits[1].to_frame().index.tolist() == ["u", "site[b]", "site[c]"]
     assert_close(fits[1].coef_, fits[0].coef_)
     assert "intercept" not in str(fits[0].summary())
+
+
+@pytest.mark.parametrize("holder", [np.asarray, sparse.csr_array])
+def test_a_column_that_is_constant_in_every_risk_set_gets_zero(holder):
+    X, y = draw()
+    y.loc[45:, ["start", "stop"]] += 1000
+    y.loc[0, ["start", "stop", "event"]] = [0, 0.5, False]
+    idle = np.column_stack([y["site"] == "a", y["stop"] > 1000, np.arange(90) == 0])
+    model = cr.Lasso(loss=STRATIFIED, lam=1)
+    expected = np.append(model.fit(X, y).coef_, [0, 0, 0])
+    model.set_params(penalty_weights=[1] * 5 + [0] * 3)
+    assert_close(model.fit(holder(np.hstack([X, idle])), y).coef_, expected, 1e-7)
+
+
+def test_columns_may_add_up_to_a_stratum():
+    X, y = draw()
+    wards = np.column_stack([(y["site"] == "a") & (X[:, 4] * side > 0) for side in (1, -1)])
+    for lam in (0, 1):
+        fits = [
+            cr.Lasso(loss=STRATIFIED, lam=lam, penalty_weights=[1] * 5 + [0] * k)
+            .fit(np.hstack([X, wards[:, :k]]), y)
+            .coef_
+            for k in (1, 2)
+        ]
+        assert_close(np.append(fits[1][:5], fits[1][5] - fits[1][6]), fits[0], 1e-7)
+        assert np.abs(fits[1]).max() < 3
 
 
 def test_strata_follow_their_rows_into_scikit_learns_folds():

@@ -6,8 +6,8 @@ import numpy as np
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design.survival import Times
+from convexreg.design.timeline import Timeline
 from convexreg.jit import njit
-from convexreg.losses.cox.risk_sets import Timeline
 
 
 def concordance(y: Times, etas: Floats, weights: Floats) -> float:

@@ -15,8 +15,9 @@ from scipy import sparse
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Matrix, selection
 from convexreg.design.survival import Times
+from convexreg.design.timeline import Timeline
 from convexreg.jit import njit
-from convexreg.losses.cox.risk_sets import RiskSets, Timeline
+from convexreg.losses.cox.risk_sets import RiskSets
 from convexreg.losses.smooth import Likelihood
 
 #: So many entries of the Hessian's square root are held at a time, and stay in the cache.
@@ -31,7 +32,12 @@ class PartialLikelihood(Likelihood):
     def __init__(self, y: Times, weights: Floats, efron: bool) -> None:
         self.line = line = Timeline.of(y)
         self.sets = sets = RiskSets.of(line, weights, efron)
-        self.observed = weights * y["event"]
+        self.observed, mean = weights * y["event"], "mᵢ" if efron else "wᵢ"
+        self.definitions = (
+            (f"f(η) = Σᵢ ({mean}·ln Σⱼ Rᵢⱼ·wⱼ·exp(ηⱼ) − wᵢ·ηᵢ)", "over the events"),
+            ("Rᵢⱼ = 1 or 0", "whether row j is at risk at event i"),
+            *[("Rᵢⱼ = 1 − l/d", "among d tied events, from l = 0; m is their mean w")] * efron,
+        )
         # In the saturated model, each risk set is nothing but its events.
         failing = np.bincount(line.when, sets.event_weights)[line.when]
         self.least = float(sets.powers @ np.log(failing * (line.remaining if efron else 1.0)))

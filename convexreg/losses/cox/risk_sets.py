@@ -11,38 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexreg.arrays import Floats, Indices
-from convexreg.design.survival import Times, has_field, strata_of
-
-
-class Timeline(NamedTuple):
-    """The distinct event times, numbered by stratum and then by time."""
-
-    times: Floats
-    strata: Indices
-    #: Each row is at risk at the event times from `first` up to, but not including, `end`.
-    first: Indices
-    end: Indices
-    #: The rows with an event, in order, and the time of each.
-    events: Indices
-    when: Indices
-
-    @classmethod
-    def of(cls, y: Times) -> Timeline:
-        strata, (clock, ranks) = strata_of(y)[0], np.unique(y["stop"], return_inverse=True)
-        origins, events = strata * len(clock), np.flatnonzero(y["event"])
-        keys = np.unique((origins + ranks)[events])
-        entries = np.searchsorted(clock, y["start"], "right") if has_field(y, "start") else 0
-        first, end = np.searchsorted(keys, [origins + entries, origins + ranks + 1])
-        events = events[np.argsort(end[events], kind="stable")]
-        return cls(
-            clock[keys % len(clock)], keys // len(clock), first, end, events, end[events] - 1
-        )
-
-    @property
-    def remaining(self) -> Floats:
-        """1 − l/d for the l-th of d tied events: the share of them that Efron has still at risk."""
-        counts = np.bincount(self.when)
-        return (np.cumsum(counts)[self.when] - np.arange(len(self.when))) / counts[self.when]
+from convexreg.design.timeline import Timeline
 
 
 class RiskSets(NamedTuple):
