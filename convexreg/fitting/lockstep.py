@@ -23,6 +23,7 @@ from convexreg.model import Problem, Solution
 from convexreg.model.existence import is_coercive
 from convexreg.model.streamed import LONGEST_STEP, StreamRisk
 
+#: In a row, in which no point finishes.
 MAX_PASSES = 100
 #: After this many passes, the slowest points get Hessians of their own too.
 BORROWING_PASSES = 6
@@ -58,9 +59,10 @@ def path(problem: Problem, levels: Floats, least_squares: PathSolver) -> Solutio
 
 def _converge(pending: list[_Point], least_squares: PathSolver) -> int:
     """The number of passes that it took."""
-    for done in range(MAX_PASSES):
-        if not pending:
-            return done
+    done = idle = 0
+    while pending:
+        if idle == MAX_PASSES:
+            raise SolverError(f"its steps did not converge in {MAX_PASSES} passes")
         likelihood = pending[0].risk.likelihood
         most, etas = likelihood.most_hessians, np.array([p.trial(least_squares) for p in pending])
         wanted = min(most, len(pending)) * (len(pending) <= most or done >= BORROWING_PASSES)
@@ -70,7 +72,8 @@ def _converge(pending: list[_Point], least_squares: PathSolver) -> int:
         unfinished = [not _Point.take(*figures) for figures in found]
         pending = [point for point, more in zip(pending, unfinished, strict=True) if more]
         likelihood.forget(etas[unfinished])
-    raise SolverError(f"its steps did not converge in {MAX_PASSES} passes")
+        done, idle = done + 1, (idle + 1) * all(unfinished)
+    return done
 
 
 class _Point:
@@ -86,13 +89,13 @@ class _Point:
         self.hessian: Floats | None = None
         self.secants: deque[tuple[Floats, Floats]] = deque(maxlen=5)
         #: The share of the step that is tried; 0 if a new step is due.
-        self.length, self.least_error = 0.0, np.inf
+        self.length, self.last_error = 0.0, np.inf
 
     def fork(self, problem: Problem, borrow: Callable[[], Floats]) -> _Point:
         """Another level, starting here."""
         other = copy(self)
         other.problem, other.borrow, other.hessian = problem, borrow, None
-        other.secants, other.least_error = deque(maxlen=self.secants.maxlen), np.inf
+        other.secants, other.last_error = deque(maxlen=self.secants.maxlen), np.inf
         return other
 
     def trial(self, least_squares: PathSolver) -> Floats:
@@ -120,15 +123,15 @@ class _Point:
         if not small:
             self._require_curvature(float(step @ change), self._spread(self.tried - self.x))
         self.x, self.value, self.pull, self.length = self.tried, value, pull, 0.0
+        # A borrowed Hessian converges slowly anyway, so there a stall need not be rounding.
+        floor = 25 * EXACT if self.hessian is None else ROUNDED
         if hessian is not None:
             self.hessian = hessian
             self.secants.clear()
         elif error > 25 * EXACT:
             self.secants.append((step, change))
-        stalled, self.least_error = (
-            self.least_error / 2 < error < ROUNDED,
-            error if small else np.inf,
-        )
+        stalled = self.last_error / 2 < error < floor
+        self.last_error = error if small else np.inf
         return small and (exact or stalled)
 
     def _error(self, misses: Floats, pull: Floats) -> tuple[float, bool]:

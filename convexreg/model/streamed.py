@@ -24,7 +24,7 @@ from convexreg.model.risk import NEEDS_ROWS
 from convexreg.model.smooth import SMALL_MOVE, Expansion, SmoothRisk, require_finite, square_root
 
 #: A pass gathers no more Hessians than this, nor more entries of them unless two hold more.
-MAX_HESSIANS, MAX_HESSIAN_ENTRIES = 10, 4_000_000
+MAX_HESSIANS, MAX_HESSIAN_ENTRIES = 10, 40_000_000
 #: The furthest that one step moves the predictor, in the root mean square over the rows.
 LONGEST_STEP = 4.0
 

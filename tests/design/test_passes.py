@@ -18,6 +18,7 @@ from test_scale import N, assert_same_fit, counted, lazy, partitioned, unreadabl
 import convexreg as cr
 from convexreg.design import sources
 from convexreg.errors import NoOptimumError, SeparationWarning
+from convexreg.model import streamed
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(N, 5)) + 0.7 * RNG.normal(size=(N, 1))
@@ -114,6 +115,13 @@ def test_a_path_takes_tens_of_passes(loss, weights, most):
     assert_close(found.coefs, expected.coefs, 1e-6)
     assert_close(found.deviance_explained, expected.deviance_explained, 1e-6)
     assert found.gaps.max() < 1e-9
+
+
+def test_a_path_needs_only_two_hessians_in_a_pass(monkeypatch):
+    monkeypatch.setattr(streamed, "MAX_HESSIAN_ENTRIES", 0)
+    reads, model, y = [], cr.Lasso(loss="logistic"), X[:, 0] + OFFSET / 2 > 0
+    assert_close(model.path(counted(X, reads), y).coefs, model.path(X, y).coefs, 1e-6)
+    assert sum(reads) <= 50 * N
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced", {"yes": 3}])
