@@ -19,10 +19,13 @@ while (length(line <- readLines(input, 1))) {
   arguments <- list(X, y, family = family, lambda = lambda, standardize = FALSE,
                     thresh = as.numeric(request[9]), maxit = 1e8)
   if (variant == "bound") arguments$type.logistic <- "modified.Newton"
+  if (variant == "grouped") arguments$type.multinomial <- "grouped"
   if (variant == "cv") arguments$foldid <- (seq_len(size[1]) - 1) %% 10 + 1
   seconds <- system.time(fit <- do.call(if (variant == "cv") cv.glmnet else glmnet, arguments))
   if (variant == "cv") fit <- fit$glmnet.fit
-  coefs <- as.matrix(rbind(if (is.null(fit$a0)) 0 else fit$a0, fit$beta))
+  coefs <- if (is.list(fit$beta)) {
+    do.call(rbind, lapply(seq_len(size[4]), function(k) rbind(fit$a0[k, ], as.matrix(fit$beta[[k]]))))
+  } else as.matrix(rbind(if (is.null(fit$a0)) 0 else fit$a0, fit$beta))
   writeBin(as.vector(coefs), file.path(request[1], "out"))
   cat(seconds[[1]] + seconds[[2]], "\n")
 }

@@ -9,6 +9,7 @@ import numpy as np
 
 FAMILIES = {"binomial": adelie.glm.binomial, "poisson": adelie.glm.poisson}
 FAMILIES["cox"] = lambda y: adelie.glm.cox(np.zeros(len(y)), y[:, 0].copy(), y[:, 1].copy())
+FAMILIES |= {"multinomial": adelie.glm.multinomial, "mgaussian": adelie.glm.multigaussian}
 
 logging.disable()
 print("ready", flush=True)
@@ -19,9 +20,13 @@ for line in sys.stdin:
     options = {"lmda_path": alphas, "groups": np.arange(0, p, group_size), "tol": float(tol)}
     options |= {"irls_tol": float(tol), "max_iters": 10**8, "early_exit": False}
     options["intercept"] = family != "cox"
-    glm = FAMILIES[family](y.reshape(responses, n).T.squeeze())
+    if several := family in ("multinomial", "mgaussian"):  # it divides the loss by their number
+        options |= {"lmda_path": alphas / responses, "penalty": np.ones(p)}
+    glm = FAMILIES[family](np.ascontiguousarray(y.reshape(responses, n).T.squeeze()))
     started = time.process_time()
     state = adelie.grpnet(Z.reshape(p, n).T, glm, progress_bar=False, **options)
     seconds = time.process_time() - started
-    np.column_stack([state.intercepts, state.betas.toarray()]).tofile(f"{folder}/out")
+    rows = responses if several else 1
+    slopes = state.betas.toarray().reshape(-1, p, rows).swapaxes(1, 2)
+    np.dstack([state.intercepts.reshape(-1, rows), slopes]).tofile(f"{folder}/out")
     print(seconds, flush=True)

@@ -15,6 +15,7 @@ from convexreg.solvers.factorization import Factorization
 from convexreg.solvers.homotopy import Homotopy
 from convexreg.solvers.interior import Interior
 from convexreg.solvers.irls import Irls
+from convexreg.solvers.kronecker import Kronecker
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.scaled import Scaled
@@ -27,6 +28,7 @@ _SHIPPED = {
     Homotopy(): 20.0,
     Signal(): 25.0,
     Woodbury(): 28.0,
+    Kronecker(): 29.0,
     Descent(): 30.0,
     Irls(): 31.0,
     Scaled(): 31.5,

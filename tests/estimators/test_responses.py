@@ -25,6 +25,7 @@ from convexreg.errors import NoOptimumError, SeparationWarning
 from convexreg.losses.softmax import Softmax
 from convexreg.penalties import Elastic
 from convexreg.solvers.irls import Irls
+from convexreg.solvers.kronecker import Kronecker
 
 N, P, K = 70, 5, 3
 RNG = np.random.default_rng(0)
@@ -362,6 +363,44 @@ def test_a_wide_path_walks_on_working_sets(model, thin):
 def test_the_formulas_refuse_several_responses():
     with pytest.raises(ValueError, match="for one response"):
         cr.standard_errors(cr.Lasso(lam=1), X, Y)
+
+
+@both
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"groups": np.arange(40) % 15, "fit_intercept": False},
+        {"penalty_weights": {0: 0, 1: np.inf, 2: 3.0}, "standardize": False},
+    ],
+    ids=["plain", "groups", "weights"],
+)
+def test_kronecker_agrees_with_the_general_solvers(loss, options):
+    rng = np.random.default_rng(3)
+    rows = (rng.normal(size=(N, 40)) + 0.5) * (rng.random((N, 40)) < 0.4)
+    rows[:, :P], rows[:, -1] = X, 0.0
+    model, rest = cr.GroupLasso(loss=loss, **options), (TARGETS[loss], WEIGHTS, OFFSET)
+    path = model.path(rows, *rest, n_points=12, min_ratio=0.02)
+    model.set_params(solver="kronecker", lam=path.lams[6])
+    for each in rows, sparse.csr_array(rows):
+        problem = model.problem(model.prepare(each, *rest))
+        raw = Kronecker().path(problem, path.lams)
+        assert assess(problem, path.lams, raw).error.max() < 1e-6
+        close(raw.beta.reshape(path.coefs.shape), path.standardized_coefs, 1e-4)
+    close(model.fit(rows, *rest).coef_, path.coefs[6], 1e-5)
+    if loss == "squared":
+        assert model.set_params(lam=None, t=path.ts[6]).fit(rows, *rest).lam_ == pytest.approx(
+            path.lams[6]
+        )
+
+
+def test_kronecker_is_chosen_for_wide_groups_of_whole_columns():
+    rows = np.random.default_rng(4).normal(size=(300, 300))
+    models = cr.GroupLasso(lam=60), cr.GroupLasso(lam=60, l1_ratio=0.5)
+    assert [m.fit(rows, rows[:, :4]).certificate_.solver for m in models] == [
+        "kronecker",
+        "descent",
+    ]
 
 
 def test_separation_is_named():
