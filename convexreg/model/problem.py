@@ -14,7 +14,7 @@ from convexreg.design import Design, Spectrum
 from convexreg.losses import SQUARED, Loss, RowLoss, Sqrt
 from convexreg.model.constraints import Constraints
 from convexreg.model.declaration import Declaration, Frame, declare, textbook_frame
-from convexreg.model.responses import stacked_risk
+from convexreg.model.responses import MultinomialRisk, stacked_risk
 from convexreg.model.risk import NEEDS_ROWS, Risk, SquaredRisk
 from convexreg.model.root import RootRisk
 from convexreg.model.rows import LinearRows
@@ -198,6 +198,8 @@ class Problem:
         """The same model with a smooth loss expanded about this fit; and its intercept at any β."""
         assert isinstance(self.risk, SmoothRisk)
         design, best_intercept = self.risk.expansion(beta, intercept)
+        if isinstance(self.risk, MultinomialRisk) and not (self.names or self.constraints):
+            design = design.without(self.risk.redundant(self.penalty))
         return replace(self, design=design, loss=SQUARED), best_intercept
 
     # Scales.

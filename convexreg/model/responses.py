@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Matrix, selection
+from convexreg.arrays import Floats, Mask, Matrix, selection
 from convexreg.design import Design
 from convexreg.design.responses import StackedColumns
 from convexreg.design.stacked import StackedDesign
@@ -151,10 +151,20 @@ class MultinomialRisk(SmoothRisk):
         if l1 is not None and l2 is None and self.design.n_responses % 2 == 0:
             tied = used & (np.ptp(shaped(l1), axis=0) == 0)
             tables[:, :, tied] -= np.median(tables[:, :, tied], axis=1, keepdims=True)
-        if (free := penalty.null_space) is not None and free.basis is None:
-            used &= shaped(np.isin(np.arange(free.p), free.columns)).all(axis=0)
-            tables[:, :, used] -= tables[:, :, used].mean(axis=1, keepdims=True)
+        used &= self._free(penalty)
+        tables[:, :, used] -= tables[:, :, used].mean(axis=1, keepdims=True)
         return tables.reshape(betas.shape)
+
+    def redundant(self, penalty: Penalty) -> Mask:
+        """The first class's slope for each free column. With it, a solver can drift for ever."""
+        return np.append(self._free(penalty), np.zeros(self.design.p - self.design.shared.p, bool))
+
+    def _free(self, penalty: Penalty) -> Mask:
+        """The shared columns that every class has, and that the penalty ignores in them all."""
+        free, ignored = penalty.null_space, np.zeros(self.design.p, bool)
+        if free is not None and free.basis is None:
+            ignored[free.columns] = True
+        return self.design.columns.shaped(ignored & (self.design.norms > 0)).all(axis=0)
 
     # The covariance of an unpenalized fit. Its parameters are β, and then each class's intercept
     # less that of the largest class.

@@ -111,7 +111,8 @@ class Walk:
             labels,
             blocks.weights,
         )
-        self.design: Any = problem.design
+        assert isinstance(problem.design, StackedDesign)
+        self.design = problem.design
         self.shape, self.turns = (self.design.n_responses, len(labels)), 0
         risk, self.order = problem.risk, np.argsort(labels, kind="stable")
         pull = risk.null_correlations if isinstance(risk, MultinomialRisk) else self.design.xty
@@ -188,7 +189,8 @@ class WorkingSet:
     ) -> None:
         self.columns = columns
         self.risk: Any = problem.risk
-        self.design: Any = problem.design
+        assert isinstance(problem.design, StackedDesign)
+        self.design = problem.design
         self.groups, self.starts, self.sizes = np.unique(labels[columns], True, return_counts=True)
         self.weights, self.factors = weights[self.groups], self.design.factors[columns]
         self.lengths, self.response_norm = self.design.lengths[columns], problem.response_norm

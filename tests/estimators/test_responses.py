@@ -249,10 +249,13 @@ def test_two_classes_are_the_logistic_model_split_evenly():
     close(fit.intercept_std_error_, one.intercept_std_error_ / 2)
 
 
-def test_what_is_not_identified_sums_to_zero():
-    fit = cr.Lasso(lam=3, loss="multinomial", penalty_weights={"a": 0}).fit(X, LABELS)
+@pytest.mark.parametrize("model", [cr.Lasso(lam=3), cr.GroupLasso(t=0.5)], ids=repr)
+def test_what_is_not_identified_sums_to_zero(model):
+    fit = clone(model).set_params(loss="multinomial", penalty_weights={"a": 0}).fit(X, LABELS)
     close([fit.intercept_.sum(), fit.coef_[:, 0].sum()], 0, 1e-12)
     assert np.abs(fit.coef_[:, 0]).min() > 0
+    squares = fit.problem(fit.prepare(X, LABELS)).quadratic_model(np.zeros(K * P), 0.0)[0]
+    assert squares.free_spectrum[0].rank == np.count_nonzero(squares.design.norms[::P]) == K - 1
 
 
 def test_standard_errors_invert_the_information():
