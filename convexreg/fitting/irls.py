@@ -48,7 +48,7 @@ def converge(problem: Problem, start: Solution | None, least_squares: PathSolver
     )
     eta, least = risk.predictor(beta[None], np.array([intercept]))[0], np.inf
     for step in range(1, MAX_STEPS + 1):
-        if step == SUSPECT_STEPS:
+        if step == (MAX_STEPS if risk.is_majorized else SUSPECT_STEPS):
             require_optimum(problem)
         model, best_intercept = problem.quadratic_model(beta, intercept)
         try:

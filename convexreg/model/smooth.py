@@ -23,6 +23,8 @@ from convexreg.model.risk import Risk, RowRisk
 SMALL_MOVE = 0.25
 #: The furthest that a quadratic model asks one row's η to move.
 LONGEST_MOVE = 100.0
+#: With more columns, a Hessian that fills a sparse X costs more than the steps that it saves.
+MAX_FACTORED_SPARSE_COLUMNS = 500
 
 
 class Expansion(NamedTuple):
@@ -166,13 +168,21 @@ class SmoothRisk(RowRisk):
         """The quadratic model's Hessian, times a move of η."""
         if self.likelihood.diagonal:
             return self.working_weights(eta)[0] * move
+        if self.is_majorized:
+            weights = self.working_weights(eta)[0]
+            return weights * (move - np.average(move, weights=weights))
         return self.likelihood.hessian_product(eta, move[None])[0]
 
     def expansion(self, beta: Floats, intercept: float) -> Expansion:
         eta = self.predictor(beta[None], np.array([intercept]))[0]
-        if self.likelihood.diagonal:
+        if self.likelihood.diagonal or self.is_majorized:
             return self._reweighted(eta)
         return self._factored(eta, beta, intercept)
+
+    @property
+    def is_majorized(self) -> bool:
+        """Whether the curvatures stand in for Cox's Hessian: more steps, but X stays sparse."""
+        return self.loss.relative and self.is_sparse and self.design.p > MAX_FACTORED_SPARSE_COLUMNS
 
     def working_weights(self, eta: Floats) -> tuple[Floats, Floats]:
         """And the residuals. A row that is far on its wrong side gets more than its curvature."""
@@ -191,11 +201,11 @@ class SmoothRisk(RowRisk):
             design.centred.rows.T
         ).T  # centred once, which keeps the digits
         rows = rows.tocsc() if sparse.issparse(rows) else rows
-        centred = centre(Data(rows, target, weights, design.columns), self.has_intercept)
+        centred = centre(Data(rows, target, weights, design.columns), design.fit_intercept)
         centred.squares *= design.norms > 0
         left = design.centred.offset
         shift = ((0.0 if left is None else left) - centred.means) * design.multiplier
-        model = Design(centred, design.columns, self.has_intercept, False, None, design.to_user)
+        model = Design(centred, design.columns, design.fit_intercept, False, None, design.to_user)
         return Expansion(model, lambda beta: centred.y_mean + float(beta @ shift))
 
     def _root(self, eta: Floats) -> tuple[Floats, Floats]:

@@ -19,6 +19,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import convexreg as cr
 from convexreg.certificate import assess
+from convexreg.design import Design
 from convexreg.losses import Cox
 
 TIES = "efron", "breslow"
@@ -292,6 +293,17 @@ def test_a_path_meets_the_optimality_conditions(n, p, holder):
         pull = -brute_force(y, X @ coef, weights)[1] @ X / lam
         assert np.abs(pull - np.sign(coef))[coef != 0].max(initial=0) <= 1e-4
         assert np.abs(pull).max() <= 1 + 1e-4
+
+
+def test_a_large_sparse_x_is_never_filled(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((1500, 600), density=0.02, rng=rng, format="csc")
+    y = rng.exponential(np.exp(-3 * X[:, :10].sum(axis=1))), rng.random(1500) < 0.7
+    priced = cr.Lasso(loss="cox", lam=60).fit(X, y)
+    monkeypatch.delattr(Design, "matrix")
+    budgeted = cr.Lasso(loss="cox", t=priced.t_).fit(X, y)
+    assert_close(budgeted.coef_, priced.coef_, 1e-6)
+    assert budgeted.lam_ == pytest.approx(60)
 
 
 def test_two_stage_and_non_convex_models_use_the_partial_likelihood():
