@@ -25,7 +25,7 @@ from convexreg.benchmark.environment import describe_environment
 
 
 def read_options(sections):
-    listed = "\n".join(f"  {name:9} {section.__doc__}" for name, section in sections.items())
+    listed = "\n".join(f"  {name:12} {section.__doc__}" for name, section in sections.items())
     parser = argparse.ArgumentParser(
         description=f"{__doc__}\nsections:\n{listed}",
         formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -38,6 +38,10 @@ def verdict(ratio, target, bound=False):
     )
 
 
+def at_most(value, limit, unit):
+    return f"≤ {limit}{unit}: {'met' if value <= limit else '**missed**'}"
+
+
 def against(ours, peer, target):
     ratio = np.nan if ours.capped else peer.seconds / ours.seconds
     return verdict(ratio, target, peer.capped)
