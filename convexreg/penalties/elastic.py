@@ -85,7 +85,10 @@ class Elastic(Penalty):
         return Blocks.singletons(np.zeros(len(self.l1)), self.l1, self.l2)
 
     def entry_levels(self, correlations: Floats) -> Floats:
-        return ratio(np.abs(correlations), self.l1, np.inf)
+        levels = np.abs(correlations)
+        levels *= ratio(1.0, self.l1)
+        levels[..., self.l1 == 0] = np.inf
+        return levels
 
     def restrict(self, columns: Indices) -> Penalty:
         return Elastic(self.l1[columns], self.l2[columns])

@@ -71,22 +71,14 @@ def descend(
         curved |= weight > 0
     for point in range(counts[POINT], len(lams)):
         lam = lams[point]
-        if (
-            counts[SWEEPS] == 0
-            and point > 1
-            and 0 < abs(lams[point - 1] - lams[point - 2]) < np.inf
-        ):
-            trend = (lam - lams[point - 1]) / (lams[point - 1] - lams[point - 2])
-            for j in range(len(beta)):  # carry on in the same direction
-                state.step[j] = (beta[j] - betas[point - 2, j]) * trend if beta[j] != 0 else 0.0
+        if counts[SWEEPS] == 0 and _extrapolate(state, lams, betas, point):
             _try_step(state, blocks, profile, lam)
         previous, lazy, bold = np.inf, point > 1 or counts[SWEEPS] > 0, counts[SWEEPS] < 30
         while counts[SWEEPS] < MAX_SWEEPS:
-            change, crossed, active = sweep(state, blocks, profile, lam, LAZY * lazy)
+            change, relative, crossed, active = sweep(state, blocks, profile, lam, LAZY * lazy)
             counts[SWEEPS], counts[ALL_SWEEPS] = counts[SWEEPS] + 1, counts[ALL_SWEEPS] + 1
-            target = targets[point] / max(
-                np.sqrt(active) / 4, 1.0
-            )  # their errors add up in the gap
+            # The blocks' errors add up in the gap.
+            target = targets[point] / max(np.sqrt(active) / 4, 1.0)
             if not change > target:
                 break
             rate, previous = change / previous, change
@@ -98,7 +90,7 @@ def descend(
                     continue
             if not _follow_support(state, face, blocks, profile, lam):
                 return False
-            share = LOOSE if crossed or curved else 0.0
+            share = LOOSE if crossed else min(LOOSE, relative) if curved else 0.0
             _newton_step(state, face, blocks, profile, lam, share, target, bold)
             whole = _try_step(state, blocks, profile, lam)
             lazy, bold = whole and rate < 0.5, bold and whole
@@ -108,18 +100,44 @@ def descend(
     return True
 
 
+@njit(cache=True, error_model="numpy")
+def _extrapolate(state: State, lams: Floats, betas: Floats, point: int) -> bool:
+    """Set `step` by a line through the last two points, or a curve through more of one support."""
+    beta, step, first = state.beta, state.step, point - 1
+    while first > max(point - 5, 0) and 0 < abs(lams[first - 1] - lams[first]) < np.inf:
+        differs = False
+        for j in range(len(beta)):
+            differs |= (betas[first - 1, j] == 0) != (beta[j] == 0)
+        if differs and first < point - 1:
+            break
+        first -= 1
+        if differs:
+            break
+    for j in range(len(beta)):
+        step[j] = 0.0
+    for known in range(first, point - 1):
+        weight = 1.0  # Lagrange's
+        for other in range(first, point):
+            if other != known:
+                weight *= (lams[point] - lams[other]) / (lams[known] - lams[other])
+        for j in range(len(beta)):
+            step[j] += weight * (betas[known, j] - beta[j]) if beta[j] != 0 else 0.0
+    return first < point - 1
+
+
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
 def sweep(
     state: State, blocks: Blocks, profile: Any, lam: float, lazy: float
-) -> tuple[float, int, int]:
+) -> tuple[float, float, int, int]:
     """One proximal step for each block, unless that changes it by less than a `lazy` share.
 
-    Returns the largest change, how many blocks crossed to or from 0, and how many are not 0.
+    Returns the largest change in the fitted values, and as a share of its block; how many blocks
+    crossed to or from 0; and how many are not 0.
     """
     beta, correlations, targets = state.beta, state.correlations, state.step
     dense, _, entries, rows, values, shifts, fitted = state.gram
     starts, l1, l2 = blocks.starts, blocks.l1, blocks.l2
-    largest, crossed, active = 0.0, 0, 0
+    largest, relative, crossed, active = 0.0, 0.0, 0, 0
     for block in range(len(blocks.weights)):
         first, end = index(starts[block]), index(starts[block + 1])
         curvature, squares, before = state.curvatures[block], 0.0, 0.0
@@ -149,6 +167,8 @@ def sweep(
             most = max(most, abs(targets[j] - beta[j]))
             crosses |= (targets[j] == 0) != (beta[j] == 0)
         crossed, active = crossed + crosses, active + (factor * squares > 0)
+        if most > relative * before:
+            relative = most / before
         if not crosses and most < lazy * before and factor * stiffness > 0.01:
             largest = max(largest, (most / factor) ** 2 / curvature)
             continue
@@ -166,7 +186,7 @@ def sweep(
         multiply(state.gram, state.columns[:0], targets, state.image)
         for j in range(len(beta)):
             correlations[j] -= state.image[j]
-    return np.sqrt(largest), crossed, active
+    return np.sqrt(largest), relative, crossed, active
 
 
 @njit(cache=True, error_model="numpy")
@@ -314,7 +334,7 @@ def _newton_step(
     for i in range(size):
         if scales[i] != 0:
             step[face.columns[i]] = x[i]
-    needed = 1 + (share == 0) + 8 * bold - holds
+    needed = 1 + (share < LOOSE) + 8 * bold - holds
     state.counts[WASTED] = max(state.counts[WASTED], 0) + max(steps - needed, 0)
 
 
