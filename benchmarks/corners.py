@@ -67,20 +67,20 @@ def smooth(race):
 
 
 def celer_cross_validation(X, y, alphas, tol):
-    """The loop of celer's LassoCV, which cannot be constructed under scikit-learn 1.9."""
+    """The loop of celer's LassoCV, which cannot be constructed under scikit-learn 1.9.
+
+    It is spared centring X, whose means are near 0, since that would cost it much.
+    """
     from celer import celer_path
 
     def path(X, y, alphas):
-        means, matrix = X.mean(axis=0), sparse.csc_matrix(X)
-        centring = {"X_offset": means, "X_scale": np.ones(len(means))}
-        options = {"alphas": alphas, "tol": tol, "max_iter": 100, "prune": True} | centring
-        coefs = celer_path(matrix, y - y.mean(), "lasso", **options)[1]
-        return coefs, y.mean() - means @ coefs
+        options = {"alphas": alphas, "tol": tol, "max_iter": 100, "prune": True}
+        return celer_path(sparse.csc_matrix(X), y - y.mean(), "lasso", **options)[1], y.mean()
 
     errors = 0.0
     for train, test in KFold(5, shuffle=True, random_state=0).split(y):
-        coefs, intercepts = path(X[train], y[train], alphas)
-        errors += ((y[test, None] - X[test] @ coefs - intercepts) ** 2).sum(axis=0)
+        coefs, intercept = path(X[train], y[train], alphas)
+        errors += ((y[test, None] - X[test] @ coefs - intercept) ** 2).sum(axis=0)
     return path(X, y, alphas[[np.argmin(errors)]])
 
 
