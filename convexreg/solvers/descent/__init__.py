@@ -10,7 +10,10 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import NOT_PLAIN, Solver
-from convexreg.solvers.descent.walk import Continuation
+from convexreg.solvers.descent.walk import Continuation, stays_sparse
+
+#: Beyond this, the Gram matrix of all the columns would be far larger than a wide X.
+MAX_WIDE_COLUMNS = 2000
 
 
 class Descent(Solver):
@@ -22,6 +25,10 @@ class Descent(Solver):
             return NOT_PLAIN
         if problem.penalty.blocks() is None and problem.penalty.ranked is None:
             return "it needs a penalty that is a sum over columns or groups, or a sorted ℓ1 norm"
+        design = problem.design
+        wide = design.p > max(MAX_WIDE_COLUMNS, design.n)
+        if wide and not (problem.penalty.separable or stays_sparse(design)):
+            return f"on wide data it takes at most {MAX_WIDE_COLUMNS:,} columns where none is at 0"
         return "it takes no constraints" if problem.constraints else None
 
     def needs_search(self, problem: Problem) -> bool:
