@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from math import log
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from convexreg.errors import SolverError
 from convexreg.model import Problem, Solution
 from convexreg.model.responses import MultinomialRisk
 from convexreg.model.smooth import SmoothRisk
+from convexreg.solvers.irls.lanes import LANES
 from convexreg.solvers.irls.working import MAX_TURNS, WorkingSet
 
 #: The KKT residuals that are aimed at: on a path, where the gap may be twice that; and alone.
 PATH_TARGET, EXACT_TARGET = 4e-7, 1e-13
-#: The most λ in a batch, and the most entries in their residuals.
-MAX_BATCH, MAX_BATCH_ENTRIES = 16, 4_000_000
+#: The most entries in the residuals of a batch.
+MAX_BATCH_ENTRIES = 4_000_000
 #: The widest batch, in ln λ.
 MAX_SPAN = 0.6
 #: λ falls by no more than this between damped Newton steps.
@@ -27,14 +28,17 @@ LARGEST_FALL = 0.5
 MAX_NEWTON_STEPS = 100
 #: After so many batches in a row without an answer, the walk gives up.
 MAX_FAILURES = 12
-#: Columns join the working set if they should be at least this near to entry.
-NEAR_ENTRY = 0.85
-#: A working set is kept until it has this many more columns than it needs, and a third more.
+#: A batch ends before more columns are expected to enter than this, and this share of the rest.
+ENTERING, ENTERING_SHARE = 100, 0.3
+#: A point with this KKT residual is worth starting from.
+NEAR = 1e-2
+SPACING, NODES, SPARE_SHARE = 0.4, 3, 1.5
+#: A working set has so many more columns than are expected to be used.
 SPARE_COLUMNS = 24
 
 
 class Walk:
-    """Solves at falling λ. Its knots are the last fits: ln λ, coefficients and correlations."""
+    """Solves at falling λ. Its knots are the last fits: λ, coefficients and correlations."""
 
     def __init__(self, problem: Problem) -> None:
         if isinstance(problem.risk, MultinomialRisk):
@@ -71,27 +75,34 @@ class Walk:
 
     def _advance(self, lams: Floats, target: float, careful: bool) -> Floats:
         """Try the next batch, and return the fits that are done."""
-        most = int(np.clip(MAX_BATCH_ENTRIES // len(self.risk.null_eta), 1, MAX_BATCH))
-        logs, self.rough = np.log(lams[:most]), self.rough and not careful
-        if careful or not self.knots or abs(self.knots[-1][0] - logs[0]) > self.span:
+        most = min(max(MAX_BATCH_ENTRIES // len(self.risk.null_eta), 1), LANES)
+        self.rough &= not careful
+        if careful or not self.knots or abs(np.log(self.knots[-1][0] / lams[0])) > self.span:
             self._approach(lams[0])
-        lams = lams[: 1 if careful else max(np.count_nonzero(logs >= logs[0] - self.span), 1)]
-        logs, (weights, knots) = logs[: len(lams)], self._extrapolation(logs[: len(lams)])
-        last = np.tensordot(weights[-1], knots, 1)
-        working = self._choose(knots[:, 0].any(axis=0), last[1], lams[-1])
-        guesses = working.gather(weights @ knots.take(working.places, 2).transpose(1, 0, 2))
-        allowance = allowance_of(self.problem, self._solution(last[:1], lams[-1:]))
-        targets = np.full(len(lams), target)
-        points, residuals, errors, turns = working.converge(
-            lams, guesses, targets, allowance, self.rough
-        )
-        self.steps += turns
-        near = _leading(errors <= max(target, 1e-3))
-        self.span = min(self.span * (1.25 if turns < MAX_TURNS - 4 else 0.7), MAX_SPAN)
-        pairs = self._pairs(working, points[:near], residuals[:near])
-        self._remember(logs[:near], pairs)
-        done = _leading(errors <= target)
-        if done and working.slopes < self.p:
+        count = 1 if careful else np.count_nonzero(lams[:most] >= lams[0] * np.exp(-self.span))
+        lams, (last, pair) = lams[:count], self.knots[-1]
+        used, levels = pair[0] != 0, self._levels_ahead(lams[-1])
+        room = ENTERING + np.count_nonzero(used) * ENTERING_SHARE
+        while len(lams) > 2 and np.count_nonzero((levels > lams[-1]) > used[: self.p]) > room:
+            lams = lams[: 3 * len(lams) // 4]
+            levels = self._levels_ahead(lams[-1])
+        for lam, other in self.knots:
+            if last <= lam <= lams[0]:  # a fit that has to be done again
+                used |= other[0] != 0
+                np.maximum(levels, self._levels(other[1]) * (lams[-1] / lam), out=levels)
+        working = self._choose(used, levels, lams[-1])
+        guesses = working.gather(self._guesses(lams, working.places))
+        allowance = allowance_of(self.problem, self._solution(pair[:1], lams[-1:]))
+        batch = working.converge(lams, guesses, target, allowance, self.rough)
+        self.steps += batch.turns
+        self.span = min(self.span * (1.25 if batch.turns < MAX_TURNS - 4 else 0.7), MAX_SPAN)
+        if not (near := _leading(batch.errors <= NEAR)):
+            return pair[:0]
+        pairs = working.expand(batch.pairs[:, :near], batch.residuals[:near])
+        earlier = [knot for knot in self.knots if knot[0] > lams[0]]
+        self.knots = [*earlier, *zip(lams.tolist(), pairs, strict=False)][-LANES - 8 :]
+        done = _leading(batch.errors <= target)
+        if done and not working.whole:
             levels = self.penalty.entry_levels(pairs[:done, 1, : self.p])
             levels[:, working.columns] = 0.0
             done = _leading(levels.max(axis=1) <= lams[:done] * (1 + target))
@@ -99,77 +110,80 @@ class Walk:
 
     def _approach(self, lam: float) -> None:
         """Come near the fit at λ by damped Newton steps, while λ falls to it by stages."""
-        earlier = [knot for knot in self.knots if knot[0] >= np.log(lam)] or self.knots[:1]
-        pair = earlier[-1][1] if earlier else self.null
-        level = np.exp(earlier[-1][0]) if earlier else np.inf
+        earlier = [knot for knot in self.knots if knot[0] >= lam] or self.knots[:1]
+        level, pair = earlier[-1] if earlier else (np.inf, self.null)
         for _ in range(MAX_NEWTON_STEPS):
             # With free columns, the null fit comes first, and shows where the path starts.
-            levels = self.penalty.entry_levels(pair[1:, : self.p])[0]
+            levels = self._levels(pair[1])
             entry = levels.max(where=levels < np.inf, initial=0.0)
             level = max(lam, LARGEST_FALL * min(level, entry))
-            working = self._choose(pair[0] != 0, pair[1], level)
+            working, lams = self._choose(pair[0] != 0, levels, level), np.array([level])
             own, products = working.gather(pair[:, None, working.places]), working.products
             eta = products.predictor(own[0])[0]
-            change = working.newton_step(level, own, eta, self.rough) - own[0]
+            change = working.model(eta, lams, own[0], self.rough).step(lams, own) - own[0]
             move = products.moves(change)[0]
             if not np.isfinite(move.sum()):
                 break
             length, self.steps = self.risk.step_length(eta, move), self.steps + 1
             residuals = self.risk.likelihood.residuals((eta + length * move)[None])
-            pair = self._pairs(working, own[0] + length * change, residuals)[0]
+            own[0], own[1] = own[0] + length * change, products.correlate(residuals)
+            pair = working.expand(own, residuals)[0]
             if level == lam and length == 1 and self.risk.is_small(eta[None], move[None] / 4)[0]:
-                self.knots = [(np.log(lam), pair)]
+                self.knots = [(lam, pair)]
                 return
         raise SolverError("its steps did not converge")
 
-    def _pairs(self, working: WorkingSet, points: Floats, residuals: Floats) -> Floats:
-        """For each point, the coefficients and the correlations of all columns."""
-        pairs = np.empty((len(points), *self.null.shape))
-        pairs[:, 0] = working.scatter(points, pairs.shape[2])
-        pairs[:, 1, : self.p] = self.risk.correlate(residuals)
-        pairs[:, 1, self.p :] = residuals @ self.risk.constant_moves.T
-        return pairs
+    def _levels(self, correlations: Floats) -> Floats:
+        return self.penalty.entry_levels(correlations[None, : self.p])[0]
 
-    def _remember(self, logs: Floats, pairs: Floats) -> None:
-        if len(logs):
-            earlier = [knot for knot in self.knots if knot[0] > logs[0]]
-            self.knots = [*earlier, *zip(logs.tolist(), pairs, strict=True)][-MAX_BATCH - 8 :]
+    def _levels_ahead(self, lam: float) -> Floats:
+        """The columns' entry levels at λ, if their correlations keep their last slope."""
+        (before, older), (last, newer) = self.knots[-2:][0], self.knots[-1]
+        ahead = (lam - last) / (last - before) if before > last else 0.0
+        return self._levels(newer[1] + ahead * (newer[1] - older[1]))
 
-    def _extrapolation(self, logs: Floats) -> tuple[Floats, Floats]:
-        """Lagrange's weights at these ln λ, and the knots that they are for.
+    def _guesses(self, lams: Floats, places: Indices) -> Floats:
+        """Pairs at these λ: a knot's own, or else by Lagrange's polynomial in ln λ.
 
-        Those are at most three, far enough apart that the path's kinks are not magnified.
+        That goes through at most three knots, so far apart that it does not magnify the kinks.
         """
-        chosen = [self.knots[-1]]
-        spacing = max(abs(logs[-1] - chosen[0][0]), logs[0] - logs[-1]) / 2.5 + 1e-3
+        logs, chosen = np.log(lams), [self.knots[-1]]
+        spacing = 1.001 * (chosen[0][0] / lams[-1]) ** SPACING
         for knot in reversed(self.knots):
-            if len(chosen) < 3 and knot[0] - chosen[-1][0] >= spacing:
+            if len(chosen) < NODES and knot[0] >= spacing * chosen[-1][0]:
                 chosen.append(knot)
-        nodes, weights = [log for log, _ in chosen], np.ones((len(logs), len(chosen)))
+        nodes, weights = [log(lam) for lam, _ in chosen], np.ones((len(logs), len(chosen)))
         for index, node in enumerate(nodes):
             for other in nodes[:index] + nodes[index + 1 :]:
                 weights[:, index] *= (logs - other) / (node - other)
-        return weights, np.array([pair for _, pair in chosen])
+        guesses = weights @ np.stack([pair.take(places, 1) for _, pair in chosen], axis=1)
+        known = dict(self.knots)
+        for point, lam in enumerate(lams.tolist()):
+            if lam in known:
+                guesses[:, point] = known[lam].take(places, 1)
+        return guesses
 
-    def _choose(self, used: Any, correlations: Floats, lam: float) -> WorkingSet:
-        """The blocks in use, and those that these correlations bring near to entry at λ."""
+    def _choose(self, used: Mask, levels: Floats, lam: float) -> WorkingSet:
+        """The blocks in use, those whose levels say that they enter at λ, and the next nearest."""
         blocks, working, used = self.blocks, self.working, used[: self.p]
         if len(blocks.weights) < self.p:
             by_block = np.logical_or.reduceat(used[blocks.columns], blocks.starts[:-1])
             used[blocks.columns] = np.repeat(by_block, np.diff(blocks.starts))
-        levels = self.penalty.entry_levels(correlations[None, : self.p])[0]
         levels[used] = np.inf
+        kept = np.count_nonzero(levels == np.inf)
+        entering = min(np.count_nonzero(levels > lam) - kept, kept + 2 * ENTERING)
+        size = int(kept + SPARE_SHARE * entering) + SPARE_COLUMNS
+        if (roomy := 9 * size // 8) >= self.p or not self.penalty.separable:
+            return working if working and working.whole else self._work_on(np.arange(self.p))
         # The columns of a block share their level, so a cut keeps blocks whole.
-        most = 2 * np.count_nonzero(levels == np.inf) + 4 * SPARE_COLUMNS
-        chosen: Indices = np.flatnonzero(levels >= min(NEAR_ENTRY * lam, levels.max()))
-        if len(chosen) > most:
-            chosen = chosen[levels[chosen] >= np.partition(levels[chosen], -most)[-most]]
-        roomy = 4 * len(chosen) // 3 + SPARE_COLUMNS
-        if roomy >= self.p or not self.penalty.separable:
-            chosen, roomy = np.arange(self.p), self.p
-        if working is None or working.slopes > roomy or not np.isin(chosen, working.columns).all():
-            self.working = working = WorkingSet(self.problem, chosen)
-        return working
+        chosen = levels >= max(np.partition(levels, -size)[-size], min(lam / 4, levels.max()))
+        if working and working.slopes <= roomy and chosen[working.columns].sum() == chosen.sum():
+            return working
+        return self._work_on(np.flatnonzero(chosen))
+
+    def _work_on(self, columns: Indices) -> WorkingSet:
+        self.working = WorkingSet(self.problem, columns)
+        return self.working
 
 
 def _leading(mask: Mask) -> int:
