@@ -15,15 +15,20 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.design import Spectrum
 from convexreg.design.allowance import Allowance
+from convexreg.losses.smooth import pieces
 from convexreg.model import Problem, Solution
 from convexreg.model.smooth import SMALL_MOVE, SmoothRisk
 from convexreg.tolerances import CANCELLING, EXACT_GAP, EXACT_KKT, TINY
+
+#: A tall path is taken so many entries of η at a time, but enough points to be worth reading X.
+BATCH_ENTRIES, LEAST_BATCH = 500_000, 20
 
 
 class Plane(NamedTuple):
     """At each point β: f(β′) + μ'(Aβ′ − b) ≥ heights − correlations·(β′ − β), at any intercept."""
 
-    etas: Floats
+    betas: Floats
+    intercepts: Floats
     losses: Floats
     heights: Floats
     correlations: Floats
@@ -41,22 +46,38 @@ class Plane(NamedTuple):
 def plane(problem: Problem, solution: Solution, duals: Floats | None) -> Plane:
     risk = problem.risk
     assert isinstance(risk, SmoothRisk)
-    etas, likelihood = risk.predictor(solution.beta, solution.intercept), risk.likelihood
-    losses, residuals = likelihood.values(etas), likelihood.residuals(etas)
-    heights, (totals, steps) = losses.copy(), np.zeros((2, len(etas)))
-    if risk.has_intercept:
-        curvatures, totals = likelihood.curvatures(etas), residuals.sum(axis=1)
-        steps = totals / np.maximum(curvatures.sum(axis=1), TINY)
-        small = np.abs(steps) <= SMALL_MOVE
-        curvatures *= np.where(small, steps, 0.0)[:, None]
-        residuals -= curvatures
-        heights = np.where(small, losses - steps * totals, -np.inf)
-    correlations = risk.correlate(residuals)
+    betas, count = solution.beta, len(solution.beta)
+    intercepts = solution.intercept
+    intercepts = np.full(count, risk.null_intercept) if intercepts is None else intercepts
+    (losses, totals, steps), parts = np.zeros((3, count)), []
+    size = max(BATCH_ENTRIES // problem.design.n, LEAST_BATCH)
+    for first in range(0, count, size):
+        batch = slice(first, first + size)
+        rows = risk.predictor(betas[batch], intercepts[batch])
+        _to_residuals(risk, rows, losses[batch], totals[batch], steps[batch])
+        parts.append(risk.correlate(rows))
+    correlations = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    heights = np.where(np.abs(steps) <= SMALL_MOVE, losses - steps * totals, -np.inf)
     if problem.rows is not None and duals is not None:
         heights -= problem.rows.charge(solution.beta, duals, correlations)
-    return Plane(
-        etas, losses, heights, correlations, totals, steps, np.full(len(etas), likelihood.least)
-    )
+    least = np.full(count, risk.likelihood.least)
+    return Plane(betas, intercepts, losses, heights, correlations, totals, steps, least)
+
+
+def _to_residuals(
+    risk: SmoothRisk, rows: Floats, losses: Floats, totals: Floats, steps: Floats
+) -> None:
+    """Turn rows of η into residuals after the intercept's step, and fill in the plane's figures."""
+    likelihood = risk.likelihood
+    for piece in pieces(rows):
+        etas = rows[piece]
+        losses[piece], residuals = likelihood.values(etas), likelihood.residuals(etas)
+        if risk.has_intercept:
+            curvatures, totals[piece] = likelihood.curvatures(etas), residuals.sum(axis=1)
+            steps[piece] = step = totals[piece] / np.maximum(curvatures.sum(axis=1), TINY)
+            curvatures *= np.where(np.abs(step) <= SMALL_MOVE, step, 0.0)[:, None]
+            residuals -= curvatures
+        rows[piece] = residuals
 
 
 def bound(problem: Problem, betas: Floats, lams: Floats, values: Floats, at: Plane) -> Floats:
@@ -101,8 +122,9 @@ def _tilted(problem: Problem, at: Plane, basis: Floats, excess: Floats, part: An
     risk, design = problem.risk, problem.design
     assert isinstance(risk, SmoothRisk)
     moves = np.vstack([risk.moves(basis), risk.constant_moves / risk.response_norm])
-    heights, changes = at.heights.copy(), np.zeros_like(at.etas)
-    for point, eta in enumerate(at.etas):
+    heights, changes = at.heights.copy(), risk.predictor(at.betas, at.intercepts)
+    for point in range(len(changes)):
+        eta = changes[point].copy()
         products, pull = risk.likelihood.hessian_product(eta, moves), np.zeros(len(moves))
         pull[: len(basis)] = basis @ excess[point]
         step = np.linalg.lstsq(products @ moves.T, pull, 1e-15)[0]

@@ -13,7 +13,7 @@ from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
 from convexreg.design.inputs import Data, count_rows
 from convexreg.design.labels import read_labels
-from convexreg.losses.smooth import RowLoss
+from convexreg.losses.smooth import Likelihood, RowLikelihood, RowLoss
 from convexreg.parameters import check_number
 
 #: The largest exponent that is evaluated: that gives 1e130, whose square is still finite.
@@ -43,6 +43,9 @@ class Logistic(RowLoss):
         lesser = _lesser_probability(eta)
         return lesser * (1 - lesser)
 
+    def likelihood(self, y: Floats, weights: Floats) -> Likelihood:
+        return (Labels if (y == (y > 0)).all() else RowLikelihood)(self, y, weights)
+
     def saturated(self, y: Floats) -> Floats:
         return entr(y) + entr(1 - y)
 
@@ -71,6 +74,37 @@ class Logistic(RowLoss):
 
     def predict(self, eta: Floats, classes: Any) -> Any:
         return classes[(eta > 0).astype(np.intp)]
+
+
+class Labels(RowLikelihood):
+    """The logistic loss where every y is 0 or 1, in a few passes over one array.
+
+    An exponential that overflows gives the right limit.
+    """
+
+    def __init__(self, loss: RowLoss, y: Floats, weights: Floats) -> None:
+        super().__init__(loss, y, weights)
+        self.signs = 2 * y - 1
+        self.pulls = self.signs * weights
+
+    def values(self, etas: Floats) -> Floats:
+        rows = etas * self.signs
+        wrong = np.minimum(rows, 0.0, out=rows) @ self.weights
+        np.exp(np.copysign(etas, -1.0, out=rows), out=rows)
+        return np.log1p(rows, out=rows) @ self.weights - wrong
+
+    @np.errstate(over="ignore")
+    def residuals(self, etas: Floats) -> Floats:
+        rows = etas * self.signs
+        np.exp(rows, out=rows)
+        rows += 1
+        return np.divide(self.pulls, rows, out=rows)
+
+    @np.errstate(over="ignore")
+    def curvatures(self, etas: Floats) -> Floats:
+        rows = np.cosh(etas)
+        rows += 1
+        return np.divide(self.weights / 2, rows, out=rows)
 
 
 @dataclass(frozen=True)

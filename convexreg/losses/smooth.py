@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.design.inputs import Data
 from convexreg.losses.base import Loss
+
+#: The temporaries of so many entries of η stay in the cache.
+PIECE_ENTRIES = 16_000
 
 
 class Likelihood(ABC):
@@ -146,17 +150,32 @@ class RowLikelihood(Likelihood):
         self._weighted = bool((weights != 1).any())
 
     def values(self, etas: Floats) -> Floats:
-        return self.loss.value(self.y, etas) @ self.weights + self.constant
+        values = [self.loss.value(self.y, etas[piece]) @ self.weights for piece in pieces(etas)]
+        return np.concatenate(values) + self.constant
 
     def residuals(self, etas: Floats) -> Floats:
-        return self._weigh(self.loss.residual(self.y, etas))
+        return self._by_pieces(self.loss.residual, etas)
 
     def curvatures(self, etas: Floats) -> Floats:
-        return self._weigh(self.loss.curvature(self.y, etas))
+        return self._by_pieces(self.loss.curvature, etas)
 
     def information(self, eta: Floats) -> Floats:
         # The curvature is linear in y.
         return self._weigh(self.loss.curvature(self.loss.inverse_link(eta), eta))
 
+    def _by_pieces(self, function: Callable[[Floats, Floats], Floats], etas: Floats) -> Floats:
+        if etas.size <= PIECE_ENTRIES:
+            return self._weigh(function(self.y, etas))
+        rows = np.empty(etas.shape)
+        for piece in pieces(etas):
+            rows[piece] = self._weigh(function(self.y, etas[piece]))
+        return rows
+
     def _weigh(self, rows: Any) -> Floats:
         return np.multiply(rows, self.weights, out=rows) if self._weighted else rows
+
+
+def pieces(etas: Floats) -> list[slice]:
+    """The points, a few at a time."""
+    step = max(PIECE_ENTRIES // etas.shape[1], 1)
+    return [slice(first, first + step) for first in range(0, len(etas) or 1, step)]

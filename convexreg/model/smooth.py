@@ -16,7 +16,7 @@ from convexreg.design import Centred, Data, Design, centre
 from convexreg.errors import NoOptimumError, Unrecognized
 from convexreg.losses import Likelihood, Loss, SmoothLoss
 from convexreg.losses.recognition import as_likelihood
-from convexreg.losses.smooth import RowLikelihood
+from convexreg.losses.smooth import RowLikelihood, pieces
 from convexreg.model.risk import Risk, RowRisk
 
 #: A move of η this small changes the Hessian by under a third, so a whole Newton step is safe.
@@ -100,7 +100,9 @@ class SmoothRisk(RowRisk):
         design, left = self.design, self.design.centred.offset
         products = design.correlate(self._unweighted(residuals))
         if left is not None:
-            products -= np.multiply.outer(residuals.sum(axis=-1), left * design.multiplier)
+            totals, rows = np.atleast_1d(residuals.sum(axis=-1)), np.atleast_2d(products)
+            for piece in pieces(rows):
+                rows[piece] -= totals[piece, None] * (left * design.multiplier)
         return products
 
     def value(self, betas: Floats, intercepts: Floats | None) -> Floats:

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, Indices, Matrix, ratio
+from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.jit import njit
 from convexreg.model.smooth import SmoothRisk
 
 #: So many entries of X are weighted at a time, and stay in the cache until they are multiplied.
@@ -20,6 +21,8 @@ PIECE_ENTRIES = 200_000
 ROUGH_DAMPING, DAMPING = 5e-7, 1e-11
 #: A Hessian of fewer multiplications gains nothing from float32.
 LEAST_ROUGH_WORK = 2e6
+#: Nor does a gradient from fewer entries or columns.
+LEAST_ROUGH_ENTRIES, LEAST_ROUGH_WIDTH = 50_000, 50
 
 
 class Columns(ABC):
@@ -51,6 +54,10 @@ class Columns(ABC):
             etas += self.risk.offset
         return etas
 
+    def rough_correlations(self, points: Floats) -> Floats | None:
+        """At these points, by products in float32. None if that would be no quicker."""
+        return None
+
     def hessian(self, eta: Floats, width: int, rough: bool) -> Floats:
         """Of the loss, in the `width` coordinates of a point."""
         likelihood = self.risk.likelihood
@@ -69,12 +76,13 @@ class Dense(Columns):
         centred, constants = risk.design.centred, risk.constant_moves
         self.rows = np.empty((len(columns) + len(constants), len(centred.rows)))
         own, self.rows[len(columns) :] = self.rows[: len(columns)], constants
-        offset = np.zeros(risk.design.p) if centred.offset is None else centred.offset
-        scales, step = risk.design.multiplier[columns, None], PIECE_ENTRIES // 8 // len(self.rows)
-        for first in range(0, len(centred.rows), max(step, 64)):
-            piece = slice(first, first + max(step, 64))
-            block = centred.rows[piece, columns].T / centred.root_weights[piece]
-            np.multiply(block - offset[columns, None], scales, out=own[:, piece])
+        entries = centred.rows.ravel("K")
+        entries.flags.writeable = False  # so that one compiled version serves every array
+        n, p = centred.rows.shape
+        starts, stride = (columns, p) if centred.rows.flags.c_contiguous else (columns * n, 1)
+        means = np.zeros(len(columns)) if centred.offset is None else centred.offset[columns]
+        scales = risk.design.multiplier[columns]
+        _gather(entries, starts, stride, 1 / centred.root_weights, means, scales, own)
         if basis is not None:
             own[:] = basis.T @ own
 
@@ -108,9 +116,18 @@ class Dense(Columns):
 
     @cached_property
     def unit_rows(self) -> tuple[Floats, Floats]:
-        lengths, rows = np.sqrt(np.vecdot(self.rows, self.rows)), np.empty(self.rows.shape, "f4")
-        np.multiply(self.rows, ratio(1.0, lengths)[:, None], out=rows, casting="same_kind")
-        return rows, lengths
+        """In float32, and their lengths."""
+        rows = np.empty(self.rows.shape, "f4")
+        return rows, _to_unit_rows(self.rows, rows)
+
+    def rough_correlations(self, points: Floats) -> Floats | None:
+        if self.rows.size < LEAST_ROUGH_ENTRIES or len(self.rows) < LEAST_ROUGH_WIDTH:
+            return None
+        (rows, lengths), offset = self.unit_rows, self.risk.offset
+        moves = (points * lengths).astype("f4") @ rows
+        etas = moves.astype(float) if offset is None else moves + offset
+        residuals = self.risk.likelihood.residuals(etas).astype("f4")
+        return np.multiply((rows @ residuals.T).T, lengths, order="C")
 
 
 class Sparse(Columns):
@@ -153,3 +170,36 @@ def _gram(rows: Floats, roots: Floats) -> Floats:
 def _damped(gram: Floats, share: float) -> Floats:
     gram.reshape(-1)[:: len(gram) + 1] *= 1 + share
     return gram
+
+
+@njit(cache=True, fastmath={"contract"})
+def _gather(
+    entries: Floats,
+    starts: Indices,
+    stride: int,
+    factors: Floats,
+    means: Floats,
+    scales: Floats,
+    out: Floats,
+) -> None:
+    """Columns of X as rows: without the weights, centred and scaled."""
+    step = 32 if stride > 1 else len(factors)  # rows of X that stay in the cache
+    for first in range(0, len(factors), step):
+        for j in range(len(starts)):
+            start, mean, scale = starts[j], means[j], scales[j]
+            for i in range(first, min(first + step, len(factors))):
+                entry = entries[np.uintp(start + i * stride)] * factors[np.uintp(i)]
+                out[j, np.uintp(i)] = (entry - mean) * scale
+
+
+@njit(cache=True, fastmath={"contract", "reassoc"})
+def _to_unit_rows(rows: Floats, out: Floats) -> Floats:
+    lengths = np.empty(len(rows))
+    for j in range(len(rows)):
+        squares = 0.0
+        for i in range(rows.shape[1]):
+            squares += rows[j, i] ** 2
+        lengths[j], unit = np.sqrt(squares), 1 / np.sqrt(squares) if squares > 0 else 0.0
+        for i in range(rows.shape[1]):
+            out[j, i] = rows[j, i] * unit
+    return lengths

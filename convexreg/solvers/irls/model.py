@@ -33,10 +33,10 @@ from convexreg.solvers.irls.lanes import (
 from convexreg.solvers.irls.trail import miss
 
 #: The sweeps end once their change is this share of the step: the model is no better than that.
-SWEEP_SHARE = 2e-3
+SWEEP_SHARE = 2.5e-2
 MAX_SWEEPS = 1000
-#: Each coordinate goes this far past its minimum, which speeds up correlated columns.
-OVERSHOOT = 1.3
+#: After so many sweeps, a block overshoots its minimum by 60%.
+RAMP = 60
 #: A block is smooth while it keeps this share of its largest size in the batch: if it has a kink
 #: at 0, and if the penalty also curves around that.
 KINK_MARGIN, CURVE_MARGIN = 0.3, 0.5
@@ -58,7 +58,15 @@ class Model:
         """The minimum at each λ, from a start that is coefficients and their correlations."""
         points, penalty = np.empty(starts.shape[1:]), (self.blocks, self.profile, self.linear)
         while not _step(
-            self.factor, self.order, self.count, self.smooth, *penalty, lams, starts, self.tables, points
+            self.factor,
+            self.order,
+            self.count,
+            self.smooth,
+            *penalty,
+            lams,
+            starts,
+            self.tables,
+            points,
         ):
             self._eliminate()
         return points
@@ -236,7 +244,7 @@ def _descend(
         if not smooth[block]:
             first, end = end, end + blocks.starts[block + 1] - blocks.starts[block]
             kinked[left], left, places[block], used[block] = block, left + 1, first, False
-            curvatures[block] = _largest_eigenvalue(factor, first, end) / OVERSHOOT
+            curvatures[block] = _largest_eigenvalue(factor, first, end)
     # Rows of `targets` that no coordinate has: squared lengths in the Hessian's norm, and scratch.
     step, swept, factors = width, width + 1, width + 2
     lams, ones, zeros = load(betas, width), load(betas, width + 1), load(changes, width)
@@ -245,10 +253,15 @@ def _descend(
         squares = plus(squares, times(load(pulls, i), load(pulls, i)))
     store(targets, step, squares)
     for sweep in range(MAX_SWEEPS):
-        squares = zeros
+        # Each block goes past its minimum: the further, the more sweeps have been needed.
+        squares, overshoot = zeros, 2 - 0.8 / (1 + sweep / RAMP)
         for index in range(left):
             block = kinked[index]
-            first, curvature, weight = places[block], curvatures[block], blocks.weights[block]
+            first, curvature, weight = (
+                places[block],
+                curvatures[block] / overshoot,
+                blocks.weights[block],
+            )
             shift = blocks.starts[block] - first
             end, l2 = blocks.starts[block + 1] - shift, blocks.l2[first + shift]
             if not (whole or used[block]):
@@ -269,7 +282,9 @@ def _descend(
                 store(targets, factors, root(size))
                 for lane in range(LANES):
                     lam, norm = betas[width, lane], targets[factors, lane]
-                    targets[factors, lane] = _kept(profile, blocks, norm, curvature + lam * l2, lam * weight)
+                    targets[factors, lane] = _kept(
+                        profile, blocks, norm, curvature + lam * l2, lam * weight
+                    )
                 kept = load(targets, factors)
             for i in range(first, end):
                 change = minus(times(load(targets, i), kept), load(betas, i))
@@ -291,7 +306,6 @@ def _descend(
         if settled and whole:
             break
         whole = settled or sweep % 8 == 2
-    targets[width + 3, 0] += sweep + 1
     return moving[:moved]
 
 

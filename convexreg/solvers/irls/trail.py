@@ -85,8 +85,7 @@ def record(
 def mix(trail: Floats, turn: int, depth: int, live: Indices, out: Floats) -> None:
     """The affine combination of each point's last turns that has the least miss (Anderson 1965).
 
-    The turns are orthogonalized against each other from the newest back. One at which other
-    coefficients were 0 belongs to another linear system, and ends the list.
+    The turns are orthogonalized against each other from the newest back, until one adds nothing.
     """
     width = trail.shape[3]
     changes, mixed = np.empty((depth, 3 * width)), np.empty(3 * width)
@@ -95,16 +94,14 @@ def mix(trail: Floats, turn: int, depth: int, live: Indices, out: Floats) -> Non
         for j in range(3 * width):
             mixed[j] = turns[turn, j]
         for back in range(min(depth, turn)):
-            change, newest, older, flips = changes[back], turns[turn], turns[turn - 1 - back], 0
-            for j in range(width):
-                flips += (older[j] == 0) != (newest[j] == 0)
+            change, newest, older = changes[back], turns[turn], turns[turn - 1 - back]
             for j in range(3 * width):
                 change[j] = newest[j] - older[j]
             size = _dot(change[2 * width :], change[2 * width :])
             for other in changes[:back]:
                 _subtract(change, _dot(change[2 * width :], other[2 * width :]), other)
             left = _dot(change[2 * width :], change[2 * width :])
-            if flips or not left > 1e-14 * size:
+            if not left > 1e-14 * size:
                 break
             scale = 1 / np.sqrt(left)
             for j in range(3 * width):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from math import log
 
 import numpy as np
 
@@ -22,19 +21,18 @@ PATH_TARGET, EXACT_TARGET = 4e-7, 1e-13
 #: The most entries in the residuals of a batch.
 MAX_BATCH_ENTRIES = 4_000_000
 #: The widest batch, in ln λ.
-MAX_SPAN = 0.6
+MAX_SPAN = 1.1
 #: λ falls by no more than this between damped Newton steps.
 LARGEST_FALL = 0.5
 MAX_NEWTON_STEPS = 100
 #: After so many batches in a row without an answer, the walk gives up.
 MAX_FAILURES = 12
 #: A batch ends before more columns are expected to enter than this, and this share of the rest.
-ENTERING, ENTERING_SHARE = 100, 0.3
+ENTERING, ENTERING_SHARE = 80, 0.2
 #: A point with this KKT residual is worth starting from.
 NEAR = 1e-2
-SPACING, NODES, SPARE_SHARE = 0.4, 3, 1.5
-#: A working set has so many more columns than are expected to be used.
-SPARE_COLUMNS = 24
+#: A working set has this multiple of the columns that are expected to enter, and so many more.
+SPARE_SHARE, SPARE_COLUMNS = 1.4, 24
 
 
 class Walk:
@@ -143,21 +141,14 @@ class Walk:
         return self._levels(newer[1] + ahead * (newer[1] - older[1]))
 
     def _guesses(self, lams: Floats, places: Indices) -> Floats:
-        """Pairs at these λ: a knot's own, or else by Lagrange's polynomial in ln λ.
+        """Pairs at these λ: a knot's own, or else along the line through the last two, in ln λ.
 
-        That goes through at most three knots, so far apart that it does not magnify the kinks.
+        A parabola does worse, since it magnifies the path's kinks.
         """
-        logs, chosen = np.log(lams), [self.knots[-1]]
-        spacing = 1.001 * (chosen[0][0] / lams[-1]) ** SPACING
-        for knot in reversed(self.knots):
-            if len(chosen) < NODES and knot[0] >= spacing * chosen[-1][0]:
-                chosen.append(knot)
-        nodes, weights = [log(lam) for lam, _ in chosen], np.ones((len(logs), len(chosen)))
-        for index, node in enumerate(nodes):
-            for other in nodes[:index] + nodes[index + 1 :]:
-                weights[:, index] *= (logs - other) / (node - other)
-        guesses = weights @ np.stack([pair.take(places, 1) for _, pair in chosen], axis=1)
-        known = dict(self.knots)
+        (before, older), (last, newer) = self.knots[-2:][0], self.knots[-1]
+        ahead = np.log(lams / last) / np.log(last / before) if before > last else 0 * lams
+        older, newer = older.take(places, 1)[:, None], newer.take(places, 1)[:, None]
+        guesses, known = newer + ahead[:, None] * (newer - older), dict(self.knots)
         for point, lam in enumerate(lams.tolist()):
             if lam in known:
                 guesses[:, point] = known[lam].take(places, 1)

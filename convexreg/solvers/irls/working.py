@@ -24,7 +24,9 @@ from convexreg.solvers.irls.model import Model
 #: The most gradients that one Hessian is used for.
 MAX_TURNS = 16
 #: How many earlier turns are mixed in.
-DEPTH = 4
+DEPTH = 3
+#: After a turn with a larger KKT residual, float32 is enough for the next gradient.
+ROUGH_ERROR = 2e-2
 
 
 class Batch(NamedTuple):
@@ -113,16 +115,22 @@ class WorkingSet:
         scales = self.units, self.kinks, allowance.noise[0], allowance.floor[0]
         live, penalty = np.arange(count), (self.blocks, self.profile, lams)
         for turn in range(MAX_TURNS):
-            found = self.risk.likelihood.residuals(products.predictor(points))
-            correlations = products.correlate(found)
+            far = rough and turn < MAX_TURNS // 2 and errors[live].max() > ROUGH_ERROR
+            correlations = products.rough_correlations(points) if far else None
+            if exact := correlations is None:
+                found = self.risk.likelihood.residuals(products.predictor(points))
+                correlations = products.correlate(found)
+            assert correlations is not None
             if not abs(correlations.sum() + points.sum()) < np.inf:
                 errors[live] = np.inf
                 break
-            errors[live] = now = trail.record(turns, turn, live, points, correlations, *penalty, *scales)
+            errors[live] = now = trail.record(
+                turns, turn, live, points, correlations, *penalty, *scales
+            )
             # A point whose error has grown tenfold is beyond this Hessian's reach.
             going = (now > target) & (now < 10 * least[live]) & (turn + 1 < MAX_TURNS)
             np.minimum(least, errors, out=least)
-            if np.count_nonzero(going) < len(live):
+            if exact and np.count_nonzero(going) < len(live):
                 ended = live[~going]
                 guesses[:, ended] = turns[ended, turn, :2].transpose(1, 0, 2)
                 if not self.whole:
@@ -132,5 +140,4 @@ class WorkingSet:
             mixed = np.empty((2, len(live), width))
             trail.mix(turns, turn, DEPTH, live, mixed)
             points = model.step(lams[live], mixed)
-        self.sweeps = model.tables[3, -1, 0]
         return Batch(guesses, residuals, errors, turn + 1)
