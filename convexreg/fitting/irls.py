@@ -18,17 +18,16 @@ from convexreg.model.existence import require_optimum
 from convexreg.model.smooth import SmoothRisk
 from convexreg.solvers.irls import Irls
 
-IRLS = Irls()
 MAX_STEPS = 200
 #: After this many steps, the coefficients may be running off.
 SUSPECT_STEPS = 15
 
 
-def path(problem: Problem, levels: Floats, least_squares: PathSolver) -> Solution:
+def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolver) -> Solution:
     """Each level from the answer before."""
     start, points, done = None, [], 0
-    if problem.form == "lam" and levels[0] > 0 and IRLS.walks(problem):
-        walked = IRLS.walk(problem, levels)
+    if problem.form == "lam" and levels[0] > 0 and solver.walks(problem):
+        walked = solver.walk(problem, levels)
         if (done := len(walked.beta)) == len(levels):
             return walked
         if done:

@@ -46,7 +46,9 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
     exists = problem.loss.squared
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
-        if not (exists or isinstance(solver, Irls)):  # which looks only when its steps run off
+        if isinstance(solver, Irls):  # it looks for an optimum only when its steps run off
+            solver = solver.within(settings.tol)
+        elif not exists:
             weakest = levels.min() if problem.form == "lam" else levels.max()
             procedure.require_optimum(problem.at(problem.form, weakest).convex_surrogate())
             exists = True
@@ -105,9 +107,9 @@ class Procedure:
             return scaled.path(problem, levels, _by_the_fastest)
         if isinstance(solver, Irls):
             solver.refuse_options(options)
-            return (lockstep if problem.risk.streamed else irls).path(
-                problem, levels, _by_the_fastest
-            )
+            if problem.risk.streamed:
+                return lockstep.path(problem, levels, _by_the_fastest)
+            return irls.path(problem, levels, solver, _by_the_fastest)
         if problem.form == "t" and levels[0] == 0 and problem.plain and problem.lam_max is not None:
             parts = [_null_solution(problem)]
             if len(levels) > 1:
@@ -144,7 +146,7 @@ class Procedure:
         found = self.assess(problem, levels, solution) if solver.exact else None
         proved = tol >= EXACT_KKT  # as long as every point is exact
         exact = np.zeros(len(levels), bool) if found is None else found.exact
-        if found and solver.stops_at_tol and len(levels) > 1:
+        if found and isinstance(solver, Irls) and len(levels) > 1:  # it aims no further
             exact |= found.error <= tol
         if found is None or np.count_nonzero(exact) < len(levels):
             points = [solution.take([point]) for point in range(len(levels))]

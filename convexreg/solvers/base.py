@@ -38,8 +38,6 @@ class Solver:
     name: str = "custom"
     #: Whether answers are exact to rounding, zeros included, so that they rarely need refining.
     exact: ClassVar[bool] = False
-    #: Whether, along a path, it stops once a point is within the default `tol`.
-    stops_at_tol: ClassVar[bool] = False
     #: Whether it takes a non-convex penalty whole. Any other gets a sequence of weighted lassos.
     finds_stationary_points: ClassVar[bool] = False
     #: Whether it takes λ = 0 even where it `needs_search`.

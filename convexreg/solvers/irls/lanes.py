@@ -89,7 +89,7 @@ def _soft(_: Any, value: Any, limit: Any) -> Any:
     """What is left of the value once it is moved towards 0 by the limit."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, high, low = *values, builder.fneg(values[1])
+        (value, high), low = values, builder.fneg(values[1])
         held = builder.select(builder.fcmp_ordered("<", value, high), value, high)
         return builder.fsub(value, builder.select(builder.fcmp_ordered(">", held, low), held, low))
 

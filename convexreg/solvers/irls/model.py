@@ -35,7 +35,7 @@ from convexreg.solvers.irls.trail import miss
 #: The sweeps end once their change is this share of the step: the model is no better than that.
 SWEEP_SHARE = 2.5e-2
 MAX_SWEEPS = 1000
-#: After so many sweeps, a block overshoots its minimum by 60%.
+#: A block's overshoot rises from 20% towards 100%, and is half-way after so many sweeps.
 RAMP = 60
 #: A block is smooth while it keeps this share of its largest size in the batch: if it has a kink
 #: at 0, and if the penalty also curves around that.
@@ -192,8 +192,9 @@ def _step(
         beta, correlations = starts[0, lane], starts[1, lane]
         miss(beta, correlations, blocks, profile, lams[lane], misses)
         for i in range(width):
-            j = np.uintp(order[i])
-            pulls[i, lane], betas[i, lane] = misses[j] if i < count else correlations[j], beta[j]
+            own = np.uintp(order[i])
+            pulls[i, lane] = misses[own] if i < count else correlations[own]
+            betas[i, lane] = beta[own]
         betas[width, lane] = lams[lane]
     for lane in range(LANES):
         betas[width + 1, lane] = 1.0
@@ -231,7 +232,7 @@ def _descend(
     profile: Any,
     linear: bool,
     tables: Floats,
-) -> Indices:
+) -> Any:
     """Block coordinate descent on the Schur complement. Returns the coordinates that have moved.
 
     The tables hold the correlations at the start, the start and then λ, the changes, and scratch.
@@ -314,7 +315,7 @@ def _kept(profile: Any, blocks: Blocks, norm: float, stiffness: float, level: fl
     """The factor from a block's target to its proximal point."""
     if level == 0 or norm <= profile(1, 0.0, level, blocks.a, blocks.b):
         return 0.0
-    return shrink(profile, norm / stiffness, stiffness, level, blocks.a, blocks.b) / norm
+    return shrink(profile, norm / stiffness, stiffness, level, blocks.a, blocks.b, 0.0) / norm
 
 
 @njit(cache=True, error_model="numpy")

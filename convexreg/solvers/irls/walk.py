@@ -16,8 +16,6 @@ from convexreg.model.smooth import SmoothRisk
 from convexreg.solvers.irls.lanes import LANES
 from convexreg.solvers.irls.working import MAX_TURNS, WorkingSet
 
-#: The KKT residuals that are aimed at: on a path, where the gap may be twice that; and alone.
-PATH_TARGET, EXACT_TARGET = 4e-7, 1e-13
 #: The most entries in the residuals of a batch.
 MAX_BATCH_ENTRIES = 4_000_000
 #: The widest batch, in ln λ.

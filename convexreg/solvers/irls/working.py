@@ -128,7 +128,9 @@ class WorkingSet:
                 turns, turn, live, points, correlations, *penalty, *scales
             )
             # A point whose error has grown tenfold is beyond this Hessian's reach.
-            going = (now > target) & (now < 10 * least[live]) & (turn + 1 < MAX_TURNS)
+            # The error is relative, so however far a point strays, that stays near 1.
+            reach = np.minimum(np.maximum(least[live], 0.5), 10 * least[live])
+            going = (now > target) & (now < reach) & (turn + 1 < MAX_TURNS)
             np.minimum(least, errors, out=least)
             if exact and np.count_nonzero(going) < len(live):
                 ended = live[~going]
