@@ -35,6 +35,8 @@ from convexreg.solvers.irls.trail import miss
 #: The sweeps end once their change is this share of the step: the model is no better than that.
 SWEEP_SHARE = 2.5e-2
 MAX_SWEEPS = 1000
+#: The most smooth blocks that are left to coordinate descent.
+MAX_LEFT_SMOOTH = 16
 #: A block's overshoot rises from 20% towards 100%, and is half-way after so many sweeps.
 RAMP = 60
 #: A block is smooth while it keeps this share of its largest size in the batch: if it has a kink
@@ -70,6 +72,13 @@ class Model:
         ):
             self._eliminate()
         return points
+
+    def review(self, points: Floats) -> None:
+        """Eliminate again if many blocks have left their kinks, since descent on them is slow."""
+        smooth = _smooth_blocks(points, self.blocks, self.gram)
+        if np.count_nonzero(smooth & ~self.smooth) > MAX_LEFT_SMOOTH:
+            self.smooth, self.beta = smooth, points[len(points) // 2].copy()
+            self._eliminate()
 
     def _eliminate(self) -> None:
         smooth = np.repeat(self.smooth, np.diff(self.blocks.starts))

@@ -141,5 +141,6 @@ class WorkingSet:
                     break
             mixed = np.empty((2, len(live), width))
             trail.mix(turns, turn, DEPTH, live, mixed)
+            model.review(mixed[0])
             points = model.step(lams[live], mixed)
         return Batch(guesses, residuals, errors, turn + 1)
