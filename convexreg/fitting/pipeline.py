@@ -46,9 +46,9 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
     exists = problem.loss.squared
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
-        if isinstance(solver, Irls):  # it looks for an optimum only when its steps run off
+        if solver.stops_at_tol:
             solver = solver.within(settings.tol)
-        elif not exists:
+        if not (exists or isinstance(solver, Irls)):  # which looks only when its steps run off
             weakest = levels.min() if problem.form == "lam" else levels.max()
             procedure.require_optimum(problem.at(problem.form, weakest).convex_surrogate())
             exists = True
@@ -146,7 +146,7 @@ class Procedure:
         found = self.assess(problem, levels, solution) if solver.exact else None
         proved = tol >= EXACT_KKT  # as long as every point is exact
         exact = np.zeros(len(levels), bool) if found is None else found.exact
-        if found and isinstance(solver, Irls) and len(levels) > 1:  # it aims no further
+        if found and solver.stops_at_tol and len(levels) > 1:
             exact |= found.error <= tol
         if found is None or np.count_nonzero(exact) < len(levels):
             points = [solution.take([point]) for point in range(len(levels))]

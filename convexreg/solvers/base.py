@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,10 @@ from convexreg.model import Problem, Solution
 NOT_PLAIN = "it needs the squared loss and no further terms"
 #: The most coefficients in one norm or maximum, unless X has more rows than that.
 MAX_GROUP = 400
+#: The KKT residual that a path aims at, as a share of `tol`. The gap may be twice the residual.
+PATH_SHARE = 0.4
+#: The least that is aimed at, beyond what rounding explains.
+EXACT_TARGET = 1e-13
 
 
 def too_wide(problem: Problem) -> str | None:
@@ -38,12 +43,21 @@ class Solver:
     name: str = "custom"
     #: Whether answers are exact to rounding, zeros included, so that they rarely need refining.
     exact: ClassVar[bool] = False
+    #: Whether, along a path, it stops once a point's KKT residual is below `path_target`.
+    stops_at_tol: ClassVar[bool] = False
+    path_target = PATH_SHARE * 1e-6
     #: Whether it takes a non-convex penalty whole. Any other gets a sequence of weighted lassos.
     finds_stationary_points: ClassVar[bool] = False
     #: Whether it takes λ = 0 even where it `needs_search`.
     reaches_zero: ClassVar[bool] = False
     #: Whether it leaves that choice to the library, and that of the least multiplier at t = 0.
     leaves_ties: ClassVar[bool] = False
+
+    def within(self, tol: float) -> Solver:
+        """The same solver, with a `path_target` that meets this tolerance."""
+        solver = copy(self)
+        solver.path_target = max(PATH_SHARE * min(tol, 1e-4), EXACT_TARGET)
+        return solver
 
     def unsuited(self, problem: Problem) -> str | None:
         """Why this solver cannot do the problem, or None if it can."""

@@ -24,7 +24,6 @@ from convexreg.model.responses import MultinomialRisk
 from convexreg.penalties.blocks import linear
 from convexreg.solvers.base import Solver
 from convexreg.solvers.irls.columns import Columns
-from convexreg.solvers.irls.walk import PATH_TARGET
 from convexreg.threads import one_blas_thread
 from convexreg.tolerances import ROUNDING
 
@@ -70,7 +69,7 @@ class Kronecker(Solver):
         self.refuse_options(options)
         if not levels.all():
             raise SolverError("it needs a positive λ")
-        walk = Walk(problem, EXACT_TARGET if len(levels) == 1 else PATH_TARGET)
+        walk = Walk(problem, EXACT_TARGET if len(levels) == 1 else self.path_target)
         return Solution(np.array([walk.to(lam) for lam in levels]), levels, iterations=walk.turns)
 
     def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:

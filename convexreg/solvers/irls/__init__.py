@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from copy import copy
-
 from convexreg.arrays import Floats
 from convexreg.model import Problem, Solution
-from convexreg.solvers.base import Solver
+from convexreg.solvers.base import EXACT_TARGET, Solver
 from convexreg.solvers.irls.walk import Walk
 
 #: The most columns of a penalty that keeps them all, unless X has more rows than that.
 MAX_DENSE_COLUMNS = 1000
-#: The KKT residual of a single fit, beyond what rounding explains.
-EXACT_TARGET = 1e-13
-#: That of a path, as a share of `tol`. The gap may be twice the residual.
-PATH_SHARE = 0.4
 
 
 class Irls(Solver):
@@ -25,15 +19,7 @@ class Irls(Solver):
     """
 
     name = "irls"
-    exact = True
-
-    def __init__(self, tol: float = 1e-6) -> None:
-        self.tol = tol
-
-    def within(self, tol: float) -> Irls:
-        solver = copy(self)
-        solver.tol = tol
-        return solver
+    exact = stops_at_tol = True
 
     def unsuited(self, problem: Problem) -> str | None:
         if not problem.risk.smooth:
@@ -51,5 +37,5 @@ class Irls(Solver):
 
     def walk(self, problem: Problem, lams: Floats) -> Solution:
         """The fits at the first of these falling λ, as far as they are positive and converge."""
-        target = PATH_SHARE * min(self.tol, 1e-4) * (len(lams) > 1)
-        return Walk(problem).through(lams[lams > 0], max(target, EXACT_TARGET))
+        target = self.path_target if len(lams) > 1 else EXACT_TARGET
+        return Walk(problem).through(lams[lams > 0], target)
