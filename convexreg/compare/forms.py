@@ -11,11 +11,14 @@ import pandas as pd
 from sklearn.base import clone
 
 from convexreg import fitting, plots
+from convexreg.arrays import Floats
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.shrinkage import Shrinkage
+from convexreg.model import Problem
 from convexreg.parameters import check_count, check_levels
 from convexreg.path import Path
-from convexreg.solvers import Solver
+from convexreg.solvers import CvxpySolver, Solver, get_solver
+from convexreg.solvers.conic import Guide, takes_working_sets
 from convexreg.storage import Stored
 
 if TYPE_CHECKING:
@@ -92,6 +95,8 @@ def compare_forms(
         )
     else:
         budgets = check_levels(ts, "ts")
+    if isinstance(get_solver(solver), CvxpySolver) and takes_working_sets(problem):
+        _guide(problem, budgets)
     first = model.solve(problem, "t", budgets)
     found = first.assessment
     if np.isinf(found.lam).any():
@@ -114,3 +119,9 @@ def compare_forms(
     )
     own = None if np.allclose(first.multipliers(), found.lam, 1e-9, 0) else first.multipliers()
     return FormComparison(Path(first, model), Path(second, model), table, own)
+
+
+def _guide(problem: Problem, budgets: Floats) -> None:
+    """A native path says which columns matter, in a fraction of the time of one conic solve."""
+    fits = fitting.solve(problem.at("t"), budgets, fitting.Settings())
+    problem.known["guide"] = Guide(budgets, fits.assessment.lam, fits.solution.beta)

@@ -138,6 +138,8 @@ def _least_penalty(
     problem: Problem, some_optimum: Callable[[], Solution], easiest: PathSolver
 ) -> Solution:
     relaxed = problem.relaxed()
+    if (guide := problem.known.get("guide")) and not guide.lams.all():  # it has the answer
+        return Solution(guide.betas[guide.lams.argmin()], 0.0, prices=[1.0, 0.0])
     if (easier := problem.unpenalized()).risk is not problem.risk:
         # Another loss has the same minimizers, and this one is 0 there, which bounds it.
         return Solution(

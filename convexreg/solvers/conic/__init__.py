@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,25 @@ class CvxpySolver(Solver):
 AUXILIARY_SOLVER = CvxpySolver("CLARABEL")
 
 
+def takes_working_sets(problem: Problem) -> bool:
+    return problem.design.p > max(problem.design.n, 2 * SPARE_COLUMNS) and problem.separable
+
+
+class Guide(NamedTuple):
+    """Fits by another solver, in `Problem.known`. They give working sets, and the fit at λ = 0."""
+
+    ts: Floats
+    lams: Floats
+    betas: Floats
+
+    def columns(self, problem: Problem) -> Indices:
+        """Those that have entered, or nearly, at the nearest level."""
+        point = np.abs((self.ts if problem.form == "t" else self.lams) - problem.level).argmin()
+        correlations = problem.design.evaluate(self.betas[[point]])[1]
+        scores = problem.penalty.entry_levels(correlations)[0]
+        return np.flatnonzero(scores >= min(0.99 * self.lams[point], scores.max()))
+
+
 class _Run:
     """The solves along one path, which share their programs."""
 
@@ -73,8 +92,8 @@ class _Run:
         self.solver, self.problem, self.options, self.reuse = solver, problem, options, reuse
         self.whole: Program | None = None
         self.working: tuple[Indices, Program | None] | None = None
-        design, self.extensions = problem.design, 0
-        if design.p > max(design.n, 2 * SPARE_COLUMNS) and problem.separable:
+        self.extensions, self.guide = 0, problem.known.get("guide")
+        if takes_working_sets(problem):
             self._extend(problem.null_fit[1], 0.0)
 
     def solve(self, level: float) -> Solution:
@@ -134,6 +153,8 @@ class _Run:
     def _on_working_set(self, problem: Problem) -> Solution | None:
         """It grows until no other column wants to enter; None once it is too large to pay."""
         design, rounds = problem.design, []
+        if self.guide is not None:
+            self.working, self.reuse = (self.guide.columns(problem), None), False
         while self.working is not None:
             columns, program = self.working
             program = program or self.solver.program(
