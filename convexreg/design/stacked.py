@@ -136,10 +136,10 @@ class StackedDesign(Design):
             block[np.ix_(wanted, own)] = part * np.outer(self.factors[rows], self.factors[own])
         return block
 
-    def matrix(self) -> Floats:
+    def matrix(self, scales: Floats | float = 1.0) -> Floats:
         require_room(self.n, self.p, "A dense copy of X for each response")
         matrix = np.zeros((self.n_responses, self.shared.n, self.p))
-        columns = self.shared.matrix()[:, self.sources] * self.factors
+        columns = self.shared.matrix()[:, self.sources] * (self.factors * scales)
         matrix[self.owners, :, np.arange(self.p)] = columns.T
         return matrix.reshape(self.n, self.p)
 

@@ -239,12 +239,12 @@ class Design:
         _centre_and_scale(block, numbers, shift, self.multiplier)
         return block
 
-    def matrix(self) -> Floats:
-        """Z itself, as a new dense array."""
+    def matrix(self, scales: Floats | float = 1.0) -> Floats:
+        """Z itself, with its columns times these, as a new dense array."""
         rows = self.centred.rows
         limit = MAX_SPARSE_FACTOR_ENTRIES if sparse.issparse(rows) else MAX_DENSE_ENTRIES
         require_room(rows.shape[0], self.p, "A dense copy of X", limit)
-        return self._standardized(rows, self.centred.root_weights)
+        return self._standardized(rows, self.centred.root_weights, self.multiplier * scales)
 
     def factor(self) -> Floats:
         """The triangular factor of [Z, y], by QR on a block of rows at a time."""
@@ -253,27 +253,30 @@ class Design:
         factor, step = np.zeros((0, self.p + 1)), max(QR_BLOCK_ENTRIES // self.p, 4 * self.p)
         for start in range(0, len(roots), step):
             part = slice(start, start + step)
-            block = self._standardized(rows[part], roots[part])
+            block = self._standardized(rows[part], roots[part], self.multiplier)
             factor = Factor.absorb(factor, np.column_stack([block, self.response[part]]))
         return factor
 
-    def _standardized(self, rows: Matrix, root_weights: Floats) -> Floats:
-        dense = rows.toarray() if sparse.issparse(rows) else rows
-        if self.centred.offset is not None:
-            dense = dense - np.outer(root_weights, self.centred.offset)
-        return dense * self.multiplier
+    def _standardized(self, rows: Matrix, root_weights: Floats, scales: Floats) -> Floats:
+        dense, offset = rows.toarray() if sparse.issparse(rows) else rows, self.centred.offset
+        if offset is None:
+            return dense * scales
+        dense = dense - (offset if (root_weights == 1).all() else np.outer(root_weights, offset))
+        dense *= scales
+        return dense
 
     @property
     def can_factor(self) -> bool:
-        """Whether `spectrum` takes a reasonable time and memory."""
-        return self.p <= 3000 or len(self.response) * self.p <= 50_000_000
+        """Whether `spectrum` takes a reasonable time and memory, or is known already."""
+        small = self.p <= 3000 or len(self.response) * self.p <= 50_000_000
+        return small or "spectrum" in self.__dict__
 
     @cached_property
     def spectrum(self) -> Spectrum:
         """Of Z with unit columns, so that the rank does not depend on anyone's units."""
         unit, found = self.inverse_norms, None
         if sparse.issparse(self.centred.rows):
-            what = "The dense factor that least squares and ridge need of this sparse X"
+            what = "The dense factor that least squares needs of this sparse X"
             require_room(min(self.n, self.p), self.p, what, MAX_SPARSE_FACTOR_ENTRIES)
         if self.max_rank == self.n_live:
             gram = self.gram() * unit * unit[:, None]
@@ -282,11 +285,10 @@ class Design:
             factor = self.factor()
             found = Spectrum.of_matrix(factor[:, :-1] * unit, factor[:, -1], self.n)
         if found is None:
-            matrix = self.matrix()
-            matrix *= unit
+            matrix = self.matrix(unit)
             found = Spectrum.of_wide(matrix, self.response, self.max_rank)
             found = found or Spectrum.of_matrix(matrix, self.response, self.n)
-        found.vectors[:, self.norms == 0] = 0.0
+        found.explicit[:, self.norms == 0] = 0.0
         return found
 
     @property

@@ -20,11 +20,12 @@ from convexreg.model import Problem, Term
 from convexreg.model.root import RootRisk
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
+from convexreg.solvers.krylov import Krylov
 from convexreg.solvers.pivoting import Pivoting
 
 # These are properties of the problem, so the fastest solver finds them for all the others.
 FASTEST = Settings()
-PIVOTING = Pivoting()
+PIVOTING, KRYLOV = Pivoting(), Krylov()
 # The grid starts this much higher, or rounding could leave its first fit just short of null.
 HAIR = 1e-10
 
@@ -32,7 +33,10 @@ HAIR = 1e-10
 def budget_range(problem: Problem) -> tuple[float, float]:
     """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
     free = problem.unpenalized()
-    most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
+    if _needs_krylov(problem):  # only a factorization could bound the least loss, and t₀ is no fit
+        most = float(problem.penalty.value(KRYLOV.least_squares(free))[0])
+    else:
+        most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
     problem.known["t0"] = most
     return min(least_budget(problem.convex_surrogate()), most), most
 
@@ -101,6 +105,11 @@ def pilot(design: Design, loss: Loss, shrunk: bool = False) -> Floats:
             return solve(problem, np.zeros(1), FASTEST).solution.beta[0]
     lam = 0.01 * problem.loss_scale / problem.response_norm**2
     return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
+
+
+def _needs_krylov(problem: Problem) -> bool:
+    """Whether it is ridge on an X whose spectrum is out of reach, or nearly."""
+    return not KRYLOV.slow(problem, 100) and KRYLOV.unsuited(problem) is None
 
 
 def _model_at_the_null_fit(problem: Problem) -> Problem:
@@ -172,9 +181,12 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
         # Ridge shrinks each direction by σ² / (σ² + λ).
         if problem.design.n_responses > 1:  # each has the same spectrum
             return _multipliers_near_the_ends(next(one_at_a_time(problem)))
-        squares = ridge_spectrum(problem.design, elastic[1])[0].values ** 2
+        if _needs_krylov(problem):  # a λ far below an unsettled estimate would take too many steps
+            squares, settled = KRYLOV.extreme_squares(problem)
+        else:
+            squares, settled = ridge_spectrum(problem.design, elastic[1])[0].values ** 2, True
         if len(squares):
-            return 100 * squares[0], squares[-1] / 200
+            return 100 * squares[0], squares[-1] / (200 if settled else 1)
     usual = problem.loss_scale / problem.penalty_scale
     try:
         least, most = budget_range(problem)

@@ -153,8 +153,7 @@ def ridge_spectrum(design: Design, l2: Floats) -> tuple[Spectrum, Floats]:
     if spectrum.rank == 0:
         return spectrum, scales
     if l2.all() and not np.count_nonzero(np.abs(stretch - stretch[0]) > 1e-14 * stretch[0]):
-        values = spectrum.values * stretch[0]
-        return Spectrum(values, spectrum.vectors, spectrum.projection, 0.0), scales
+        return spectrum.times(stretch[0]), scales
     unit, response = spectrum.values[:, None] * spectrum.vectors, spectrum.projection
     free = Spectrum.of_matrix(unit[:, l2 == 0].T, np.zeros(np.count_nonzero(l2 == 0)), design.n)
     outside = np.linalg.qr(free.vectors.T, mode="complete")[0][:, free.rank :].T

@@ -67,6 +67,10 @@ class Solver:
         """Whether "auto" should first try the other native solvers on this many levels."""
         return False
 
+    def for_auto(self) -> Solver:
+        """The version that "auto" tries, which may give up early since others will follow."""
+        return self
+
     def needs_search(self, problem: Problem) -> bool:
         """Whether it does positive λ only. The library then finds the λ for a budget t."""
         return False

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import Floats
+from convexreg.design import Design
 from convexreg.model import Problem, Solution
 from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.solvers.base import NOT_PLAIN, Solver
@@ -30,24 +31,27 @@ class Factorization(Solver):
         self.refuse_options(options)
         assert problem.penalty.elastic is not None
         design, l2 = problem.design, problem.penalty.elastic[1]
-        least_squares = design.spectrum.solution * design.inverse_norms
         if l2 is None:
             lams = levels * (problem.form == "lam")
-            return Solution(least_squares[None].repeat(len(levels), axis=0), lams)
+            return Solution(_least_squares(design)[None].repeat(len(levels), axis=0), lams)
 
         spectrum, scales = ridge_spectrum(design, l2)
         squares, pulls = spectrum.values**2, spectrum.values * spectrum.projection
-        lams = levels if problem.form == "lam" else _multipliers(squares, pulls, levels)
-        betas = (pulls / (squares + lams[:, None])) @ spectrum.vectors
+        lams = levels if problem.form == "lam" else budget_multipliers(squares, pulls, levels)
+        betas = spectrum.combine(pulls / (squares + lams[:, None]))
         betas *= scales
         if problem.penalty.null_space is not None:
             betas += problem.free_step(design.evaluate(betas)[1])
-        if design.full_rank:
-            betas[lams == 0] = least_squares  # the same, but accurate whatever the columns' units
+        if design.full_rank and not lams.all():
+            betas[lams == 0] = _least_squares(design)  # the same, but accurate in any units
         return Solution(betas, lams)
 
 
-def _multipliers(squares: Floats, pulls: Floats, budgets: Floats) -> Floats:
+def _least_squares(design: Design) -> Floats:
+    return design.spectrum.solution * design.inverse_norms
+
+
+def budget_multipliers(squares: Floats, pulls: Floats, budgets: Floats) -> Floats:
     """The λ ≥ 0 at which ½‖z(λ)‖² = t, where z(λ) = pulls / (squares + λ).
 
     1/‖z(λ)‖ is concave and nearly linear, so Newton's method on it rises to the root from 0.

@@ -16,6 +16,7 @@ from convexreg.solvers.homotopy import Homotopy
 from convexreg.solvers.interior import Interior
 from convexreg.solvers.irls import Irls
 from convexreg.solvers.kronecker import Kronecker
+from convexreg.solvers.krylov import Krylov
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.scaled import Scaled
@@ -24,6 +25,7 @@ from convexreg.solvers.woodbury import Woodbury
 
 # The solvers that ship, with their ranks for "auto".
 _SHIPPED = {
+    Krylov(): 9.0,
     Factorization(): 10.0,
     Homotopy(): 20.0,
     Signal(): 25.0,
@@ -45,7 +47,7 @@ _auto_ranks: dict[str, float] = {solver.name: rank for solver, rank in _SHIPPED.
 def register_solver(solver: Solver, auto: float | None = None) -> None:
     """Make `solver=solver.name` work, in this process.
 
-    With `auto`, "auto" considers it too. Lower ranks go first: the native solvers have 10 to 60,
+    With `auto`, "auto" considers it too. Lower ranks go first: the native solvers have 9 to 60,
     and the CVXPY solvers 80 and more.
     """
     if not isinstance(solver, Solver):
@@ -88,7 +90,7 @@ def automatic_solvers(problem: Problem, points: int = 1) -> Iterator[Solver]:
         if rank == _auto_ranks[name] and _solvers[name].slow(problem, points):
             insort_left(queue, (name, max(rank + 25, 45)), key=itemgetter(1))
         else:
-            yield _solvers[name]
+            yield _solvers[name].for_auto()
 
 
 def refusal(solver: Solver, problem: Problem) -> str | None:

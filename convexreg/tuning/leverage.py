@@ -32,13 +32,15 @@ def left_out_errors(candidate: Candidate, values: Floats) -> Iterator[tuple[Floa
         return None
     form, lams = candidate.levels(values)
     problem, design = candidate.problem, candidate.problem.design
-    if form != "lam" or not design.can_factor:
+    if form != "lam":
         return None
     spectrum, scales = ridge_spectrum(design, l2)
-    directions = spectrum.vectors * scales
-    if problem.penalty.null_space is not None:
-        directions += problem.free_step(-design.correlate(design.fitted(directions)))
-    shrunk = basis = _left_vectors(design, directions, spectrum.values)
+    if (shrunk := spectrum.left) is None:
+        directions = spectrum.vectors * scales
+        if problem.penalty.null_space is not None:
+            directions += problem.free_step(-design.correlate(design.fitted(directions)))
+        shrunk = _left_vectors(design, directions, spectrum.values)
+    basis = shrunk
     if spectrum.rank < design.spectrum.rank:
         whole = design.spectrum
         basis = _left_vectors(design, whole.vectors * design.inverse_norms, whole.values)
