@@ -73,7 +73,7 @@ def complementarity(problem: Problem, betas: Floats, duals: Floats, allowance: A
         return np.zeros(len(betas))
     excess, terms, reach, fitted = problem.rows.measure(used, betas, allowance.lengths)
     terms += np.outer(fitted + CANCELLING * allowance.gross, reach)  # at `allowance.sizes`
-    return problem.rows.atom_of(used).mismatch(excess, duals[:, used], 1.0, terms)
+    return problem.rows.mismatch(used, excess, duals, terms)
 
 
 def _bound(

@@ -70,6 +70,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         solver: "auto", a name from `available_solvers()`, or a `Solver`.
         solver_options: Passed to the solver.
         tol: The largest gap, KKT residual and violation that count as optimal.
+        warm_start: Whether `fit` may start from the last fit. The answer is the same.
 
     Attributes:
         coef_, intercept_: In the user's units.
@@ -92,6 +93,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     solver: str | Solver = "auto"
     solver_options: dict[str, Any] | None = None
     tol: float = 1e-6
+    warm_start: bool = False
 
     #: Whether the problem itself depends on an earlier fit to the same data.
     two_stage: ClassVar[bool] = False
@@ -101,6 +103,9 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     _tuner = None  # type: Any
     #: Of an unpenalized fit to a likelihood.
     _wald = None
+    #: For a warm start, the last fit's constraints as they were read.
+    _reading = None  # type: Any
+    _not_stored = ("_reading",)
 
     @sparing_threads
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -229,6 +234,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
     ) -> Design:
         """Check the data, and standardize it as this estimator does."""
         check_choice(self.fit_intercept, "fit_intercept", (True, False))
+        check_choice(self.warm_start, "warm_start", (True, False))
         check_choice(self.standardize, "standardize", (True, False))
         loss, weigh = get_loss(self.loss), None
         scaling = bool(self.fit_intercept) or loss.relative, bool(self.standardize)
@@ -318,7 +324,12 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
 
     def fit_design(self, design: Design) -> Self:
         problem, (name, value) = self.problem(design), self._given_level()
-        self._store(self.solve(problem, *self.levels(problem, name, np.array([value]))))
+        form, levels = self.levels(problem, name, np.array([value]))
+        if self.warm_start and np.shape(getattr(self, "coef_", ())) == (design.p,):
+            problem.known["start"] = ratio(self.coef_, problem.design.to_user), self.lam_
+        self._store(self.solve(problem, form, levels))
+        if self.warm_start and problem.constraints:
+            self._reading = problem.constraints.reading
         return self
 
     @abstractmethod
@@ -342,7 +353,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         if self.terms is not None:
             terms = read_terms(self.terms, design, self.__dataclass_fields__)  # type: ignore[attr-defined]
         if self.constraints is not None or implied is not None:
-            constraints = Constraints(self.constraints, design, implied)
+            constraints = Constraints(self.constraints, design, implied, self._reading)
         parts = (Term(penalty), *terms.values()), loss, constraints, tuple(terms)
         problem = kind(design, *parts, **fields)
         if isinstance(loss, CustomLoss) and (factor := problem.risk.multiple_of_squared):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from convexreg.fitting import Result
-from convexreg.model import Part
 
 # A conic solver leaves every multiplier a little above 0. A limit counts as slack if a change of
 # this relative size in the coefficients does not reach it.
@@ -48,9 +47,7 @@ def entries(result: Result) -> list[Entries]:
                 np.where((after > 0) & (after / 2 < slack) | (slack == np.inf), 0.0, price)
                 for slack, after, price in zip(slacks, moved, prices, strict=True)
             ]
-        parts = constraints.names, constraints.readings, slacks, prices
-        for name, reading, slack, price in zip(*parts, strict=False):
-            listed.append((name, _columns(reading, len(slack)), slack, price))
+        listed += zip(constraints.names, constraints.entry_columns, slacks, prices, strict=False)
     return listed
 
 
@@ -63,13 +60,3 @@ def table(listed: list[Entries], names: list[str]) -> pd.DataFrame:
     slacks, prices = (np.concatenate([[], *(each[k] for each in listed)]) + 0.0 for k in (2, 3))
     columns = {"slack": slacks, "multiplier": prices, "binding": np.abs(prices) > 0}
     return pd.DataFrame(columns, pd.Index(labels, name="constraint"))
-
-
-def _columns(reading: Part | str, size: int) -> np.ndarray:
-    """The one column that each entry is about, if they are all about different ones."""
-    if isinstance(reading, Part) and reading.form == "lam":
-        first, second, _ = reading.function.atoms[0].simple_rows
-        columns = np.where(second < 0, first, -1)[:size]
-        if len(set(columns[columns >= 0])) == np.count_nonzero(columns >= 0):
-            return columns
-    return np.full(size, -1)

@@ -17,6 +17,7 @@ from convexreg.expressions.checks import (
     sizes_of_sides,
     without_infinities,
 )
+from convexreg.expressions.fingerprints import fingerprint
 from convexreg.expressions.names import named, named_variable
 from convexreg.expressions.recognition import agree, recognize, recognize_rows
 
@@ -24,6 +25,7 @@ __all__ = [
     "Balancer",
     "agree",
     "evaluate",
+    "fingerprint",
     "has_asymptote",
     "is_comparison",
     "is_equality",

@@ -24,7 +24,7 @@ from convexreg.fitting.result import Result
 from convexreg.fitting.search import search
 from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_optimum
-from convexreg.solvers import CvxpySolver, Solver, candidates
+from convexreg.solvers import CvxpySolver, Solver, active_set, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.irls import Irls
 from convexreg.solvers.registry import automatic_solvers
@@ -44,6 +44,9 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     if problem.design.n_responses > 1 and comes_apart(problem):
         return solve_apart(problem, lambda part: solve(part, levels, settings))
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
+    if "start" in problem.known and (resumed := _resumed(problem, levels, settings)):
+        resumed.seconds = time.perf_counter() - started
+        return resumed
     exists = problem.loss.squared
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
         if solver.stops_at_tol:
@@ -197,6 +200,19 @@ def procedure_for(problem: Problem) -> Procedure:
 
 def _by_the_fastest(problem: Problem, levels: Floats) -> Solution:
     return solve(problem, levels, Settings()).solution
+
+
+def _resumed(problem: Problem, levels: Floats, settings: Settings) -> Result | None:
+    """One fit from an earlier one, if "auto" may choose and that leads to an exact answer."""
+    start = problem.known.pop("start")
+    if settings.solver != "auto" or settings.options or problem.procedure or len(levels) > 1:
+        return None
+    if (solution := active_set.resume(problem.at(problem.form, float(levels[0])), *start)) is None:
+        return None
+    found = assess(problem, levels, solution)
+    if not (found.exact[0] and found.error[0] <= settings.tol):
+        return None
+    return Result(problem, levels, solution, found, solution, active_set.NAME, settings.tol)
 
 
 def _without_slack_constraints(

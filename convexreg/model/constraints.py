@@ -4,20 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from itertools import compress
-from typing import Any
+from itertools import accumulate, compress, pairwise
+from operator import is_
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexreg import expressions
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Mask, ratio, stack
+from convexreg.arrays import Floats, Indices, Mask, ratio, stack
 from convexreg.atoms import AtomSum, Kinks
 from convexreg.design import Design
 from convexreg.errors import Unrecognized
 from convexreg.model.rows import LinearRows
 from convexreg.model.terms import Part
+
+
+class Reading(NamedTuple):
+    """Linear constraints as they were read on one design."""
+
+    fingerprint: bytes
+    rows: LinearRows
+    to_user: Floats
+    sizes: list[int]
+    entry_columns: list[Indices]
+
+    def rows_for(self, design: Design) -> LinearRows:
+        """The same rows in the user's units, on columns that are scaled otherwise."""
+        matrix = copy(self.rows.matrix)
+        matrix.data = matrix.data * (design.to_user / self.to_user)[matrix.indices]
+        return LinearRows(matrix, self.rows.bound, self.rows.equality)
 
 
 class Constraints:
@@ -31,24 +49,52 @@ class Constraints:
         function: Callable[[cp.Expression], Any] | None,
         design: Design,
         implied: Callable[[cp.Expression], cp.Constraint] | None = None,
+        earlier: Reading | None = None,
     ) -> None:
-        """`implied` is a last constraint that belongs to the estimator, and is not reported."""
+        """`implied` is a last constraint that belongs to the estimator, and is not reported.
+
+        The function is always called. If it writes what was read `earlier`, that reading serves.
+        """
         if function is not None and not callable(function):
             raise TypeError("constraints must be a function, such as lambda b: [b >= 0].")
         self.function, self.design, self.implied = function, design, implied
         self._beta = cp.Variable(design.p, name="beta")
-        given, self.keyed = self._call(self.coefficients(self._beta))
+        self._coef = self.coefficients(self._beta)
+        given, self.keyed = self._call(self._coef)
         self._given = list(given.values())
         #: Of the user's own constraints: the keys of a dict, or "constraint_0" and so on.
         self.names = list(given)[: len(given) - (implied is not None)]
+        self.linear: LinearRows | None
+        if earlier is not None and earlier.fingerprint == self._fingerprint():
+            self._declared, self.sizes = self._given, earlier.sizes
+            self.linear, self.entry_columns = earlier.rows_for(design), earlier.entry_columns
+            self.reading = earlier
+            return
         for name, constraint in given.items():
             expressions.require_convex_constraint(constraint, self._label(name))
         self._declared = self._finite(given)
         #: How many multipliers each constraint has.
         self.sizes = [sum(dual.size for dual in c.dual_variables) for c in self._declared]
-        #: Each constraint as atoms, or why it is not.
-        self.readings = [self._read(constraint) for constraint in self._declared]
         self.linear = self._tabulate()
+
+    @cached_property
+    def readings(self) -> list[Part | str]:
+        """Each constraint as atoms, or why it is not."""
+        return [self._read(constraint) for constraint in self._declared]
+
+    @cached_property
+    def entry_columns(self) -> list[Indices]:
+        """For each constraint, the one column that each entry is about, or −1."""
+        return list(map(_entry_columns, self.readings, self.sizes))
+
+    @cached_property
+    def reading(self) -> Reading | None:
+        """What a later fit may take over, if they are all linear."""
+        if not self._are_rows or (fingerprint := self._fingerprint()) is None:
+            return None
+        assert self.linear is not None
+        rows = replace(self.linear, matrix=self.linear.matrix.copy())
+        return Reading(fingerprint, rows, self.design.to_user, self.sizes, self.entry_columns)
 
     def __len__(self) -> int:
         return len(self._declared)
@@ -118,6 +164,9 @@ class Constraints:
 
     def slacks(self, beta: Floats) -> list[Floats]:
         """For each multiplier, the room left in its constraint; NaN where β alone does not say."""
+        if self._are_rows:
+            assert self.linear is not None
+            return self._cut(self.linear.bound - self.linear.matrix @ beta)[: len(self.names)]
         slacks = []
         for constraint, size in zip(self._given, self.sizes, strict=True):
             slack = np.full(size, np.nan)
@@ -176,6 +225,18 @@ class Constraints:
         rules = [balancer.constraint(each)[0] for each in balancer.with_scaled_variables(declared)]
         return expressions.least_value(cp.norm_inf(move), rules)
 
+    @property
+    def _are_rows(self) -> bool:
+        """Whether `linear` is the constraints just as they were given."""
+        return self.linear is not None and all(map(is_, self._declared, self._given))
+
+    def _fingerprint(self) -> bytes | None:
+        """None where a column is excluded, which drops it from the rows; or for bad input."""
+        comparisons = all(map(expressions.is_comparison, self._given))
+        if not (comparisons and self.design.to_user.all()):
+            return None
+        return expressions.fingerprint(self._given, self._coef)
+
     def _is_evaluable(self, constraint: cp.Constraint) -> bool:
         alone = all(variable is self._beta for variable in constraint.variables())
         return alone and expressions.is_comparison(constraint)
@@ -194,7 +255,7 @@ class Constraints:
         return repr(name) if self.keyed else str(name).removeprefix("constraint_")
 
     def _cut(self, multipliers: Floats) -> list[Floats]:
-        return np.split(multipliers, np.cumsum(self.sizes)[:-1], axis=-1)
+        return [multipliers[..., a:b] for a, b in pairwise(accumulate(self.sizes, initial=0))]
 
     def _read(self, constraint: cp.Constraint) -> Part | str:
         scales = (self.design.y_norm or 1.0) * self.design.inverse_norms
@@ -220,3 +281,13 @@ class Constraints:
             return None
         matrices, bounds, equality = zip(*blocks, strict=True)
         return LinearRows(stack(matrices), np.concatenate(bounds), np.concatenate(equality))
+
+
+def _entry_columns(reading: Part | str, size: int) -> Indices:
+    """The one column that each entry is about, if they are all about different ones."""
+    if isinstance(reading, Part) and reading.form == "lam":
+        first, second, _ = reading.function.atoms[0].simple_rows
+        columns = np.where(second < 0, first, -1)[:size]
+        if len(set(columns[columns >= 0])) == np.count_nonzero(columns >= 0):
+            return columns
+    return np.full(size, -1)

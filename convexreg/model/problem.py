@@ -319,5 +319,4 @@ class Problem:
         if (rows := self.rows) is None:
             return 0.0
         needed = np.where(rows.equality, np.abs(rows.bound), -rows.bound)
-        lengths = np.sqrt(rows.matrix.power(2) @ self.design.inverse_norms**2)
-        return float(ratio(needed, lengths).max(initial=0.0))
+        return float(ratio(needed, rows.lengths(self.design.inverse_norms)).max(initial=0.0))

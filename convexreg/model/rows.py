@@ -53,10 +53,16 @@ class LinearRows:
         """It passes over the columns that no point uses, which are most of a wide path's."""
         return Measures(*_measure(*self._arrays, rows, betas, lengths))
 
-    def atom_of(self, rows: Indices) -> Kinks:
-        if len(rows) == len(self.bound):
-            return self.atom
-        return Kinks.constraints(self.matrix[rows], self.bound[rows], self.equality[rows])
+    def mismatch(self, rows: Indices, excess: Floats, duals: Floats, terms: Floats) -> Floats:
+        """That of these rows' atom. It needs none of the matrix, which SciPy is slow to slice."""
+        atom = Kinks.constraints(np.zeros((len(rows), 0)), self.bound[rows], self.equality[rows])
+        return atom.mismatch(excess, duals[:, rows], 1.0, terms)
+
+    def lengths(self, scales: Floats) -> Floats:
+        """The norm of each row, with its columns times these."""
+        matrix, count = self.matrix, len(self.bound)
+        rows = np.arange(count).repeat(np.diff(matrix.indptr))
+        return np.sqrt(np.bincount(rows, (matrix.data * scales[matrix.indices]) ** 2, count))
 
     @cached_property
     def _arrays(self) -> tuple[Any, Any, Floats, Floats]:

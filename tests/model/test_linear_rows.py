@@ -22,7 +22,7 @@ def test_no_row_that_is_violated_or_wrongly_priced_is_passed_over(seed, points):
     wrong = violated | ((duals < 0) | (duals * excess != 0)).any(axis=0)
     np.testing.assert_array_equal(rows.unsettled(betas), np.flatnonzero(violated))
     np.testing.assert_array_equal(found := rows.unsettled(betas, duals), np.flatnonzero(wrong))
-    np.testing.assert_array_equal(rows.atom_of(found).argument(betas), excess[:, found])
+    np.testing.assert_array_equal(rows.atom.argument(betas), excess)
 
     lengths = rng.uniform(0.1, 10, 5)
     measures, sizes = rows.measure(found, betas, lengths), rounding_sizes(betas, lengths, 0.0)
