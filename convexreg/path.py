@@ -113,6 +113,9 @@ class Path(Stored):
         facts = {"lam": self.lams, "t": self.ts, "gap": self.gaps, "intercept": self.intercepts}
         if isinstance(self._loss, SmoothLoss):
             facts["deviance_explained"] = self.deviance_explained
+        return self._with_coefficients(facts)
+
+    def _with_coefficients(self, facts: dict[str, Any]) -> pd.DataFrame:
         index: pd.Index = pd.RangeIndex(len(self))
         if isinstance(columns := self._columns, StackedColumns):
             levels: list[Any] = [index, columns.responses]
@@ -122,20 +125,31 @@ class Path(Stored):
         )
         return with_coefficients(table, self.coefs.reshape(len(index), -1), self.names)
 
-    def plot(self, against: str = "lam", ax: Axes | None = None, mark: Any = None) -> Figure:
+    def plot(
+        self, against: str = "lam", ax: Axes | None = None, mark: Any = None, response: Any = None
+    ) -> Figure:
         """The standardized coefficients against "lam" or "t", with the first to enter named.
 
-        `mark` draws a line at a level, or at that of a fitted estimator or `Tuned`.
+        `mark` draws a line at a level, or at that of a fitted estimator or `Tuned`. With several
+        responses or classes, `response` names the one to draw.
         """
         if against not in ("lam", "t"):
             raise ValueError(f"against must be 'lam' or 't'; got {against!r}.")
+        betas, (codes, names) = self.standardized_coefs, self.colour_groups()
+        title = f"{self.title}: coefficient path" if self.title else ""
+        if response is not None:
+            rows = getattr(self._columns, "responses", [])
+            if response not in rows:
+                raise ValueError(f"response must be one of this path's, {rows}; got {response!r}.")
+            betas, title = betas[:, rows.index(response)], f"{title} of {response}"
+            codes = self._columns.shaped(codes)[rows.index(response)]
         return plots.coefficient_paths(
             self.lams if against == "lam" else self.ts,
-            self.standardized_coefs.reshape(len(self), -1),
-            self.colour_groups(),
+            betas.reshape(len(self), -1),
+            (codes, names),
             against,
             ax,
-            title=f"{self.title}: coefficient path" if self.title else "",
+            title=title,
             term=self._term,
             mark=None if mark is None else self._marked(mark, against),
         )

@@ -119,8 +119,9 @@ class Outside(Entrant):
         if len(task.levels) > 1 and hasattr(self.source, "fit"):
             raise UnsuitedSolverError("A path needs a function from each problem to a regressor.")
         regressors = [self._at(problem.at(task.form, float(level))) for level in task.levels]
-        design, roots = problem.design, problem.design.centred.root_weights
-        Z, y = np.asfortranarray(design.matrix() / roots[:, None]), design.response / roots
+        design, roots = problem.design, problem.design.shared.centred.root_weights
+        Z = np.asfortranarray(design.shared.matrix() / roots[:, None])
+        y = (design.columns.shaped(design.response) / roots).T
         given = {} if (roots == 1).all() else {"sample_weight": roots**2}
         if (data := design.data) is not None:
             y = data.y if problem.risk.smooth else y  # a y behind a link cannot be centred

@@ -72,7 +72,9 @@ class Task:
                 f"{type(model).__name__} has no path of one problem. Leave out n_points."
             )
         data = X, y, sample_weight, offset
-        return cls(model, data, (design.n, design.p), form, levels, n_points is not None)
+        return cls(
+            model, data, (design.shared.n, design.shared.p), form, levels, n_points is not None
+        )
 
     def pose(self) -> Problem:
         """The problem, anew from the data, so that nothing is cached on it."""

@@ -28,6 +28,8 @@ def plot_geometry(
     """For two predictors: the contours of the loss, touching the set P(β) ≤ t at the fit."""
     model = at_chosen_level(model, X, y, sample_weight, offset)
     problem: Any = model.posed(model.prepare(X, y, sample_weight, offset))
+    if problem.design.n_responses > 1:
+        raise ValueError("The picture is for one response, or two classes with loss='logistic'.")
     if problem.design.p != 2:
         raise ValueError(f"The picture needs exactly two predictors; X has {problem.design.p}.")
     fit = model.solve(problem, problem.form, np.array([problem.level]))

@@ -207,6 +207,7 @@ class DaskSource(Source):
         if values.ndim != 1 and values.shape[1:] != (1,):
             raise ValueError(
                 f"{name} should be a 1d array; its rows have shape {values.shape[1:]}."
+                + " Several responses need the rows in memory." * (name == "y")
             )
         if shuffles(pieces := pieces_of(values)) != self._shuffles:
             self.require_fixed_order(name)

@@ -110,6 +110,10 @@ class Design:
     def y_mean(self) -> Any:
         return self.centred.y_mean
 
+    @property
+    def n_intercepts(self) -> int:
+        return self.fit_intercept * self.n_responses
+
     def user_units(self, betas: Floats, intercepts: Floats | None) -> tuple[Floats, Floats]:
         """Slopes and intercepts for X and y as given. The default intercept is the best one."""
         coefs = betas * self.to_user

@@ -24,6 +24,7 @@ from convexreg.design.blocks import Reading
 from convexreg.design.formula import response
 from convexreg.design.labels import class_weights
 from convexreg.design.prediction import predict, rows_to_score
+from convexreg.design.responses import StackedColumns
 from convexreg.design.stacked import design_of
 from convexreg.estimators import explanation, sensitivity
 from convexreg.estimators.information import is_unpenalized
@@ -136,6 +137,7 @@ class Estimator(SurvivalCurves, RegressorMixin, Stored, BaseEstimator, ABC):
         """R²; accuracy for a classifier; deviance explained for a log link; Cox's concordance."""
         check_is_fitted(self)
         y = response(self.formula, X, y)
+        y = self._columns.aligned(y) if isinstance(self._columns, StackedColumns) else y
         given = self.linear_predictor, y, sample_weight, offset
         y, etas, weights = rows_to_score(X, self._columns, *given)
         loss = get_loss(self.loss)

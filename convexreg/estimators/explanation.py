@@ -26,7 +26,9 @@ def explain(model: Estimator, design: Design) -> Summary:
     facts = _parts(problem) | _solvers(model, problem, points)
     facts["certificate"] = model._proof or _proof(problem)
     task = "one fit" if points == 1 else "a path, as no level is given"
-    return Summary(f"{type(model).__name__} on {design.n:,} × {design.p:,}: {task}", facts)
+    shape = f"{design.shared.n:,} × {design.shared.p:,}"
+    shape += f", with {design.n_responses} rows of coefficients" * (design.n_responses > 1)
+    return Summary(f"{type(model).__name__} on {shape}: {task}", facts)
 
 
 def _posed(model: Estimator, design: Design) -> tuple[Problem, int]:

@@ -114,17 +114,17 @@ def textbook_frame(problem: Problem) -> Frame:
         cp.Parameter(nonneg=True, name=prefix + term.form, value=term.level)
         for prefix, term in zip(prefixes, problem.terms, strict=True)
     ]
-    return Frame(beta, intercept, risk.expression(_flat(beta), intercept), levels)
+    return Frame(beta, intercept, risk.expression(flat(beta), intercept), levels)
 
 
-def _flat(beta: cp.Expression) -> cp.Expression:
+def flat(beta: cp.Expression) -> cp.Expression:
     """A table with a row for each response, as the one vector that the parts of a problem take."""
     return beta if beta.ndim == 1 else cp.vec(beta, order="C")
 
 
 def declare(problem: Problem, frame: Frame) -> Declaration:
     design, constraints = problem.design, problem.constraints
-    beta = _flat(frame.beta)
+    beta = flat(frame.beta)
     own = problem.terms[0].penalty.expression(beta) if frame.penalty is None else frame.penalty
     functions = [
         frame.loss,

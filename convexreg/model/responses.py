@@ -16,7 +16,7 @@ from convexreg.design.responses import StackedColumns
 from convexreg.design.stacked import StackedDesign
 from convexreg.design.standardized import require_room
 from convexreg.errors import NoOptimumError
-from convexreg.losses import Logistic, Loss
+from convexreg.losses import Logistic, Loss, Multinomial
 from convexreg.losses.softmax import Softmax
 from convexreg.model.risk import Centre, Risk, SquaredRisk, require_cvxpy_room
 from convexreg.model.smooth import SmoothRisk, square_root
@@ -26,6 +26,8 @@ MAX_HESSIAN_ENTRIES = 50_000_000
 
 
 def stacked_risk(design: Design, loss: Loss) -> Risk:
+    if not (loss.squared or (isinstance(loss, Multinomial) and design.columns.kind == "class")):  # type: ignore[attr-defined]
+        raise ValueError(f"{loss!r} does not take this y, which has several responses or classes.")
     return (StackedSquares if loss.squared else MultinomialRisk)(design, loss)
 
 
@@ -91,7 +93,7 @@ class MultinomialRisk(SmoothRisk):
         return (
             (f"f(η) = {least}Σᵢ wᵢ·(ln Σₖ exp({eta}) − Σₖ yᵢₖ·({eta}))", "multinomial"),
             ("f*(−θ) = Σᵢ wᵢ·Σₖ qᵢₖ·ln qᵢₖ", "of the probabilities q = y − θ/w"),
-            *[("Σᵢ θᵢₖ = 0", "intercepts")] * free,
+            *[("Σᵢ θᵢₖ = 0", "or else f* is infinite, for the intercepts")] * free,
             ("Z = I ⊗ Z₁", "β, η and θ hold each class in turn"),
         )
 

@@ -14,7 +14,7 @@ from convexreg.arrays import Floats, Indices, Mask, ratio
 from convexreg.fitting import Result
 from convexreg.losses import SmoothLoss
 from convexreg.model.smooth import SmoothRisk
-from convexreg.path import Path, with_coefficients
+from convexreg.path import Path
 from convexreg.subset.plots import subset_map
 from convexreg.subset.problem import SubsetProblem
 
@@ -64,9 +64,11 @@ class SubsetPath(Path):
         facts = {} if np.isnan(self.lams).all() else {"lam": self.lams}
         facts |= {"k": self.ts.astype(int)} | self._measures(self._rss, self.r_squared)
         facts |= {"gap": self.gaps, "intercept": self.intercepts}
-        return with_coefficients(pd.DataFrame(facts), self.coefs, self.names)
+        return self._with_coefficients(facts)
 
-    def plot(self, against: str = "k", ax: Axes | None = None, mark: Any = None) -> Figure:
+    def plot(
+        self, against: str = "k", ax: Axes | None = None, mark: Any = None, response: Any = None
+    ) -> Figure:
         """Which groups each subset of the ranking holds; or the coefficients against "t"."""
         if against == "k":
             selected, _, explained = self._listed
@@ -78,7 +80,7 @@ class SubsetPath(Path):
             raise ValueError(
                 f"against must be 'k', 't', or 'lam' for a path over lams; got {against!r}."
             )
-        return super().plot(against, ax, mark)
+        return super().plot(against, ax, mark, response)
 
     def _measures(self, misfit: Floats, explained: Floats) -> dict[str, Any]:
         if isinstance(self._loss, SmoothLoss):

@@ -20,7 +20,7 @@ from convexreg.design.standardized import require_room
 from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.expressions import named_variable
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
-from convexreg.model.declaration import textbook_frame
+from convexreg.model.declaration import flat, textbook_frame
 from convexreg.model.notation import Nonconvex
 from convexreg.model.risk import MAX_CVXPY_ENTRIES
 from convexreg.penalties import Elastic
@@ -128,7 +128,7 @@ class SubsetProblem(Problem):
         locator = GroupLocator(self.design.columns, self.penalty)
         selected = named_variable(len(self.penalty.kept), locator, boolean=True, name="selected")
         textbook, size = textbook_frame(self), (~self.penalty.kept).astype(float) @ selected
-        beta, (level, *others) = textbook.beta, textbook.levels
+        beta, (level, *others) = flat(textbook.beta), textbook.levels
         level = cp.Parameter(nonneg=True, name=level.name().replace("t", "k"), value=level.value)
         if self.loss.squared:
             model = self.formulate(beta, selected, box, scale)
@@ -136,7 +136,9 @@ class SubsetProblem(Problem):
         else:
             loss = textbook.loss + self.penalty.ridge * cp.sum_squares(beta)
             links = self._links(beta, selected, box, self.coef_scale)[0]
-        plain = super().declare(Frame(beta, textbook.intercept, loss, [level, *others], size))
+        plain = super().declare(
+            Frame(textbook.beta, textbook.intercept, loss, [level, *others], size)
+        )
         problem = cp.Problem(plain.problem.objective, plain.problem.constraints + links)
         return SubsetDeclaration(**plain.parts | {"problem": problem}, selected=selected, box=box)
 
@@ -249,7 +251,9 @@ class SubsetProblem(Problem):
             return ROUNDING * (np.abs(costs) + self.null_value)
         design, centred = self.design, self.design.centred
         terms = design.y_norm + np.abs(betas) @ design.norms
-        levels = abs(centred.y_mean) + np.abs(betas) @ np.abs(centred.means * design.to_user)
+        levels = np.abs(design.y_mean).max() + np.abs(betas) @ np.abs(
+            centred.means * design.to_user
+        )
         error = ROUNDING * (terms + levels * centred.total_weight**0.5)
         rounding = ROUNDING * terms * np.sqrt(2 * np.abs(costs)) + error**2
         if self._tall and design.spectrum.least_loss * MAX_GRAM_CONDITION >= design.null_loss:

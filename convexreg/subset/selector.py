@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils import Tags
 
 from convexreg import fitting
 from convexreg.arrays import Floats, Mask
@@ -105,11 +104,6 @@ class Selector(Estimator):
         return result
 
     def _subset_size(self, design: Design, ridge: float = 0.0) -> SubsetSize:
-        if design.n_responses > 1:
-            raise ValueError(
-                f"{type(self).__name__} takes one response, or two classes with loss='logistic'. "
-                "GroupLasso selects columns for several at once."
-            )
         groups, labels = design.columns.named_groups(self.groups)
         kept = np.zeros(len(labels), bool)
         if self.keep is not None:
@@ -120,7 +114,10 @@ class Selector(Estimator):
         super()._store(result)
         assert isinstance(result.problem, SubsetProblem)
         penalty, selected = result.problem.penalty, result.solution.selected[0] > 0
-        self.k_, self.support_ = int(self.t_), selected[penalty.groups]
+        self.k_, self.support_ = (
+            int(self.t_),
+            selected[penalty.groups[: result.problem.design.shared.p]],
+        )
         self.selected_ = penalty.named(selected)
         if result.problem.form == "t":  # a count of groups has no multiplier
             del self._sensitivity[0]
@@ -131,11 +128,6 @@ class Selector(Estimator):
         on_subset = result.problem.solve_on(result.solution.selected[0] > 0)
         along, settings = on_subset.problem.over(term).at("t"), fitting.Settings(tol=result.tol)
         return float(fitting.solve(along, np.zeros(1), settings).assessment.lam[0])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False
-        return tags
 
     def _facts(self) -> dict[str, str]:
         chosen = ", ".join(map(str, self.selected_[:20])) + ", ..." * (len(self.selected_) > 20)

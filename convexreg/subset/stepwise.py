@@ -149,10 +149,10 @@ class Stepwise(Selector):
             table["objective"] = np.divide(rss, 2)
         else:
             if isinstance(risk := problem.risk, SmoothRisk):
-                table["df"] = np.add(ranks, len(risk.constant_moves))
+                table["df"] = np.add(ranks, risk.n_intercepts)
                 table["deviance"] = np.subtract(rss, 2 * risk.likelihood.least)
             else:
-                table |= {"df": np.add(ranks, problem.design.fit_intercept), "rss": rss}
+                table |= {"df": np.add(ranks, problem.design.n_intercepts), "rss": rss}
             with np.errstate(divide="ignore"):
                 table[self.criterion] = criterion(np.array(rss), np.array(ranks))
         return pd.DataFrame(table).rename_axis("step")

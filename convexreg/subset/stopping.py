@@ -48,7 +48,7 @@ def _by_squares(problem: SubsetProblem, name: str, variance: float | None) -> Cr
             nonzeros=rank,
             n=design.n,
             p=design.n_live,
-            intercept=design.fit_intercept,
+            intercept=design.n_intercepts,
             can_interpolate=False,
             known_df=rank,
             variance_is_given=known,
@@ -80,7 +80,7 @@ def _by_likelihood(
             nonzeros=rank,
             n=risk.sample_size,
             p=design.n_live,
-            intercept=len(risk.constant_moves),
+            intercept=risk.n_intercepts,
             known_df=rank,
             variance_is_given=unguarded,
             find_variance=lambda: dispersion or 1.0,
@@ -97,7 +97,7 @@ def _estimate_variance(problem: SubsetProblem) -> float:
     seldom reaches.
     """
     design = problem.design
-    free, price = design.n - design.fit_intercept, 2 * np.log(max(design.n_live, 3))
+    free, price = design.n - design.n_intercepts, 2 * np.log(max(design.n_live, 3))
 
     def cautious(rss: np.ndarray, rank: np.ndarray) -> Floats:
         return np.log(rss) - price * np.log(np.maximum(free - rank, 1e-300))
@@ -114,4 +114,4 @@ def _estimate_variance(problem: SubsetProblem) -> float:
 
 
 def fits_anything(design: Design) -> bool:
-    return 0 < design.n - design.fit_intercept <= design.max_rank
+    return 0 < design.n - design.n_intercepts <= design.max_rank

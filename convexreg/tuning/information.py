@@ -55,7 +55,7 @@ class Information:
             fits = Fits(
                 rss=np.maximum(misfit, rounding_rss(design)),
                 n=design.n,
-                intercept=design.fit_intercept * design.n_responses,
+                intercept=design.n_intercepts,
                 can_interpolate=_can_interpolate(design),
                 find_variance=lambda: self._find(lambda: self._estimate_variance(design)),
                 **shared,
@@ -101,7 +101,7 @@ class Information:
         ceiling, floor = np.inf, rounding_rss(design) / design.n
         if not _can_interpolate(design):
             rss, df = 2 * design.spectrum.least_loss, design.n - design.spectrum.rank
-            df -= design.fit_intercept * design.n_responses
+            df -= design.n_intercepts
             if not is_crowded(design.n, design.n_live):
                 return max(rss / df, floor), "from the least-squares residuals"
             ceiling = variance_ceiling(rss, df)
@@ -140,4 +140,4 @@ def _rounding_deviance(problem: Problem) -> float:
 
 
 def _can_interpolate(design: Design) -> bool:
-    return design.max_rank >= design.n - design.fit_intercept * design.n_responses
+    return design.max_rank >= design.n - design.n_intercepts

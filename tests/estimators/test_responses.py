@@ -1,6 +1,7 @@
 """Least squares with several responses, and the multinomial loss."""
 
 import pickle
+from itertools import combinations
 
 import cvxpy as cp
 import dask.array as da
@@ -279,6 +280,9 @@ def test_a_path_has_an_axis_more(loss):
     close(path.linear_predictor(X, OFFSET)[:, 3], fit.linear_predictor(X, OFFSET))
     close(path.to_frame().loc[(3, "v"), ["intercept", "b"]], [fit.intercept_[1], fit.coef_[1, 1]])
     assert "a" in [text.get_text() for text in path.plot().axes[0].get_legend().get_texts()]
+    drawn = path.plot(response="v").axes[0]
+    assert drawn.get_title().endswith("of v")
+    assert np.isin(drawn.lines[1].get_ydata()[:-1], path.standardized_coefs[:, 1]).all()
     lazy = da.from_array(X.to_numpy(), chunks=(30, P))
     close(path.linear_predictor(lazy).compute(), path.linear_predictor(X))
     assert fit.predict(lazy).shape == fit.predict(lazy).compute().shape == fit.predict(X).shape
@@ -406,6 +410,52 @@ def test_kronecker_is_chosen_for_wide_groups_of_whole_columns():
     ]
 
 
+@both
+@pytest.mark.parametrize("constraints", [None, lambda b: [b["b"] == 0.1 * b["e"]]])
+def test_a_subset_holds_its_columns_for_every_response(loss, constraints):
+    def loss_on(columns):
+        def only(b):
+            return [b[sorted(set(X) - set(columns))] == 0, *(constraints(b) if constraints else [])]
+
+        return cr.OLS(loss=loss, constraints=only).fit(X, TARGETS[loss]).certificate_.primal
+
+    best = min(map(loss_on, combinations(X, 2)))
+    fit = cr.BestSubset(k=2, loss=loss, constraints=constraints).fit(X, TARGETS[loss])
+    close([fit.certificate_.primal, loss_on(X.columns[fit.support_])], best, 1e-6)
+
+
+@both
+def test_stepwise_counts_the_coefficients_of_every_response(loss):
+    model, rows = cr.Stepwise(loss=loss), K - (loss == "multinomial")
+    steps = model.fit(X, TARGETS[loss]).steps_
+    losses = {c: cr.OLS(loss=loss).fit(X[[c]], TARGETS[loss]).certificate_.primal for c in X}
+    assert steps["added"][1] == min(losses, key=losses.get)
+    assert (steps["df"] == rows * (steps["k"] + 1)).all()
+    table = model.path(X, TARGETS[loss], ks=[model.k_]).to_frame()
+    close(table.loc[0, list(X)], model.coef_, 1e-6)
+
+
+def test_a_subset_is_declared_with_a_table_of_coefficients():
+    declared = (model := cr.BestSubset(k=2)).declare(X, Y)
+    close(declared.problem.solve("SCIP"), model.fit(X, Y).certificate_.primal, 1e-2)
+    close(declared.coef.value, model.coef_, 1e-2)
+
+
+def test_a_score_matches_responses_by_name():
+    fit = cr.Lasso(lam=1).fit(X, Y)
+    assert fit.score(X, Y[[*"wuv"]]) == fit.score(X, Y.to_numpy())
+
+
+@both
+def test_a_benchmark_gives_a_peer_the_responses_side_by_side(loss):
+    peer = linear_model.LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12)
+    peer = linear_model.Ridge(2.0) if loss == "squared" else peer
+    model = cr.Ridge(lam=1, loss=loss)
+    options = {"solvers": {"peer": peer}, "form": "penalized", "repeats": 1, "progress": False}
+    row = cr.benchmark_solvers(model, X, TARGETS[loss], **options).to_frame().iloc[0]
+    assert (row["n"], row["p"], row["reached"]) == (N, P, True)
+
+
 def test_separation_is_named():
     rows, species = load_iris(return_X_y=True)
     with pytest.raises(NoOptimumError, match="classes are separated"):
@@ -426,7 +476,7 @@ def test_separation_is_named():
         (cr.Lasso(lam=1, loss="multinomial"), (LABELS, None, 1.0), "a column for each class"),
         (cr.Lasso(lam=1, penalty_weights=np.ones((2, P))), (Y,), "one for each response"),
         (cr.Lasso(lam=1), (Y.set_axis([*"uuv"], axis=1),), "repeats a name"),
-        (cr.BestSubset(k=1), (Y,), "takes one response"),
+        (cr.AdaptiveLasso(lam=1, pilot=cr.Ridge(lam=1, loss="absolute")), (Y,), "does not take"),
     ],
 )
 def test_what_has_no_meaning_is_refused(model, data, message):
@@ -470,7 +520,12 @@ def test_the_intercepts_are_profiled_out(scale):
 
 
 def test_the_tag_says_who_takes_several_responses():
-    models = cr.Lasso(), cr.Lasso(loss="absolute"), cr.Lasso(loss="multinomial"), cr.BestSubset()
+    models = (
+        cr.Lasso(),
+        cr.Lasso(loss="absolute"),
+        cr.Lasso(loss="multinomial"),
+        cr.Lasso(loss="cox"),
+    )
     assert [get_tags(each).target_tags.multi_output for each in models] == [True, *[False] * 3]
 
 
