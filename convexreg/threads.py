@@ -7,25 +7,27 @@ scheduler, some milliseconds, however small the product is.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from threading import Lock, RLock
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: The multiply-adds from which one product takes longer than a turn of the scheduler.
-LARGE_PRODUCT = 150_000_000
+#: The multiply-adds, about a millisecond's, that are worth a thread and the wait for it.
+WORK_FOR_A_THREAD = 50_000_000
 #: A fit is small while n·p·min(n, p) is less than this.
 LARGE_FIT = 4_000_000_000
 #: BLAS starts no thread for an X of so few entries.
 TINY_FIT = 5000
 
-_TURN, _CHANGING_LIMITS, _UNCHANGED = RLock(), Lock(), nullcontext()
+_TURN, _CHANGING_LIMITS = RLock(), Lock()
 #: The threads that a large product may use after all.
 _spared = ContextVar("spared", default=1)
 
@@ -50,11 +52,35 @@ def one_blas_thread(but_for_large_products: bool = False) -> Iterator[None]:
         _spared.reset(token)
 
 
-def threads_for(multiply_adds: float) -> AbstractContextManager[Any]:
-    """For one product: the threads that were spared, if it is large."""
-    if multiply_adds < LARGE_PRODUCT or (threads := _spared.get()) == 1:
-        return _UNCHANGED
-    return _thread_pools().limit(limits=threads, user_api="blas")
+def product(left: Any, right: Any, symmetric: bool = False) -> Any:
+    """left @ right, shared among the threads that were spared if it is large.
+
+    These meet once, at the end. BLAS's own would meet after every few hundred terms of a sum.
+    """
+    threads = _spared.get()
+    if threads > 1 and isinstance(right, np.ndarray) and left.ndim == 2:
+        threads = min(threads, left.size * right.shape[1] // (1 + symmetric) // WORK_FOR_A_THREAD)
+    else:
+        threads = 1
+    if threads < 2:
+        return left @ right
+    by_terms = symmetric or len(right) >= right.shape[1]
+    ends = np.linspace(0, right.shape[not by_terms], threads + 1).astype(int)
+    first, *others = map(slice, ends[:-1], ends[1:])
+    out = np.empty((len(left), right.shape[1]))
+
+    def multiply(part: slice) -> Any:
+        if by_terms:
+            return np.matmul(left[:, part], right[part], out=out if part is first else None)
+        return np.matmul(left, right[:, part], out=out[:, part])
+
+    with ThreadPoolExecutor(len(others)) as pool:
+        parts = pool.map(multiply, others)
+        multiply(first)
+        for part in parts:
+            if by_terms:
+                out += part
+    return out
 
 
 def sparing_threads(method: F) -> F:

@@ -191,7 +191,9 @@ def test_reaches_the_independent_optimum_and_reads_back_the_other_level(row, sha
         return
     proof = model.fit(X, y).certificate_
     assert proof.status == "optimal"
-    assert proof.solver == (row.fastest if solver == "auto" else solver)
+    smooth = isinstance(model, cr.Bridge | cr.SmoothLasso) and row.fastest == "descent"
+    fastest = "woodbury" if smooth and X.shape[1] > len(X) else row.fastest
+    assert proof.solver == (fastest if solver == "auto" else solver)
     assert 0 <= proof.gap <= row.gap
     assert abs(proof.primal - optima[form]) <= 1e-7 * null_loss
     assert (model.t_, model.lam_) == pytest.approx((levels["t"], levels["lam"]), rel=100 * row.gap)

@@ -2,13 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
-from helpers import make_data
+from helpers import assert_close, make_data
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexreg as cr
+from convexreg import threads
 from convexreg.solvers.homotopy import Homotopy
-from convexreg.threads import LARGE_PRODUCT, one_blas_thread, threads_for
+from convexreg.threads import one_blas_thread, product
 
 
 def sizes():
@@ -48,15 +50,12 @@ def test_subset_fits_from_several_threads_leave_the_pool_as_it_was(two_threads):
 
 
 class Watching(Homotopy):
-    """Notes the threads that a small product would get, and a large one."""
+    """Notes the threads that BLAS has."""
 
     seen = []  # noqa: RUF012 (shared with its clones)
 
     def path(self, problem, levels):
-        with threads_for(LARGE_PRODUCT / 2):
-            small = sizes()
-        with threads_for(LARGE_PRODUCT):
-            self.seen.append((small, sizes()))
+        self.seen.append(sizes())
         return super().path(problem, levels)
 
 
@@ -65,14 +64,30 @@ class Watching(Homotopy):
     [cr.Lasso.fit, cr.Lasso.path, lambda model, X, y: cr.Tuned(model).fit(X, y)],
     ids=["fit", "path", "tuned"],
 )
-def test_a_small_fit_has_threads_for_large_products_alone(two_threads, work):
-    model, data = cr.Lasso(lam=5, solver=Watching()), make_data(200, 40)
-    work(model, *data)
-    assert Watching.seen.pop() == ({1}, {2})
-    with one_blas_thread():
-        work(model, *data)
-    assert Watching.seen.pop() == ({1}, {1})
+def test_a_small_fit_has_one_blas_thread(two_threads, work):
+    work(cr.Lasso(lam=5, solver=Watching()), *make_data(200, 40))
+    assert Watching.seen.pop() == {1}
     assert sizes() == {2}
+
+
+@pytest.mark.parametrize("shape", [(31, 7), (7, 31)])
+def test_a_large_product_is_shared_only_among_spared_threads(two_threads, monkeypatch, shape, rng):
+    pools, (X, R) = [], (rng.normal(size=shape), rng.normal(size=(5, shape[0])))
+
+    def counted(size):
+        pools.append(size)
+        return ThreadPoolExecutor(size)
+
+    monkeypatch.setattr(threads, "ThreadPoolExecutor", counted)
+    monkeypatch.setattr(threads, "WORK_FOR_A_THREAD", 100)
+    with one_blas_thread(but_for_large_products=True):
+        assert_close(product(R, X), R @ X, 1e-14)
+        assert_close(product(X.T, X, True), X.T @ X, 1e-14)
+        assert_close(product(np.ones((1, 2)), X[:2]), X[None, :2].sum(axis=1), 1e-14)
+        with one_blas_thread():
+            product(R, X)
+    product(R, X)
+    assert pools == [1, 1]
 
 
 def test_a_refused_fit_leaves_the_pool_as_it_was(two_threads):

@@ -22,7 +22,7 @@ from convexreg.design.sparse_products import scaled_products
 from convexreg.design.spectrum import Spectrum
 from convexreg.design.stream import Stream
 from convexreg.jit import njit
-from convexreg.threads import threads_for
+from convexreg.threads import product
 
 ALL = slice(None)
 MAX_DENSE_ENTRIES = 500_000_000
@@ -174,8 +174,7 @@ class Design:
         if rows.size > SMALL and residuals.ndim == 2 and 1 < len(residuals) < 8 and _by_rows(rows):
             products = few_products(residuals, rows)
         else:
-            with threads_for(residuals.size * self.p):
-                products = np.ascontiguousarray(residuals @ rows)
+            products = np.ascontiguousarray(product(residuals, rows))
         products *= self.multiplier
         return products
 
@@ -236,8 +235,7 @@ class Design:
         """These rows of Z'Z, computed afresh."""
         rows, offset, numbers = self.centred.rows, self.centred.offset, np.arange(self.p)[which]
         require_room(len(numbers), self.p, "The Gram matrix")
-        with threads_for(rows.size * min(len(numbers), self.p / 2)):
-            block = (rows if which is ALL else rows[:, which]).T @ rows
+        block = product((rows if which is ALL else rows[:, which]).T, rows, which is ALL)
         block = block.toarray(order="C") if sparse.issparse(block) else block
         shift = np.zeros(self.p) if offset is None else offset * self.centred.total_weight**0.5
         _centre_and_scale(block, numbers, shift, self.multiplier)

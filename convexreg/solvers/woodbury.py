@@ -21,7 +21,7 @@ from convexreg.errors import SolverError
 from convexreg.jit import njit
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import NOT_PLAIN, Solver
-from convexreg.threads import one_blas_thread, threads_for
+from convexreg.threads import one_blas_thread, product
 from convexreg.tolerances import CANCELLING, EXACT_KKT
 
 MAX_STEPS = 500
@@ -161,8 +161,7 @@ class _Newton:
 
     def _factor(self, lam: float, leeway: Floats) -> Floats:
         scaled = np.multiply(self.rows, np.sqrt(leeway), out=self.scaled)
-        with threads_for(scaled.size * len(scaled) / 2):
-            matrix = scaled @ scaled.T
+        matrix = product(scaled, scaled.T, True)
         for ridge in (10 * EPSILON, 1e-12, 1e-8):
             shift = lam + ridge * matrix.diagonal().max() or 1.0
             factor, failed = dpotrf(matrix + shift * np.eye(len(matrix)), lower=True, clean=False)

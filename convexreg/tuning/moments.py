@@ -10,7 +10,7 @@ import numpy as np
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Centred, Design
 from convexreg.design.moments import cholesky_factor, stand_in
-from convexreg.threads import threads_for
+from convexreg.threads import product
 
 # The limits within which cross-products keep nine digits or more.
 MAX_CONDITION = 1e7
@@ -22,8 +22,7 @@ def of_rows(centred: Centred, rows: Indices | slice) -> Floats:
     block = centred.rows[rows]
     ends = np.vstack([centred.response[rows], centred.root_weights[rows]])
     mixed = ends @ block
-    with threads_for(block.size * block.shape[1] / 2):
-        return np.block([[block.T @ block, mixed.T], [mixed, ends @ ends.T]])
+    return np.block([[product(block.T, block, True), mixed.T], [mixed, ends @ ends.T]])
 
 
 def standardized_gram(total: Floats, design: Design) -> Floats:
