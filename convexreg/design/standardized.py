@@ -77,6 +77,8 @@ class Design:
         self.n_live = int(np.count_nonzero(live))
         self.max_rank = min(self.n - fit_intercept, self.n_live)
         self.full_gram: Floats | None = None
+        #: The last weights that `ridge_spectrum` was asked about, and its answer.
+        self.last_ridge: tuple[Floats, Spectrum] | None = None
 
     @classmethod
     def of(

@@ -148,19 +148,37 @@ def _weighted(
 
 def ridge_spectrum(design: Design, l2: Floats) -> tuple[Spectrum, Floats]:
     """The penalized columns as plain ridge in z = β / scales, free columns projected out."""
-    scales, spectrum = np.sqrt(ratio(1.0, l2)), design.spectrum
-    stretch = (scales * design.norms)[design.norms > 0]
-    if spectrum.rank == 0:
-        return spectrum, scales
-    if l2.all() and not np.count_nonzero(np.abs(stretch - stretch[0]) > 1e-14 * stretch[0]):
-        return spectrum.times(stretch[0]), scales
-    unit, response = spectrum.values[:, None] * spectrum.vectors, spectrum.projection
-    free = Spectrum.of_matrix(unit[:, l2 == 0].T, np.zeros(np.count_nonzero(l2 == 0)), design.n)
+    scales = np.sqrt(ratio(1.0, l2))
+    if design.last_ridge is None or not np.array_equal(design.last_ridge[0], l2):
+        design.last_ridge = l2, _scaled_spectrum(design, scales)
+    return design.last_ridge[1], scales
+
+
+def _scaled_spectrum(design: Design, scales: Floats) -> Spectrum:
+    stretch, all_penalized = (scales * design.norms)[design.norms > 0], scales.all()
+    if not len(stretch):
+        return design.spectrum
+    if all_penalized and not np.count_nonzero(np.abs(stretch - stretch[0]) > 1e-14 * stretch[0]):
+        return design.spectrum.times(stretch[0])
+    if all_penalized and design.n <= design.p and design.n_responses == 1:
+        # Where the columns' units hide none of the rank, they need no spectrum of their own.
+        found = Spectrum.of_wide(design.matrix(scales), design.response, design.max_rank)
+        if found and found.rank == design.max_rank and found.values[0] < 1e6 * found.values[-1]:
+            found.explicit[:, design.norms == 0] = 0.0
+            return found
+    if (spectrum := design.spectrum).rank == 0:
+        return spectrum
+    unit, response, unpriced = (
+        spectrum.values[:, None] * spectrum.vectors,
+        spectrum.projection,
+        scales == 0,
+    )
+    free = Spectrum.of_matrix(unit[:, unpriced].T, np.zeros(np.count_nonzero(unpriced)), design.n)
     outside = np.linalg.qr(free.vectors.T, mode="complete")[0][:, free.rank :].T
     # The rank is known already, so every singular value that is left counts, however small.
     left, values, vectors = np.linalg.svd(outside @ unit * (scales * design.norms), False)
     kept = values > 0
-    return Spectrum(values[kept], vectors[kept], (outside @ response @ left)[kept], 0.0), scales
+    return Spectrum(values[kept], vectors[kept], (outside @ response @ left)[kept], 0.0)
 
 
 def _hat_trace(design: Design, l2: Floats, lams: Floats) -> Floats:

@@ -42,7 +42,7 @@ class Factorization(Solver):
         betas *= scales
         if problem.penalty.null_space is not None:
             betas += problem.free_step(design.evaluate(betas)[1])
-        if design.full_rank and not lams.all():
+        if not lams.all() and design.full_rank:
             betas[lams == 0] = _least_squares(design)  # the same, but accurate in any units
         return Solution(betas, lams)
 

@@ -15,6 +15,7 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.linalg.lapack import dgtsv
 
 from convexreg.arrays import Floats, Indices, ratio
+from convexreg.certificate import assess
 from convexreg.design import Design
 from convexreg.design.allowance import Allowance
 from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
@@ -23,7 +24,7 @@ from convexreg.jit import njit
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import Solver
 from convexreg.solvers.factorization import Factorization, budget_multipliers
-from convexreg.tolerances import EXACT_GAP
+from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 MAX_STEPS = 10_000
 #: The most entries of the basis that are kept. Later vectors are computed a second time.
@@ -32,6 +33,8 @@ MAX_BASIS_ENTRIES = 50_000_000
 WORTH_A_FIT, WORTH_A_PATH = 60, 2000
 #: The steps that estimate the ends of the spectrum.
 SURVEY = 100
+#: Convergence in so few steps shows a condition number at which rounding does no harm.
+FEW_STEPS = 50
 NEEDS_SPECTRUM = "only a factorization can prove least squares that leaves a residual"
 
 
@@ -87,13 +90,22 @@ class Krylov(Solver):
 def _solve(problem: Problem, levels: Floats, patience: float) -> Solution:
     if (lanczos := _lanczos(problem)).is_empty:
         return Solution(np.tile(problem.null_fit[0], (len(levels), 1)), 0 * levels)
-    if not lanczos.converge(problem.form, levels[-1], MAX_STEPS, patience):
-        raise SolverError(f"it had not converged in {lanczos.steps:,} steps. Shrink more")
-    lams = levels if problem.form == "lam" else lanczos.multipliers(levels)
-    betas = lanczos.coefficients(lams)
-    if problem.penalty.null_space is not None:
-        betas += problem.free_step(problem.design.evaluate(betas)[1])
-    return Solution(betas, lams, iterations=lanczos.steps)
+    converged = lanczos.converge(problem.form, levels[-1], MAX_STEPS, patience)
+    if converged:
+        lams = levels if problem.form == "lam" else lanczos.multipliers(levels)
+        betas = lanczos.coefficients(lams)
+        if problem.penalty.null_space is not None:
+            betas += problem.free_step(problem.design.evaluate(betas)[1])
+        found = Solution(betas, lams, iterations=lanczos.steps)
+        if not lanczos.wide or lanczos.steps <= FEW_STEPS:
+            return found
+        if assess(problem, levels[-1:], found.take([-1])).kkt[0] <= EXACT_KKT:
+            return found
+    if lanczos.wide and patience == np.inf:
+        # The part of y that nothing fits grows in u, and its rounding has spoilt A'u.
+        problem.known["lanczos"] = _Lanczos(problem, wide=False)
+        return _solve(problem, levels, patience)
+    raise SolverError(f"it had not converged in {lanczos.steps:,} steps. Shrink more")
 
 
 def _factorization_steps(design: Design) -> float:
@@ -113,7 +125,9 @@ def _factorization_steps(design: Design) -> float:
 def _lanczos(problem: Problem) -> _Lanczos:
     """The grid, t₀ and the fits of one problem all extend the same basis."""
     if "lanczos" not in problem.known:
-        problem.known["lanczos"] = _Lanczos(problem)
+        problem.known["lanczos"] = _Lanczos(
+            problem, problem.design.p > len(problem.design.response)
+        )
     return problem.known["lanczos"]
 
 
@@ -130,12 +144,12 @@ class _State(NamedTuple):
 
 
 class _Lanczos:
-    """On wide data each vector z is held as the short u with z = A'u."""
+    """If `wide`, each vector z is held as the short u with z = A'u."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, wide: bool) -> None:
         design, penalty = problem.design, problem.penalty
         assert penalty.elastic is not None
-        self.design, self.wide = design, design.p > len(design.response)
+        self.design, self.wide = design, wide
         self.scales = np.sqrt(ratio(design.norms > 0, penalty.elastic[1]))
         self.inverse_norms = ratio(design.inverse_norms, self.scales)
         self.free = np.zeros((0, len(design.response)))
@@ -144,7 +158,7 @@ class _Lanczos:
             self.free = np.linalg.qr(matrix @ spectrum.vectors.T)[0].T
         self.factors = self.scales * design.multiplier
         in_one_pass = sparse.issparse(design.centred.rows) and (self.wide or not len(self.free))
-        self.lines = self._long_side() if in_one_pass else ()
+        self.lines = self._lines() if in_one_pass else ()
         #: The correlation of a unit column that the certificate takes for rounding, with room.
         self.noise = float(Allowance.of(design, np.zeros(design.p), design.y_norm).noise) / 4
 
@@ -178,7 +192,8 @@ class _Lanczos:
             progress = np.log(first / residual) / np.log(first / self.noise)
             if self.steps >= most or progress < self.steps / patience - 0.15:
                 return False
-            self._extend()
+            for _ in range(1 + self.steps // 50):  # the check itself grows with the steps
+                self._extend()
 
     def multipliers(self, budgets: Floats) -> Floats:
         squares, vectors = eigh_tridiagonal(*self.tridiagonal())
@@ -242,8 +257,8 @@ class _Lanczos:
         unit = 1 / length if length else 0.0
         return _State(vector * unit, image * unit, previous, length, peak * unit)
 
-    def _long_side(self) -> tuple[Any, ...]:
-        """The columns of a wide sparse X or the rows of a tall one, for `_there_and_back`.
+    def _lines(self) -> tuple[Any, ...]:
+        """The columns of a sparse X if `wide`, or else its rows, for `_there_and_back`.
 
         In order of their lengths, the ends of its loops are predicted, which halves its time.
         """

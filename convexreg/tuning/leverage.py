@@ -41,7 +41,7 @@ def left_out_errors(candidate: Candidate, values: Floats) -> Iterator[tuple[Floa
             directions += problem.free_step(-design.correlate(design.fitted(directions)))
         shrunk = _left_vectors(design, directions, spectrum.values)
     basis = shrunk
-    if spectrum.rank < design.spectrum.rank:
+    if spectrum.rank < design.max_rank and spectrum.rank < design.spectrum.rank:
         whole = design.spectrum
         basis = _left_vectors(design, whole.vectors * design.inverse_norms, whole.values)
 

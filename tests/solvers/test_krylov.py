@@ -60,6 +60,15 @@ def test_sparse_ridge_beyond_any_factor(shape):
     assert cr.Ridge(s=0.5).fit(X, y).t_ == pytest.approx(path.ts[-1] / 2, rel=0.02)
 
 
+def test_a_small_lam_is_exact_where_much_of_y_cannot_be_fitted():
+    rng = np.random.default_rng(0)
+    X, y = sparse.random_array((1000, 4000), density=5e-4, rng=rng), rng.normal(size=1000)
+    problem = cr.Ridge().problem(cr.Ridge().prepare(X, y))
+    beta = krylov.Krylov().path(problem, np.array([1e-5])).beta[0]
+    Z = problem.design.matrix()
+    assert np.abs((y - Z @ beta) @ Z - 2e-5 * beta).max() < 1e-9
+
+
 def test_least_squares_beyond_any_factor_is_refused():
     with pytest.raises(ValueError, match="dense factor"):
         cr.Ridge(lam=0).fit(*sparse_data(30_000, 8000, 1e-3))
