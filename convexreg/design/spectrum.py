@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
+from convexreg.threads import product
 
 # A Gram matrix is trusted while its eigenvalues span less than this, which leaves 11 digits.
 MAX_GRAM_CONDITION = 1e5
@@ -58,7 +59,7 @@ class Spectrum:
     @classmethod
     def of_wide(cls, matrix: Floats, response: Floats, rank: int) -> Spectrum | None:
         """From AA', for an A of at most this rank; None where an SVD would do better."""
-        values, left, trusted = _eigenpairs(matrix @ matrix.T)
+        values, left, trusted = _eigenpairs(product(matrix, matrix.T, symmetric=True))
         if 0 < rank <= trusted:
             explicit = matrix[:0]
         elif len(matrix) < MIN_ROWS_TO_MEND or 2 * trusted < len(matrix):

@@ -1,16 +1,28 @@
-"""Ridge and least squares, in both forms, from one singular value decomposition."""
+"""Ridge and least squares, in both forms, from one singular value decomposition.
+
+One large ridge fit at a given λ takes a Cholesky factor instead.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from convexreg.arrays import Floats
+from convexreg.certificate import assess
 from convexreg.design import Design
+from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.model import Problem, Solution
 from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.solvers.base import NOT_PLAIN, Solver
+from convexreg.threads import one_blas_thread, product
+
+#: With fewer rows or columns than this, the spectrum costs too little to avoid.
+MIN_ORDER = 300
+#: The most that the trace of a Gram matrix may be, over λ, for its Cholesky factor to serve.
+MAX_CONDITION = 1e10
 
 
 class Factorization(Solver):
@@ -35,6 +47,11 @@ class Factorization(Solver):
             lams = levels * (problem.form == "lam")
             return Solution(_least_squares(design)[None].repeat(len(levels), axis=0), lams)
 
+        if len(levels) == 1 and takes_cholesky(problem):
+            found = _by_cholesky(design, l2, levels[0])
+            if found is not None and assess(problem, levels, found).exact[0]:
+                return found
+
         spectrum, scales = ridge_spectrum(design, l2)
         squares, pulls = spectrum.values**2, spectrum.values * spectrum.projection
         lams = levels if problem.form == "lam" else budget_multipliers(squares, pulls, levels)
@@ -45,6 +62,47 @@ class Factorization(Solver):
         if not lams.all() and design.full_rank:
             betas[lams == 0] = _least_squares(design)  # the same, but accurate in any units
         return Solution(betas, lams)
+
+
+def spectrum_is_cheap(design: Design) -> bool:
+    known = design.last_ridge is not None or "spectrum" in design.__dict__
+    return known or min(len(design.response), design.p) < MIN_ORDER
+
+
+def takes_cholesky(problem: Problem) -> bool:
+    """Whether one ridge fit does without the spectrum."""
+    design = problem.design
+    if problem.form == "t" or problem.penalty.null_space is not None or spectrum_is_cheap(design):
+        return False
+    fits = min(design.n, design.p) * design.p <= MAX_SPARSE_FACTOR_ENTRIES
+    return design.n_responses == 1 and (fits or isinstance(design.centred.rows, np.ndarray))
+
+
+def _by_cholesky(design: Design, l2: Floats, lam: float) -> Solution | None:
+    """Of A'A + λI or AA' + λI, whichever is smaller, with one step of refinement."""
+    scales, wide = l2**-0.5, design.p > len(design.response)
+    if not np.square(design.norms * scales).sum() < MAX_CONDITION * lam:
+        return None
+    if wide:
+        matrix = design.matrix(scales)
+        gram = product(matrix, matrix.T, symmetric=True)
+    else:
+        gram = design.gram()
+    gram.flat[:: len(gram) + 1] += lam if wide else lam * l2
+    with one_blas_thread():  # SciPy's pool would compete with NumPy's
+        factor, failed = dpotrf(gram.T, lower=True, clean=False, overwrite_a=True)
+    if failed:
+        return None
+
+    def solve(right_side: Floats) -> Floats:
+        return dpotrs(factor, right_side, lower=True)[0]
+
+    if wide:
+        dual = solve(design.response)
+        dual += solve(design.response - matrix @ (dual @ matrix) - lam * dual)
+        return Solution(dual @ matrix * scales, lam)
+    beta = solve(design.xty)
+    return Solution(beta + solve(design.evaluate(beta[None])[1][0] - lam * l2 * beta), lam)
 
 
 def _least_squares(design: Design) -> Floats:

@@ -16,21 +16,25 @@ from scipy.linalg.lapack import dgtsv
 
 from convexreg.arrays import Floats, Indices, ratio
 from convexreg.certificate import assess
-from convexreg.design import Design
 from convexreg.design.allowance import Allowance
 from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.errors import SolverError
 from convexreg.jit import njit
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import Solver
-from convexreg.solvers.factorization import Factorization, budget_multipliers
+from convexreg.solvers.factorization import (
+    Factorization,
+    budget_multipliers,
+    spectrum_is_cheap,
+    takes_cholesky,
+)
 from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 MAX_STEPS = 10_000
 #: The most entries of the basis that are kept. Later vectors are computed a second time.
 MAX_BASIS_ENTRIES = 50_000_000
 #: "auto" tries it where a factorization would cost this many steps: for one fit, and for a path.
-WORTH_A_FIT, WORTH_A_PATH = 60, 2000
+WORTH_A_FIT, WORTH_A_PATH = 50, 2000
 #: The steps that estimate the ends of the spectrum.
 SURVEY = 100
 #: Convergence in so few steps shows a condition number at which rounding does no harm.
@@ -61,12 +65,12 @@ class Krylov(Solver):
 
     def slow(self, problem: Problem, points: int) -> bool:
         worth = WORTH_A_FIT if points == 1 else WORTH_A_PATH
-        return _factorization_steps(problem.design) < worth
+        return _factorization_steps(problem, points) < worth
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
         design = problem.design
-        patience = _factorization_steps(design) if self.on_trial else np.inf
+        patience = _factorization_steps(problem, len(levels)) if self.on_trial else np.inf
         if patience < np.inf and problem.form == "lam" and levels[-1] == 0:
             raise SolverError(NEEDS_SPECTRUM)
         found = _solve(problem, levels, patience)
@@ -108,18 +112,20 @@ def _solve(problem: Problem, levels: Floats, patience: float) -> Solution:
     raise SolverError(f"it had not converged in {lanczos.steps:,} steps. Shrink more")
 
 
-def _factorization_steps(design: Design) -> float:
-    """How many steps take as long as the spectrum does; infinite if that is refused."""
-    short, long = sorted((len(design.response), design.p))
-    if short < 300 or design.has_gram or "spectrum" in design.__dict__:
+def _factorization_steps(problem: Problem, points: int) -> float:
+    """How many steps take as long as a factorization does; infinite if that is refused."""
+    if spectrum_is_cheap(design := problem.design):
         return 0.0
-    rows = design.centred.rows
+    (short, long), rows = sorted((len(design.response), design.p)), design.centred.rows
     if sparse.issparse(rows) and short * design.p > MAX_SPARSE_FACTOR_ENTRIES:
         return np.inf
-    # In the time of one entry of a dense product with a vector.
-    products = short**2 * long if design.p == long or not sparse.issparse(rows) else 0
+    if design.has_gram:
+        return 0.0
+    gram = short**2 * long if design.p == long or not sparse.issparse(rows) else 0
+    factor = short**3 * (0.5 if points == 1 and takes_cholesky(problem) else 12)
+    # An entry of a product with a vector takes about as long as 20 of those operations.
     step = rows.size * (4 if sparse.issparse(rows) else 2) + 10 * long + 200_000
-    return (products + 12 * short**3) / 25 / step
+    return (gram + factor) / 20 / step
 
 
 def _lanczos(problem: Problem) -> _Lanczos:

@@ -88,3 +88,15 @@ def test_auto_turns_to_the_factorization_where_steps_are_slow(monkeypatch):
     assert cr.Ridge(lam=1e5).fit(X, y).certificate_.solver == "krylov"
     assert cr.Ridge(lam=1e-2).fit(X, y).certificate_.solver == "factorization"
     assert cr.Ridge(lam=1e-2, solver="krylov").fit(X, y).certificate_.solver == "krylov"
+
+
+@pytest.mark.parametrize("shape", [(300, 400), (400, 300)])
+@pytest.mark.parametrize("lam", [1.0, 1e-9])
+def test_one_large_fit_needs_no_spectrum_unless_lam_is_tiny(shape, lam):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape) + 2, rng.normal(size=shape[0])
+    model = cr.Ridge(lam=lam, solver="factorization", penalty_weights=rng.uniform(1, 2, shape[1]))
+    design = model.prepare(X, y)
+    fit, path = model.fit_design(design), model.path(X, y, lams=[2 * lam, lam])
+    assert (design.last_ridge is None) == (lam == 1)
+    np.testing.assert_allclose(fit.coef_, path.coefs[1], atol=1e-11)
