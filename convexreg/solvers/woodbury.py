@@ -124,7 +124,9 @@ class _Newton:
                     or (changes + drifts <= EXACT_KKT * (own / 3 + CANCELLING * typical)).all()
                 ):
                     break
-            point, whole = self._search(lam, point, step, change, centre, stiffness)
+            point, whole = self._search(
+                lam, point, float(excess @ step), step, change, centre, stiffness
+            )
             if not whole or size > 0.2 * previous:
                 factor = None
             previous = size
@@ -173,22 +175,24 @@ class _Newton:
         self,
         lam: float,
         start: _Point,
+        first: float,
         step: Floats,
         change: Floats,
         centre: Floats,
         stiffness: Floats,
     ) -> tuple[_Point, bool]:
-        """Shorten the step until the dual objective is nearly level. Says if it was not needed."""
+        """Shorten the step until the dual objective, of slope `first` at the start, levels out.
 
-        def slope(point: _Point) -> float:
-            return float((lam * point.dual - self.response) @ step + point.beta @ change)
-
-        first, length = -abs(slope(start)), 1.0
-        noise = 100 * EPSILON * float(np.abs(start.beta) @ np.abs(change))
+        Says whether the whole step would do.
+        """
+        rounding = np.abs(start.beta) + start.leeway * np.abs(start.slopes)
+        noise, length = 100 * EPSILON * float(rounding @ np.abs(change)), 1.0
         for _ in range(60):
             moved = start.dual + length * step, start.slopes + length * change
             point = self._point(*moved, centre, stiffness, start.beta)
-            if (last := slope(point)) <= noise - 0.5 * first:
+            # By differences, since y's own rounding would drown the last steps.
+            last = first + float(lam * length * step @ step + (point.beta - start.beta) @ change)
+            if last <= noise - 0.5 * first:
                 break
             length *= max(first / (first - last), 0.3) if last < np.inf else 0.1
         return point, length == 1

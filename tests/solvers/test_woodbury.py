@@ -57,3 +57,12 @@ def test_wide_degrees_of_freedom_are_the_divergence_of_the_fit(model):
     nudged = [clone(model).fit(X, y + 1e-6 * row).predict(X) @ row for row in np.eye(8)]
     found = cr.Tuned(model, "aic", grid=[1.0], noise_variance=1.0).fit(X, y).scores_["df"][0]
     assert found == pytest.approx((nudged - fitted).sum() / 1e-6, rel=1e-4)
+
+
+@pytest.mark.parametrize("model", [cr.Bridge(), cr.SmoothLasso()])
+def test_a_nearly_exact_fit_takes_few_steps(model):
+    X, y = make_data(40, 600)
+    problem, lams = model.problem(model.prepare(X, y)), np.geomspace(1e-2, 1e-8, 30)
+    result = model.solve(problem, "lam", lams)
+    assert result.solver == "woodbury"
+    assert result.raw.iterations < 10 * len(lams)
