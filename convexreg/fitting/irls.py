@@ -6,19 +6,24 @@ Its multipliers and dual vectors tend to the problem's own, and so does its choi
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
-from convexreg.errors import SolverError
+from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting.ends import PathSolver
+from convexreg.fitting.search import search_budgets
 from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_optimum
 from convexreg.model.smooth import SmoothRisk
 from convexreg.solvers.irls import Irls
 
 MAX_STEPS = 200
+#: The entries of a quadratic model's factor, from which a search for λ is quicker.
+LARGE_MODEL = 200_000
 #: After this many steps, the coefficients may be running off.
 SUSPECT_STEPS = 15
 
@@ -26,6 +31,9 @@ SUSPECT_STEPS = 15
 def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolver) -> Solution:
     """Each level from the answer before."""
     start, points, done = None, [], 0
+    if problem.form == "t" and solver.walks(problem) and _has_a_large_model(problem):
+        with suppress(SolverError, NoOptimumError):
+            return _by_search(problem.at("lam"), levels, least_squares)
     if problem.form == "lam" and levels[0] > 0 and solver.walks(problem):
         walked = solver.walk(problem, levels)
         if (done := len(walked.beta)) == len(levels):
@@ -35,6 +43,24 @@ def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolv
     for level in levels[done:].tolist():
         points.append(start := converge(problem.at(problem.form, level), start, least_squares))
     return Solution.join(points)
+
+
+def _has_a_large_model(problem: Problem) -> bool:
+    """With several classes the quadratic model is dense, even where few columns matter."""
+    design = problem.design
+    large = design.n_responses > 1 and design.p * min(design.n, design.p) > LARGE_MODEL
+    return large and 0 < (problem.lam_max or 0.0) < np.inf
+
+
+def _by_search(penalized: Problem, budgets: Floats, fastest: PathSolver) -> Solution:
+    """The penalized fits that spend the budgets, each on a working set."""
+
+    @cache
+    def solve_at(lam: float) -> Solution:
+        return fastest(penalized, np.array([lam]))
+
+    # A λ far below the answer would let in many columns.
+    return search_budgets(penalized, budgets, solve_at, lambda: solve_at(0.0), first_fall=1.05)
 
 
 def converge(problem: Problem, start: Solution | None, least_squares: PathSolver) -> Solution:

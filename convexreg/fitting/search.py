@@ -29,9 +29,7 @@ def search(
     penalized = problem.at("lam")
     unpenalized = cache(lambda: _unpenalized(penalized, solver, easiest))
     if problem.form == "t":
-        return _search_budgets(
-            penalized, levels, solver.follower(penalized, **options), unpenalized
-        )
+        return search_budgets(penalized, levels, solver.follower(penalized, **options), unpenalized)
     positive = levels if solver.reaches_zero else levels[levels > 0]
     parts = (
         [solver.path(problem.at("lam", levels[0]), positive, **options)] if len(positive) else []
@@ -41,11 +39,12 @@ def search(
     return parts[0] if len(parts) == 1 else Solution.join(parts)
 
 
-def _search_budgets(
+def search_budgets(
     problem: Problem,
     budgets: Floats,
     solve_at: Callable[[float], Solution],
     unpenalized: Callable[[], Solution],
+    first_fall: float = 4.0,
 ) -> Solution:
     """The penalty at the fit falls as λ rises: bracket the budget, then use Brent's method."""
     top, points = problem.lam_max or np.inf, []
@@ -56,7 +55,7 @@ def _search_budgets(
 
     def find(budget: float, lam: float) -> Solution:
         excess = cache(lambda lam: spent(solve_at(lam)) - budget)
-        low = high = lam
+        low, high, fall = lam, lam, first_fall
         while excess(high) > 0:
             low, high = high, 4 * high
             if high > 1e100 * usual:
@@ -67,7 +66,7 @@ def _search_budgets(
                 return unpenalized()
             if low < 1e-16 * usual:
                 raise SolverError("no λ spends the budget")
-            low, high = low / 4, low
+            low, high, fall = low / fall, low, min(fall**1.5, 4.0)
         root = low if low == high else brentq(excess, low, high, xtol=1e-13 * low, rtol=1e-13)
         solution = solve_at(root)
         solution.lam = np.array([root])

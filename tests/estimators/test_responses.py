@@ -401,6 +401,15 @@ def test_kronecker_agrees_with_the_general_solvers(loss, options):
         )
 
 
+@pytest.mark.parametrize("model", [cr.Lasso, cr.GroupLasso])
+def test_a_budget_on_many_sparse_columns_needs_no_dense_hessian(model):
+    rng = np.random.default_rng(5)
+    rows = sparse.random_array((1500, 5000), density=0.002, rng=rng, format="csc")
+    codes = rng.integers(K, size=1500)
+    fit = model(t=0.05, loss="multinomial").fit(rows, codes)
+    close(model(lam=fit.lam_, loss="multinomial").fit(rows, codes).t_, 0.05, 1e-8)
+
+
 def test_kronecker_is_chosen_for_wide_groups_of_whole_columns():
     rows = np.random.default_rng(4).normal(size=(300, 300))
     models = cr.GroupLasso(lam=60), cr.GroupLasso(lam=60, l1_ratio=0.5)
