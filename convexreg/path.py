@@ -116,6 +116,7 @@ class Path(Stored):
         return self._with_coefficients(facts)
 
     def _with_coefficients(self, facts: dict[str, Any]) -> pd.DataFrame:
+        """A predictor that is named like a fact becomes "coef[name]"."""
         index: pd.Index = pd.RangeIndex(len(self))
         if isinstance(columns := self._columns, StackedColumns):
             levels: list[Any] = [index, columns.responses]
@@ -123,7 +124,9 @@ class Path(Stored):
         table = pd.DataFrame(
             {k: np.repeat(v, len(index) // v.size) for k, v in facts.items()}, index
         )
-        return with_coefficients(table, self.coefs.reshape(len(index), -1), self.names)
+        labels = [f"coef[{name}]" if name in facts else name for name in self.names]
+        coefs = pd.DataFrame(self.coefs.reshape(len(index), -1), index, labels)
+        return pd.concat([table, coefs], axis=1)
 
     def plot(
         self, against: str = "lam", ax: Axes | None = None, mark: Any = None, response: Any = None
@@ -174,9 +177,3 @@ class Path(Stored):
             mark = mark.terms_[against][self._term] if self._term else getattr(mark, f"{against}_")
         level = check_number(mark, "mark")
         return f"{symbol} = {level:.4g}", level
-
-
-def with_coefficients(facts: pd.DataFrame, coefs: Floats, names: list[str]) -> pd.DataFrame:
-    """Append a column for each coefficient. A predictor named like a fact becomes "coef[name]"."""
-    labels = [f"coef[{name}]" if name in facts.columns else name for name in names]
-    return pd.concat([facts, pd.DataFrame(coefs, columns=labels, index=facts.index)], axis=1)

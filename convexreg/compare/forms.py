@@ -75,7 +75,8 @@ def compare_forms(
 ) -> Any:
     """Solve at each budget, read λ from the dual variable, and solve the penalized form there.
 
-    The budgets are `ts`, or `n_points` even steps up to t₀. The solver is `solver`, or the one
+    The budgets are `ts`, or `n_points` even steps up to t₀; or if separation leaves no t₀, up
+    to the end of the automatic path. The solver is `solver`, or the one
     that the model names, or else Clarabel through CVXPY, so that λ is a true dual variable.
 
     With `over`, t and λ are those of that further term, and the estimator's own level stays. A
@@ -90,9 +91,7 @@ def compare_forms(
     model = clone(model).set_params(solver=solver)
     problem = model.varying(model.prepare(X, y, sample_weight, offset), over)
     if ts is None:
-        budgets = fitting.resolve_shares(
-            problem, np.linspace(0, 1, check_count(n_points, "n_points") + 1)[1:]
-        )
+        budgets = fitting.even_budgets(problem, check_count(n_points, "n_points"))
     else:
         budgets = check_levels(ts, "ts")
     if isinstance(get_solver(solver), CvxpySolver) and takes_working_sets(problem):

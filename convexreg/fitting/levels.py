@@ -43,10 +43,24 @@ def budget_range(problem: Problem) -> tuple[float, float]:
 
 def resolve_shares(problem: Problem, shares: Floats) -> Floats:
     """The budgets t_min + s·(t₀ − t_min)."""
-    least, most = budget_range(problem)
+    try:
+        least, most = budget_range(problem)
+    except NoOptimumError as error:
+        raise NoOptimumError(f"s needs the unpenalized fit: give lam or t. {error}") from None
     if least == -np.inf:
         raise ValueError("s has no meaning for a penalty with no least value. Give t or lam.")
     return least + shares * (most - least)
+
+
+def even_budgets(problem: Problem, count: int) -> Floats:
+    """Steps from t_min to t₀, or to the end of the automatic path if the fit runs off."""
+    shares = np.linspace(0, 1, count + 1)[1:]
+    try:
+        return resolve_shares(problem, shares)
+    except NoOptimumError:
+        last = solve(problem.at("lam"), lam_grid(problem, 2)[1:], FASTEST)
+        least = least_budget(problem.convex_surrogate())
+        return least + shares * (last.assessment.penalty[0] - least)
 
 
 def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Floats:

@@ -102,7 +102,7 @@ class Refitted:
 
     @classmethod
     def start(cls, problem: SubsetProblem, for_criterion: bool) -> Refitted:
-        known: dict[frozenset[int], Any] = {}
+        known = problem.known.setdefault("measures" if for_criterion else "costs", {})
         fit_all = partial(_certified, problem, for_criterion)
         if can_batch(problem):
             fit_all = partial(_batched, LikelihoodFits(problem))

@@ -146,7 +146,7 @@ def _budget_ends(candidate: Candidate) -> Floats:
     """Where the unpenalized fit runs off, as between separated classes, budgets have no end."""
     try:
         return candidate.model.levels(candidate.problem, "s", np.array([0.0, 1.0]))[1]
-    except NoOptimumError as error:
+    except NoOptimumError:
         if candidate.level == "s":
-            raise NoOptimumError(f"s needs the unpenalized fit: tune lam or t. {error}") from None
+            raise
         return np.array([0.0, np.inf])

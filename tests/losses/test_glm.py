@@ -315,3 +315,11 @@ def test_an_automatic_path_ends_where_nothing_is_left_to_explain():
     with pytest.warns(cr.SeparationWarning, match="classes are separated"):
         path = cr.Lasso(loss="logistic").path(X, y, min_ratio=1e-8)
     assert path.losses[-1] <= 1e-3 * path.losses[0] < path.losses[-2]
+
+
+def test_the_forms_are_compared_though_there_is_no_unpenalized_fit():
+    X, y = draw("logistic", n=30, p=40)
+    table = cr.compare_forms(cr.Lasso(loss="logistic"), X, y, n_points=4).to_frame()
+    assert_close(table.t_back, table.t, 1e-5)
+    with pytest.raises(ValueError, match="s needs the unpenalized fit"):
+        cr.Lasso(loss="logistic", s=0.5).fit(X, y)

@@ -134,3 +134,25 @@ def test_bic_finds_the_true_columns(loss, constraints):
     y = {"poisson": counts, "gamma": rng.gamma(20, mean), "sqrt": np.log(rng.gamma(20, mean))}[loss]
     model = cr.Stepwise(loss=loss, criterion="bic", direction="both", constraints=constraints)
     assert model.fit(X, y).selected_ == ["x0", "x1", "x2"]
+
+
+@pytest.mark.parametrize("loss", ["squared", "multinomial"])
+@pytest.mark.parametrize("n", [150, 1500])
+def test_a_column_is_chosen_for_all_responses_at_once(loss, n):
+    X, rng = draw("poisson", n, 5, 2)[0], np.random.default_rng(0)
+    y = 2 * X[:, [0, 3]] @ [[1, 0, -1], [0, 1, -1]] + 2 * rng.gumbel(size=(n, 3))
+    y = y if loss == "squared" else y.argmax(axis=1)
+    costs = {
+        pair: cr.OLS(loss=loss).fit(X[:, pair], y).certificate_.primal
+        for pair in combinations(range(5), 2)
+    }
+    fit = cr.BestSubset(k=2, loss=loss).fit(X, y)
+    assert fit.certificate_.primal == pytest.approx(min(costs.values()))
+    assert fit.support_.tolist() == fit.coef_.any(axis=0).tolist()
+    walk = cr.Stepwise(loss=loss, criterion="bic", direction="both").fit(X, y)
+    assert walk.selected_ == fit.selected_ == ["x0", "x3"]
+    assert walk.steps_.df.iloc[-1] == (9 if loss == "squared" else 6)
+    assert "x3" in str(walk.summary())
+    path = cr.BestSubset(loss=loss).path(X, y, ks=[1, 2])
+    assert path.to_frame().k.tolist() == [1, 1, 1, 2, 2, 2]
+    assert cr.Tuned(cr.Stepwise(loss=loss), "bic").fit(X, y).best_params_ == {"k": 2}

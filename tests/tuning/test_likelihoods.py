@@ -247,7 +247,7 @@ def test_the_automatic_grid_survives_separation(over, criterion):
     assert tuned.score(X, X[:, 0] > 0) == 1
     assert tuned.scores_["score"].notna().all()
     assert len(tuned.scores_) <= 200
-    with pytest.raises(NoOptimumError, match="tune lam or t"):
+    with pytest.raises(NoOptimumError, match="give lam or t"):
         cr.Tuned(cr.Lasso(loss="logistic"), over="s").fit(X, X[:, 0] > 0)
 
 
