@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg.fitting import Result
+from convexreg.tolerances import SAME_BUDGET
 
 # A conic solver leaves every multiplier a little above 0. A limit counts as slack if a change of
 # this relative size in the coefficients does not reach it.
@@ -31,7 +32,8 @@ def entries(result: Result) -> list[Entries]:
             price = solution.lam[0] if own else found.lams[0, part - 1]
             if inexact and level - value > REACH * problem.part_scales[part]:
                 price = 0.0
-            listed.append((name, NO_COLUMN, [level - value], [price]))
+            slack = 0.0 if abs(level - value) < SAME_BUDGET * abs(level) else level - value
+            listed.append((name, NO_COLUMN, [slack], [price]))
     if constraints := problem.constraints:
         duals = (
             np.full(sum(constraints.sizes), np.nan) if solution.duals is None else solution.duals[0]

@@ -90,7 +90,10 @@ class Solver:
 
     def refuse_options(self, options: dict[str, Any]) -> None:
         if options:
-            raise ValueError(f"The solver {self.name!r} takes no options; got {list(options)}.")
+            raise ValueError(
+                f"The solver {self.name!r} takes no options; got {list(options)}. Name the solver "
+                "that they are for, as in solver='clarabel'."
+            )
 
     def __repr__(self) -> str:
         return f"<solver {self.name!r}>"
