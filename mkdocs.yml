@@ -1,5 +1,5 @@
 site_name: convexreg
-site_description: Shrinkage and model selection in linear regression, with a certificate
+site_description: Penalized and constrained regression, declared in CVXPY, solved at native speed and certified
 theme:
   name: material
 markdown_extensions:
@@ -20,25 +20,33 @@ plugins:
               warnings: false
 nav:
   - Getting started: index.md
-  - Losses: losses.md
-  - Several responses and classes: responses.md
-  - Declaring your own model: declaring.md
-  - The two forms and duality: duality.md
-  - The certificate: certificate.md
-  - Estimators: estimators.md
-  - Signals: signals.md
-  - Survival times: survival.md
-  - Your data: data.md
-  - Formulas: formulas.md
-  - Tables and figures: reporting.md
-  - Solvers: solvers.md
-  - Benchmarking solvers: benchmarking.md
-  - Tuning: tuning.md
-  - Inference: inference.md
-  - Best subset: best-subset.md
-  - Simulation: simulation.md
+  - Moving from other tools: migrating.md
+  - Models:
+      - Estimators: estimators.md
+      - Losses: losses.md
+      - Declaring your own model: declaring.md
+      - Best subset: best-subset.md
+      - Several responses and classes: responses.md
+      - Survival times: survival.md
+      - Signals: signals.md
+  - Data:
+      - Your data: data.md
+      - Formulas: formulas.md
+      - Scale: scale.md
+  - Results:
+      - Tuning: tuning.md
+      - Inference: inference.md
+      - Tables and figures: reporting.md
+      - Storing models: storing.md
+  - Solving:
+      - The two forms and duality: duality.md
+      - The certificate: certificate.md
+      - Solvers: solvers.md
+      - Performance: performance.md
+      - Benchmarking: benchmarking.md
   - Studies:
-      - studies.md
+      - Simulation: simulation.md
+      - Ready-made studies: studies.md
       - studies/five_examples.md
       - studies/collinearity.md
       - studies/bias_variance.md
@@ -46,10 +54,6 @@ nav:
       - studies/signal_plus_noise.md
       - studies/subset_or_lasso.md
       - studies/interval_coverage.md
-  - Storing models: storing.md
-  - Scale: scale.md
-  - Performance: performance.md
-  - Moving from other tools: migrating.md
-  - Architecture: architecture.md
   - Reference: reference.md
+  - Architecture: architecture.md
   - Changelog: changelog.md
