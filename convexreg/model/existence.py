@@ -11,11 +11,14 @@ from convexreg.model.problem import Problem
 from convexreg.model.risk import DISTANT, RowRisk
 from convexreg.model.terms import NO_BUDGET, Term
 
+#: A linear programme with more entries is tried in parts first.
+LARGE = 50_000
+#: A fall of the unit rows' sum that the programme's tolerance explains.
+NO_GAIN = 1e-6
+
 
 def require_optimum(problem: Problem) -> None:
     """Look for a direction along which some rows' losses fall for ever and nothing rises."""
-    from scipy.optimize import linprog
-
     risk, design = problem.risk, problem.design
     if not isinstance(risk, RowRisk) or (risk.smooth and any(map(is_coercive, problem.terms))):
         return
@@ -30,22 +33,53 @@ def require_optimum(problem: Problem) -> None:
         units, box = np.append(units, np.ones(free)), np.append(moves, np.full(free, np.inf))
     moving, still = (_unit_rows(rows @ matrix) for rows in (-recession[0], recession[1]))
     rows = stack([moving, still, -still, *_recession_rows(problem, units)])
-    found = linprog(moving.sum(axis=0), rows, np.zeros(rows.shape[0]), bounds=np.c_[-box, box])
-    # A true direction reaches the box. A short one has an outlier magnify the solver's tolerance.
-    if not found.success or found.fun > -1e-6 or (np.abs(found.x[box == 1]) < 0.5).all():
+    if (found := _direction(moving.sum(axis=0), sparse.csr_array(rows), box)) is None:
         return
-    direction = (found.x * units)[: design.p] * (design.norms > 0)
+    direction = (found * units)[: design.p] * (design.norms > 0)
     step = DISTANT * problem.response_norm / design.centred.total_weight**0.5
     if problem.recognized or _is_free(problem, step * direction):
-        names = [
-            design.columns.names[j]
-            for j in np.flatnonzero(np.abs(found.x[: design.p]) * design.norms > 1e-9)
-        ]
+        moving = np.flatnonzero(np.abs(found[: design.p]) * design.norms > 1e-9)
+        names = [design.columns.names[j] for j in moving[:10]]
         raise NoOptimumError(
             "There is no finite optimum: the loss falls for ever as "
-            + (f"the coefficients of {names[:10]} grow" if names else "the intercept grows")
+            + (f"the coefficients of {names} grow" if names else "the intercept grows")
             + f", as it does {risk.loss.asymptote}. Penalize or bound them."
         )
+
+
+def _direction(cost: Floats, rows: Matrix, box: Floats) -> Floats | None:
+    """A d with cost'd < 0 and rows·d ≤ 0. One on some of the columns is one on all."""
+    if rows.nnz > LARGE:
+        rises, falls = (rows > 0).sum(axis=0) > 0, (rows < 0).sum(axis=0) > 0
+        alone = (box == 1) * (1.0 * (falls & ~rises) - (rises & ~falls))
+        if (alone := alone * (cost * alone < -NO_GAIN)).any():
+            return alone
+        filled = np.count_nonzero(np.diff(rows.indptr) > 1)
+        if 4 * filled < len(cost):
+            some, found = np.flatnonzero(box != 1), np.zeros(len(cost))
+            some = np.union1d(some, np.argsort(-np.abs(cost))[: 2 * filled])
+            if (part := _by_programme(cost[some], rows[:, some], box[some])) is not None:
+                found[some] = part
+                return found
+    return _by_programme(cost, rows, box)
+
+
+def _by_programme(cost: Floats, rows: Matrix, box: Floats) -> Floats | None:
+    """Of many rows, it takes a sample and then those that its answer violates."""
+    from scipy.optimize import linprog
+
+    batch, used = 5 * len(cost), np.ones(rows.shape[0], dtype=bool)
+    if rows.nnz > LARGE and 4 * batch < len(used) and np.isfinite(box).all():
+        used = np.arange(len(used)) % (len(used) // batch) == 0
+    while True:
+        found = linprog(cost, rows[used], np.zeros(used.sum()), bounds=np.c_[-box, box])
+        if not found.success or found.fun > -NO_GAIN:
+            return None
+        excess = np.where(used, 0.0, rows @ found.x)
+        if not (worst := np.argsort(-excess)[: min(batch, np.count_nonzero(excess > 0))]).size:
+            # A true direction reaches the box. A short one has an outlier magnify the tolerance.
+            return found.x if (np.abs(found.x[box == 1]) >= 0.5).any() else None
+        used[worst] = True
 
 
 def is_coercive(term: Term) -> bool:
