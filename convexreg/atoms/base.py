@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.tolerances import CANCELLING, ROUNDING, TINY
 
 if TYPE_CHECKING:
@@ -115,6 +115,10 @@ class Atom(ABC):
         used = np.flatnonzero(response.weights)
         return matrix[used], response.weights[used]
 
+    def without_normals(self, response: Response, widest: float) -> tuple[Response, list[Floats]]:
+        """Less the normals of the wider groups; and those, over the first `curved_rows` then."""
+        return response, []
+
     def face(self, x: Floats, noise: Floats) -> tuple[Matrix, Floats, Floats]:
         """The rows along which h curves at x, by how much (∞ at a kink), and a subgradient."""
         v = self.argument(x)
@@ -130,6 +134,27 @@ class Atom(ABC):
     def with_ties(self, x: Floats, noise: Floats) -> Floats:
         """x with the ties made exact that no row of the atom stands for."""
         return x
+
+    @property
+    def makes_zeros(self) -> Mask:
+        """Which rows have a kink that can hold them at 0 while other rows move."""
+        return self.kinked(np.zeros(len(self)), np.zeros(len(self)))
+
+    @property
+    def removable(self) -> Mask:
+        """Which rows add only a constant to h, while the variables in them are 0."""
+        return np.ones(len(self), dtype=bool)
+
+    def take(self, rows: Mask, columns: Indices) -> Self:
+        """On these variables alone, and without some `removable` rows that have none of them."""
+        matrix = self.matrix if rows.all() else self.matrix[rows]
+        matrix = matrix[:, columns[columns < matrix.shape[1]]]
+        return replace(self, matrix=matrix, offset=self.offset[rows], **self._of_rows(rows))
+
+    def _of_rows(self, rows: Mask) -> dict[str, Any]:
+        """Its further fields, for these rows."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)[2:]}
+        return {name: v[rows] for name, v in values.items() if isinstance(v, np.ndarray)}
 
     def argument(self, x: Floats) -> Floats:
         return times(self.matrix, x) - self.offset

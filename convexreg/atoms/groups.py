@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats, Indices, Mask, Matrix, dense, ratio, stack
+from convexreg.arrays import Floats, Indices, Mask, Matrix, dense, ratio, selection, stack
 from convexreg.atoms.base import Atom, Conjugate, Response
 from convexreg.atoms.kinks import AT_BOUND, Kinks
 
@@ -26,6 +26,10 @@ class Grouped(Atom):
     def starts(self) -> Indices:
         return np.cumsum(self.sizes) - self.sizes
 
+    @cached_property
+    def labels(self) -> Indices:
+        return self.spread(np.arange(len(self.sizes)))
+
     @property
     def width(self) -> int:
         """The most variables that a group of sparse rows can tie together."""
@@ -34,6 +38,10 @@ class Grouped(Atom):
     @property
     def homogeneous(self) -> bool:
         return True
+
+    def _of_rows(self, rows: Mask) -> dict[str, Any]:
+        sizes = np.add.reduceat(rows, self.starts, dtype=np.intp)
+        return {"sizes": sizes[sizes > 0], "weights": self.weights[sizes > 0]}
 
     def spread(self, by_group: Any) -> Any:
         return np.repeat(by_group, self.sizes, axis=-1)
@@ -45,6 +53,13 @@ class Grouped(Atom):
         assert response.normals is not None
         used = np.flatnonzero(response.weights)
         return self._across(matrix, response.normals, used), response.weights[used]
+
+    def without_normals(self, response: Response, widest: float) -> tuple[Response, list[Floats]]:
+        normals = response.normals
+        assert normals is not None
+        wide, used = np.add.reduceat(normals != 0, self.starts) > widest, response.weights != 0
+        apart = [(normals * (self.labels == group))[used] for group in np.flatnonzero(wide)]
+        return response._replace(normals=normals * ~wide[self.labels]), apart
 
     def _along(self, matrix: Matrix, normals: Floats) -> Matrix:
         """Each group's rows, combined by its normal."""
@@ -58,9 +73,9 @@ class Grouped(Atom):
     def _across(self, matrix: Matrix, normals: Floats, rows: Indices) -> Matrix:
         """These rows, less their part along their group's normal."""
         along, own = self._along(matrix, normals), matrix[rows]
-        if 4 * self.width > matrix.shape[1]:  # they would be full, and BLAS is quicker then
-            along, own = dense(along), dense(own)
-        along = along[self.spread(np.arange(len(self.sizes)))[rows]]
+        if sparse.issparse(along) and 4 * np.diff(along.indptr).max() > matrix.shape[1]:
+            along, own = dense(along), dense(own)  # they would be full, and BLAS is quicker then
+        along = along[self.labels[rows]]
         across = own - along * normals[rows, None]
         return across.tocsr() if sparse.issparse(across) else across
 
@@ -68,6 +83,14 @@ class Grouped(Atom):
 @dataclass(frozen=True, eq=False)
 class Norms(Grouped):
     """Σ weights[g]·‖v_g‖₂."""
+
+    @property
+    def makes_zeros(self) -> Mask:
+        return self.spread(2 * self.sizes < self.matrix.shape[1])
+
+    @property
+    def removable(self) -> Mask:
+        return self.offset == 0
 
     def norms(self, v: Floats) -> Floats:
         return np.sqrt(np.add.reduceat(v * v, self.starts, axis=-1))
@@ -99,11 +122,12 @@ class Norms(Grouped):
     def optimal_set(self, v: Floats, slopes: Floats) -> Kinks:
         lengths = self.norms(slopes)
         normals = slopes * self.spread(ratio(lengths >= (1 - AT_BOUND) * self.weights, lengths))
-        every, point = np.arange(len(self)), (v + self.offset)[:, None]
-        rows = stack(
-            [self._across(self.matrix, normals, every), -self._along(self.matrix, normals)]
-        )
-        bounds = self._across(point, normals, every), -self._along(self.offset[:, None], normals)
+        # Each row keeps its ratio to the largest of its group.
+        leaders = self.spread(np.lexsort((-np.abs(normals), self.labels))[self.starts])
+        shares = ratio(normals * np.sign(normals[leaders]), np.abs(normals[leaders]))
+        across = sparse.eye_array(len(self), format="csr") - selection(leaders, len(self), shares)
+        rows = stack([across @ self.matrix, -self._along(self.matrix, normals)])
+        bounds = across @ (v + self.offset)[:, None], -self._along(self.offset[:, None], normals)
         return Kinks.constraints(
             rows, np.vstack(bounds)[:, 0], np.arange(rows.shape[0]) < len(self)
         )
@@ -127,6 +151,10 @@ class Maxima(Grouped):
 
     #: Whether each row has its negative in its group.
     symmetric: bool = False
+
+    @property
+    def removable(self) -> Mask:
+        return np.zeros(len(self), dtype=bool)
 
     def value(self, v: Floats) -> Floats:
         return np.maximum.reduceat(v, self.starts, axis=-1) @ self.weights

@@ -26,6 +26,17 @@ class SortedNorm(Atom):
     def homogeneous(self) -> bool:
         return True
 
+    @property
+    def makes_zeros(self) -> Mask:
+        return np.full(len(self), self.sequence[-1] > 0)
+
+    @property
+    def removable(self) -> Mask:
+        return self.offset == 0
+
+    def _of_rows(self, rows: Mask) -> dict[str, Any]:
+        return {"sequence": self.sequence[: np.count_nonzero(rows)]}
+
     def value(self, v: Floats) -> Floats:
         return descending(v) @ self.sequence
 
@@ -74,6 +85,15 @@ class SortedNorm(Atom):
         )
         rows = stack([selection(np.flatnonzero(zeros), len(self)), contrasts @ signed])
         return rows @ matrix, np.full(rows.shape[0], response.weights.max())
+
+    def without_normals(self, response: Response, widest: float) -> tuple[Response, list[Floats]]:
+        normals, groups = response.normals, response.groups
+        assert normals is not None
+        assert groups is not None
+        wide = 1 + np.flatnonzero(np.bincount(groups)[1:] > widest)
+        rest = np.where(np.isin(groups, wide), 0, groups)
+        apart = [(normals * (groups == cluster))[rest == 0] for cluster in wide]
+        return response._replace(groups=rest), apart
 
     def optimal_set(self, v: Floats, slopes: Floats) -> Kinks:
         """The sizes fall as the slopes do, and only where those have used up the sequence."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator
 
 from convexreg import lazy_cvxpy as cp
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.atoms import AtomSum, Maxima
 from convexreg.design import Design
 from convexreg.losses import Loss, Squared
@@ -36,13 +38,15 @@ class LargestCorrelation(Risk):
     flat, is_sparse = True, False
     symbols = "Z'Z", "Z'y"
 
-    def __init__(self, design: Design, loss: Loss) -> None:
+    def __init__(self, design: Design, loss: Loss, alone: bool = True) -> None:
+        """`alone` says that there are no constraints or further terms."""
         self.design, self.loss, self.response_norm = design, loss, design.y_norm
         self.null_intercept = design.centred.y_mean
         # The floor keeps rounding noise from setting the scale, where y is orthogonal to X.
         self.null_value = max(np.abs(design.xty).max(), 1e-6 * design.y_norm * design.norms.max())
         if design.p > MAX_ATOM_COLUMNS:
-            self.unrecognized = f"beyond {MAX_ATOM_COLUMNS:,} columns, X'X is not formed"
+            self.unformed = f"beyond {MAX_ATOM_COLUMNS:,} columns, X'X is not formed"
+            self.unrecognized = None if alone else self.unformed
 
     def expression(self, beta: cp.Expression, intercept: cp.Expression) -> cp.Expression:
         require_cvxpy_room(self.design.p, self.design.p)
@@ -67,7 +71,10 @@ class LargestCorrelation(Risk):
 
     @cached_property
     def atoms(self) -> AtomSum | None:
-        return None if self.unrecognized else self.outer.after(self.inner_matrix())
+        if not self.unformed:
+            return self.outer.after(self.inner_matrix())
+        rows = replace(self.outer.atoms[0], matrix=_SignedGram(self.design))
+        return None if self.unrecognized else AtomSum((rows,))
 
     @property
     def outer(self) -> AtomSum:
@@ -77,6 +84,29 @@ class LargestCorrelation(Risk):
 
     def inner_matrix(self) -> Floats:
         return self.design.gram()
+
+
+class _SignedGram(LinearOperator):
+    """Z'Z over its negative, by products alone: enough for the certificate."""
+
+    def __init__(self, design: Design) -> None:
+        super().__init__(float, (2 * design.p, design.p))
+        self.design = design
+
+    def _matmat(self, x: Floats) -> Floats:
+        products = self.design.correlate(self.design.fitted(x.T)).T
+        return np.vstack([products, -products])
+
+    def _rmatmat(self, u: Floats) -> Floats:
+        return self._matmat(u[: self.design.p] - u[self.design.p :])[: self.design.p]
+
+    def __getitem__(self, rows: Indices) -> Floats:
+        p = self.design.p
+        return self.design.gram_rows(rows % p) * np.where(rows < p, 1.0, -1.0)[:, None]
+
+    def __abs__(self) -> Matrix:
+        """Of the diagonal alone, which allows less for rounding and so proves no less."""
+        return sparse.vstack([sparse.diags_array(self.design.norms**2)] * 2, format="csr")
 
 
 class DantzigProblem(Problem):
@@ -124,7 +154,7 @@ class DantzigProblem(Problem):
 
     def _bind_loss(self) -> Risk:
         self.__dict__["loss"] = CORRELATIONS
-        return LargestCorrelation(self.design, CORRELATIONS)
+        return LargestCorrelation(self.design, CORRELATIONS, not (self.constraints or self.names))
 
 
 class _PricedCorrelation(DantzigProblem):

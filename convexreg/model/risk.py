@@ -64,6 +64,8 @@ class Risk(ABC):
     response_norm: float
     #: Why it has no `atoms`, if it has none.
     unrecognized: str | None = None
+    #: Why their matrix is known only by its products, if it is.
+    unformed: str | None = None
     #: c, if it is written otherwise but is c times the squared loss.
     multiple_of_squared: Any = None
     #: The symbols for the `inner_matrix`, and for what it is to approach.

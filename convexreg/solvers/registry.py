@@ -20,6 +20,7 @@ from convexreg.solvers.krylov import Krylov
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.scaled import Scaled
+from convexreg.solvers.sifting import Sifting
 from convexreg.solvers.signal import Signal
 from convexreg.solvers.woodbury import Woodbury
 
@@ -34,6 +35,7 @@ _SHIPPED = {
     Descent(): 30.0,
     Irls(): 31.0,
     Scaled(): 31.5,
+    Sifting(): 31.8,
     Pivoting(): 32.0,
     Interior(): 50.0,
     Newton(): 60.0,

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices
 from convexreg.atoms import Atom, Kinks, Squares
 from convexreg.model import Part, Problem, Solution
 from convexreg.solvers.base import Solver
 from convexreg.solvers.interior.method import minimize
 from convexreg.solvers.interior.program import Program
 from convexreg.solvers.interior.rows import Rows
+from convexreg.solvers.newton import working_set
 from convexreg.solvers.newton.faces import snapped
 from convexreg.solvers.newton.multipliers import Iterate
 from convexreg.solvers.newton.translation import as_solution, scales_of, solved_parts, too_large
@@ -51,10 +52,18 @@ class _Run:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.null_point = problem.risk.points(np.zeros((1, problem.design.p)), None)[0]
         self.atoms: list[Atom] = []
+        self.last: Iterate | None = None
 
     def solve(self, level: float) -> Solution:
         problem, parts = self.problem, solved_parts(self.problem, level)
+        self.last = working_set.minimize(
+            self._minimize, parts, scales_of(problem), self.null_point, self.last
+        )
+        return as_solution(problem, self.last)
+
+    def _minimize(self, parts: list[Part], columns: Indices, _: Iterate | None) -> Iterate:
         used = [
             (index, atom)
             for index, part in enumerate(parts)
@@ -63,7 +72,7 @@ class _Run:
         ]
         used.sort(key=lambda pair: not sparse.issparse(pair[1].matrix))
         if (atoms := [atom for _, atom in used]) != self.atoms:
-            self._lay_out(atoms)
+            self._lay_out(atoms, parts[0].function.atoms, columns)
         scales = self.scales
         limited = [index for index, part in enumerate(parts) if part.form == "t"]
         prices = np.array([part.level if part.form == "lam" else 1.0 for part in parts])
@@ -86,22 +95,22 @@ class _Run:
             found.duals[index][parts[index].function.atoms.index(atom)] = dual
         if self.has_simple_rows:
             x = snapped(x, parts, scales)
-        return as_solution(problem, found._replace(x=x, prices=prices, steps=steps))
+        return found._replace(x=x, prices=prices, steps=steps)
 
-    def _lay_out(self, atoms: list[Atom]) -> None:
+    def _lay_out(self, atoms: list[Atom], losses: tuple[Atom, ...], columns: Indices) -> None:
         problem, design, self.atoms = self.problem, self.problem.design, atoms
-        losses = problem.parts()[0].function.atoms
-        self.origin = problem.risk.points(np.zeros((1, design.p)), None)[0]
-        self.scales, size = scales_of(problem), len(self.origin)
+        self.origin = self.null_point[columns]
+        self.scales, size = scales_of(problem).on(columns), len(columns)
         others = [atom for atom in atoms if atom not in losses]
-        if design.is_identity and all(atom.ignores(1 / design.multiplier) for atom in others):
+        signal = design.is_identity and size >= design.p
+        if signal and all(atom.ignores(1 / design.multiplier) for atom in others):
             size = design.p  # the slopes can do whatever an intercept would
             if not design.fit_intercept:
                 self._start_from_the_level()
         # The other atoms do not move with the origin.
         offsets = [-a.argument(self.origin) if a in losses else a.offset for a in atoms]
         matrices, lengths = [atom.matrix for atom in atoms], self.scales.lengths[:size]
-        self.rows = Rows(matrices, np.concatenate(offsets), lengths, size > design.p)
+        self.rows = Rows(matrices, np.concatenate(offsets), lengths, columns[size - 1] == design.p)
         self.shapes = [np.concatenate(each) for each in zip(*map(_shape, atoms), strict=True)]
         self.has_simple_rows = any(
             not sparse.issparse(atom.matrix) or np.diff(atom.matrix.tocsr().indptr).min() <= 2

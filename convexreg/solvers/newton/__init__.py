@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, Indices
 from convexreg.certificate.assessment import is_slack
 from convexreg.model import Part, Problem, Solution
-from convexreg.solvers.base import Solver, too_wide
+from convexreg.solvers.base import Solver
+from convexreg.solvers.newton import working_set
 from convexreg.solvers.newton.faces import optimal_set, snapped
 from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers
 from convexreg.solvers.newton.translation import (
@@ -32,7 +34,7 @@ class Newton(Solver):
             return "it needs a loss, penalties and constraints that are all recognized"
         if problem.risk.smooth and problem.risk.outer is None:
             return "it needs a loss that is a sum over rows"
-        return too_large(problem) or too_wide(problem)
+        return problem.risk.unformed or too_large(problem)
 
     def slow(self, problem: Problem, points: int) -> bool:
         """A trend's kinks move one row at a time, where an interior point moves them all."""
@@ -65,9 +67,16 @@ class Newton(Solver):
         first = run.solve(relaxed.level, run.iterate(start))
         parts = [Part(problem.penalty.atoms), *optimal_set(run.parts, first, run.scales)]
         scales = run.scales._replace(curvature=2 * problem.penalty_scale / problem.response_norm**2)
+
+        def least(parts: list[Part], columns: Indices, near: Iterate | None) -> Iterate:
+            own, point = scales.on(columns), near or Iterate.at(first.x[columns], parts)
+            found = Multipliers(parts, own).minimize(point, WARM if near else COLD)
+            return found._replace(x=snapped(found.x, parts, own))
+
+        # Enough columns to give the same fitted values in many ways.
+        largest = np.argsort(-np.abs(first.x) * scales.lengths)[: 3 * problem.design.max_rank + 1]
         with one_blas_thread():
-            least = Multipliers(parts, scales).minimize(Iterate.at(first.x, parts), COLD)
-        x = snapped(least.x, parts, scales)
+            x = working_set.minimize(least, parts, scales, run.origin, first=largest).x
         return run.solution(run.solve(relaxed.level, first._replace(x=x)))
 
 
@@ -80,18 +89,27 @@ class _Run:
         weakest = 1.0 if problem.risk.is_sparse else design.spectrum.values.min(initial=1.0)
         self.scales = scales_of(problem, weakest)
         self.parts = solved_parts(problem, problem.level)
-        self.method = Multipliers(self.parts, self.scales)
+        self.method: Multipliers | None = None
 
     def solve(self, level: float, start: Iterate | None, near: bool = False) -> Iterate:
         self.parts = solved_parts(self.problem, level)
-        self.method = self.method.at(self.parts)
+        method = partial(self._minimize, near=near)
         with one_blas_thread():
-            found = self.method.minimize(start, STIFF, 40) if start and near else None
-            if found is None or found.error > 100:
-                first = start or Iterate.at(self.origin, self.parts)
-                again = self.method.minimize(first, WARM if start else COLD)
-                found = again if found is None or again.error < found.error else found
-        return found._replace(x=snapped(found.x, self.parts, self.scales))
+            return working_set.minimize(method, self.parts, self.scales, self.origin, start)
+
+    def _minimize(
+        self, parts: list[Part], columns: Indices, start: Iterate | None, near: bool
+    ) -> Iterate:
+        scales = self.scales.on(columns)
+        method = self.method = (
+            self.method.at(parts, scales) if self.method else Multipliers(parts, scales)
+        )
+        found = method.minimize(start, STIFF, 40) if start and near else None
+        if found is None or found.error > 100:
+            first = start or Iterate.at(self.origin[columns], parts)
+            again = method.minimize(first, WARM if start else COLD)
+            found = again if found is None or again.error < found.error else found
+        return found._replace(x=snapped(found.x, parts, scales))
 
     def solution(self, point: Iterate) -> Solution:
         return as_solution(self.problem, point)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,16 @@ from convexreg.tolerances import TINY
 
 # Up to this many entries, a dense matrix is quicker than a sparse one.
 SMALL = 30_000
+# A group of more rows than this never makes a dense block in a sparse system.
+WIDE = 400
+
+
+class Curvature(NamedTuple):
+    """B' diag(weights) B, less its part along each of the `normals` to the rows B."""
+
+    rows: Block | Matrix
+    weights: Floats
+    normals: tuple[Floats, ...] = ()
 
 
 class Block:
@@ -38,6 +49,14 @@ class Block:
     @cached_property
     def gram(self) -> Floats:
         return dense(self.transposed @ self.matrix)
+
+    def curvature(self, response: Response, keep_sparse: bool) -> Curvature:
+        """Taking a wide group's normal out of its rows would fill them, so it is kept apart."""
+        normals: list[Floats] = []
+        if keep_sparse and sparse.issparse(self.matrix):
+            widest = min(WIDE, 5 * self.matrix.shape[1] ** 0.5)
+            response, normals = self.atom.without_normals(response, widest)
+        return Curvature(*self.atom.curved_rows(self.matrix, response), tuple(normals))
 
 
 class State:
@@ -107,19 +126,19 @@ class State:
             total = total + np.array([push, np.abs(push), block.magnitudes @ np.abs(dual)])
         return total
 
-    def curved_rows(self) -> Iterator[tuple[Block | Matrix, Floats]]:
-        """Rows B and weights w, such that its part of the Hessian is the sum of B' diag(w) B."""
+    def curvatures(self, keep_sparse: bool) -> Iterator[Curvature]:
+        """Its part of the Hessian is their sum."""
         if self.price == 0:
             return
         for block, response in zip(self.blocks, self.responses, strict=True):
             if isinstance(block.atom, Smooth):
-                yield block, response.weights
+                yield Curvature(block, response.weights)
             elif response.weights.any():
-                yield block.atom.curved_rows(block.matrix, response)
+                yield block.curvature(response, keep_sparse)
         if self.part.form == "t" and self.compliance > 0:
             pairs = zip(self.blocks, self.responses, strict=True)
             normal = sum(block.transposed @ response.rates for block, response in pairs)
-            yield np.array([normal]), np.array([1 / self.compliance])
+            yield Curvature(np.array([normal]), np.array([1 / self.compliance]))
 
     def lags(self) -> Iterator[tuple[Block, Floats, Floats, Floats]]:
         """For each atom that is rounded off: its argument, the way to its proximal point, and σ."""

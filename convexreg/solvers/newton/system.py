@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
 from convexreg.arrays import Floats, dense, ratio, stack
-from convexreg.solvers.newton.parts import Block
+from convexreg.solvers.newton.parts import Block, Curvature
 from convexreg.solvers.systems import long_rows, system_for
 from convexreg.solvers.systems.base import Cholesky
+from convexreg.solvers.systems.borders import FreeColumn
 from convexreg.solvers.systems.general import LEAST_KEPT, Orthogonal, Pivoted
-
-Rows = list[tuple[Any, Floats]]
 
 #: Up to this many variables the system is always dense.
 SMALL = 150
@@ -27,41 +24,51 @@ class NewtonSystem:
         full = sum(int(long_rows(block.matrix).sum()) for block in blocks)
         self.is_sparse = size > SMALL and 2 * full < size
 
-    def solve(self, rows: Rows, damping: float, right: Floats) -> Floats:
-        if not self.is_sparse and (cholesky := self._cholesky(rows, damping)).kept > LEAST_KEPT:
+    def solve(self, parts: list[Curvature], damping: float, right: Floats) -> Floats:
+        if not self.is_sparse and (cholesky := self._cholesky(parts, damping)).kept > LEAST_KEPT:
             return cholesky.solve(right)
-        rows = [(getattr(matrix, "matrix", matrix), weights) for matrix, weights in rows]
-        rows.sort(key=lambda pair: not sparse.issparse(pair[0]))
-        weights, diagonal = np.concatenate([[], *(w for _, w in rows)]), np.full(self.size, damping)
-        thin = stack(
-            [sparse.csr_array((0, self.size)), *(m for m, _ in rows if sparse.issparse(m))]
-        )
-        full = np.vstack(
-            [np.zeros((0, self.size)), *(m for m, _ in rows if not sparse.issparse(m))]
-        )
+        parts = [part._replace(rows=getattr(part.rows, "matrix", part.rows)) for part in parts]
+        parts.sort(key=lambda part: not sparse.issparse(part.rows))
+        rows, diagonal = [part.rows for part in parts], np.full(self.size, damping)
+        weights = np.concatenate([[], *(part.weights for part in parts)])
+        thin = stack([sparse.csr_array((0, self.size)), *filter(sparse.issparse, rows)])
+        full = stack([m for m in rows if not sparse.issparse(m)] or [np.zeros((0, self.size))])
         if not self.is_sparse:
             factor = Orthogonal(np.vstack([dense(thin), full]), weights, diagonal)
             return factor.solve(right, 0 * weights)[0]
         system = system_for(thin.sorted_indices(), full, general=Pivoted)
-        if not len(full):
-            system.factor(weights, diagonal)
-            return system.solve(right, 0 * weights)[0]
+        # A free variable for each normal takes up the rows' part along it.
+        normals = _normals(parts, len(weights))
+        for normal in normals:
+            system = FreeColumn(system, normal)
+        free, size = np.zeros(len(normals)), self.size
         # The Woodbury identity loses the ratio of the dense rows to the damping. So the factor has
         # more damping, and iterative refinement takes that back.
-        system.factor(weights, np.maximum(diagonal, LEAST_DAMPING * self.curvature))
-        (x, u), count = system.solve(right, 0 * weights), thin.shape[0]
-        for _ in range(REFINEMENTS):
-            forces = right - damping * x - u[:count] @ thin - u[count:] @ full
-            dx, du = system.solve(forces, ratio(u, weights) - np.append(thin @ x, full @ x))
+        least = LEAST_DAMPING * self.curvature * bool(len(full))
+        system.factor(weights, np.append(np.maximum(diagonal, least), free))
+        (x, u), count = system.solve(np.append(right, free), 0 * weights), thin.shape[0]
+        for _ in range(REFINEMENTS if len(full) else 0):
+            forces = right - damping * x[:size] - u[:count] @ thin - u[count:] @ full
+            products = np.append(thin @ x[:size], full @ x[:size]) + x[size:] @ normals
+            dx, du = system.solve(np.append(forces, -normals @ u), ratio(u, weights) - products)
             x, u = x + dx, u + du
-        return x
+        return x[:size]
 
-    def _cholesky(self, rows: Rows, damping: float) -> Cholesky:
+    def _cholesky(self, parts: list[Curvature], damping: float) -> Cholesky:
         hessian = np.diag(np.full(self.size, damping))
-        for matrix, weights in rows:
+        for matrix, weights, _ in parts:
             if isinstance(matrix, Block) and weights.min() == weights.max():
                 hessian += weights[0] * matrix.gram
             else:
                 scaled = getattr(matrix, "matrix", matrix) * np.sqrt(weights)[:, None]
                 hessian += dense(scaled.T @ scaled)
         return Cholesky(hessian)
+
+
+def _normals(parts: list[Curvature], count: int) -> Floats:
+    """Each part's normals, over the rows of all the parts."""
+    found, start = [np.zeros((0, count))], 0
+    for part in parts:
+        found += [np.pad(each, (start, count - start - len(each))) for each in part.normals]
+        start += len(part.weights)
+    return np.vstack(found)

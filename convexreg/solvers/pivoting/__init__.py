@@ -44,7 +44,7 @@ class Pivoting(Solver):
         entries = min(len(design.response), 2 * design.p) * design.p
         if _most_basic(problem) > MAX_BASIC or entries > MAX_SPARSE_FACTOR_ENTRIES:
             return "X is too large for it"
-        return too_wide(problem)
+        return problem.risk.unformed or too_wide(problem)
 
     def needs_search(self, problem: Problem) -> bool:
         return is_curved(problem)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.arrays import Floats, Indices, Matrix, ratio
 from convexreg.jit import njit
 from convexreg.solvers.systems.base import Breakdown, Cholesky, System
 
@@ -70,6 +70,15 @@ class LastColumn(System):
         x, u = self.inner.solve(forces[:-1], targets)
         last = (forces[-1] - self.column @ u) / self.curvature
         return np.append(x + last * self.x, last), u + last * self.u
+
+
+class FreeColumn(LastColumn):
+    """One that stiff rows hold, and whose curvature is what little they leave."""
+
+    def factor(self, weights: Floats, diagonal: Floats) -> None:
+        super().factor(weights, diagonal)
+        # As a sum of squares it does not cancel.
+        self.curvature = diagonal[:-1] @ self.x**2 + ratio(self.u**2, weights).sum()
 
 
 @njit(cache=True)

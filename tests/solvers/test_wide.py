@@ -1,0 +1,149 @@
+"""Working sets on atoms, wide norms and sifting, each against a route that takes every column."""
+
+from contextlib import nullcontext
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import linprog
+
+import convexreg as cr
+from convexreg.errors import NoOptimumError
+from convexreg.model.existence import require_optimum
+from convexreg.solvers import sifting
+from convexreg.solvers.newton import working_set
+
+N, P = 25, 600
+GROUPS = np.arange(P) // 4
+
+
+def wide(p=P, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(N, p)) * rng.uniform(0.5, 2, p)
+    return X, 3 + X[:, [0, 1, 300]] @ [1.0, -1.0, 2.0] + rng.normal(size=N)
+
+
+def zero_sum(b):
+    return [cp.sum(b) == 0]
+
+
+SPARSE_MODELS = {
+    "groups, zero sum": cr.GroupLasso(groups=GROUPS, lam=4, constraints=zero_sum),
+    "sparse groups, Huber": cr.GroupLasso(
+        groups=GROUPS, l1_ratio=0.5, t=2, loss=cr.losses.Huber(1.0)
+    ),
+    "SLOPE, signs": cr.SLOPE(
+        lam=3, sequence=np.repeat([3.0, 2.0, 1.0], [2, 8, P - 10]), constraints=lambda b: [b >= 0]
+    ),
+    "ball": cr.Lasso(lam=5, constraints=lambda b: [cp.norm2(b) <= 0.5]),
+    "floors": cr.GroupLasso(groups=GROUPS, lam=4, constraints=lambda b: [b[500:503] >= 0.1]),
+    "spread thin": cr.Lasso(
+        lam=5, constraints=lambda b: [cp.sum(b) == 1, b <= 1 / 150], solver="newton"
+    ),
+    "spread thin, interior": cr.Lasso(
+        lam=5, constraints=lambda b: [cp.sum(b) == 1, b <= 1 / 150], solver="interior"
+    ),
+    "free columns": cr.Lasso(
+        lam=2, loss="absolute", penalty_weights=1.0 * (np.arange(P) > 2), solver="interior"
+    ),
+    "fused": cr.FusedLasso(lam=30, l1_ratio=0.8, solver="interior"),
+    "elastic budget": cr.ElasticNet(t=1, loss="absolute", solver="newton"),
+}
+
+
+def assert_agrees_with_clarabel(model, X, y):
+    found = model.fit(X, y).certificate_
+    declared = model.declare(X, y).problem
+    assert found.solver in ("newton", "interior")
+    assert found.kkt < 1e-7
+    assert found.primal == pytest.approx(declared.solve(cp.CLARABEL), rel=1e-6)
+
+
+@pytest.mark.parametrize("name", SPARSE_MODELS)
+def test_a_working_set_gives_the_optimum_on_all_columns(name, monkeypatch):
+    sizes, solve = [], working_set._on_columns
+
+    def counted(method, parts, working, start):
+        sizes.append(working.sum())
+        return solve(method, parts, working, start)
+
+    monkeypatch.setattr(working_set, "_on_columns", counted)
+    assert_agrees_with_clarabel(SPARSE_MODELS[name], *wide())
+    assert 0 < min(sizes) < P / 4
+
+
+@pytest.mark.parametrize("penalty", [cp.norm2, cp.norm_inf, lambda b: cp.sum_largest(cp.abs(b), 3)])
+@pytest.mark.parametrize("level", [{"lam": 60.0}, {"t": 0.004}])
+def test_one_norm_over_all_columns(penalty, level):
+    assert_agrees_with_clarabel(cr.Regression(penalty=penalty, solver="newton", **level), *wide())
+
+
+def test_a_path_on_working_sets_has_the_single_fits():
+    X, y = wide()
+    model = cr.GroupLasso(groups=GROUPS, constraints=zero_sum)
+    path = model.path(X, y, lams=[20.0, 5.0, 0.5, 0.0])
+    for lam, coef in zip(path.lams, path.coefs, strict=True):
+        np.testing.assert_allclose(coef, model.set_params(lam=lam).fit(X, y).coef_, atol=1e-7)
+
+
+def test_the_least_penalty_of_an_interpolant():
+    X, y = wide()
+    fit = cr.GroupLasso(groups=GROUPS, s=1.0, standardize=False).fit(X, y)
+    b, level = cp.Variable((P // 4, 4)), cp.Variable()
+    least = cp.Problem(
+        cp.Minimize(2 * cp.sum(cp.norm(b, axis=1))), [X @ cp.vec(b, order="C") + level == y]
+    )
+    assert fit.t_ == pytest.approx(least.solve(cp.CLARABEL), rel=1e-6)
+
+
+@pytest.mark.parametrize("level", [{"lam": 10.0}, {"lam": 0.0}, {"t": 0}, {"t": 1.5}, {"t": 1e3}])
+def test_sifting_agrees_with_pivoting(level):
+    X, y = wide(450)
+    weights = np.append(0.0, np.linspace(0.5, 2, 449))
+    sifted, whole = (
+        cr.Dantzig(penalty_weights=weights, solver=solver, **level).fit(X, y)
+        for solver in ("sifting", "pivoting")
+    )
+    np.testing.assert_allclose(sifted.coef_, whole.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
+def test_dantzig_without_its_gram_matrix(form):
+    X, y = wide(3200)
+    X *= np.random.default_rng(1).random(X.shape) < 0.3
+    fit = cr.Dantzig(lam=15.0, standardize=False).fit(form(X), y)
+    Z, centred, free = X - X.mean(axis=0), y - y.mean(), [(None, None)] * N
+    # The variables are β⁺, β⁻ and the residual.
+    correlations = sparse.hstack([sparse.csr_array((6400, 6400)), np.vstack([Z.T, -Z.T])])
+    least = linprog(
+        np.append(np.ones(6400), np.zeros(N)),
+        *(correlations, np.full(6400, 15.0), np.hstack([Z, -Z, np.eye(N)]), centred),
+        bounds=[(0, None)] * 6400 + free,
+    )
+    assert fit.certificate_.solver == "sifting"
+    assert fit.t_ == pytest.approx(least.fun, rel=1e-7)
+
+
+def test_the_certificate_of_dantzig_sees_the_columns_that_were_left_out(monkeypatch):
+    monkeypatch.setattr(sifting, "_sift", lambda *given: sifting._on_columns(*given)[0])
+    with pytest.raises(cr.SolverError, match="could not be certified"):
+        cr.Dantzig(lam=0.5, solver="sifting").fit(*wide(3200))
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "density", "separated"),
+    [(60, 2000, 1, True), (9000, 8, 1, True), (9000, 8, 1, False), (3000, 2000, 0.01, True)],
+)
+def test_separation_in_large_data(n, p, density, separated):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, p)) * (rng.random((n, p)) < density)
+    y = X.sum(axis=1) > 0
+    if not separated:  # by one row, which the first sample of rows leaves out
+        X[1], y[1] = 0.5, False
+    if density < 1:
+        X[:, 7] = np.abs(X[:, 7]) * y
+    model = cr.OLS(loss="logistic")
+    problem = model.posed(model.prepare(X if density == 1 else sparse.csc_array(X), y))
+    with pytest.raises(NoOptimumError) if separated else nullcontext():
+        assert require_optimum(problem) is None
