@@ -279,6 +279,11 @@ class Design:
     def spectrum(self) -> Spectrum:
         """Of Z with unit columns, so that the rank does not depend on anyone's units."""
         unit, found = self.inverse_norms, None
+        if 0 < 2 * self.n_live < self.p and self.p > self.n:  # as after a first stage
+            part = self.restrict(live := np.flatnonzero(self.norms)).spectrum
+            vectors = np.zeros((part.rank, self.p))
+            vectors[:, live] = part.vectors
+            return Spectrum(part.values, vectors, part.projection, part.least_loss)
         if sparse.issparse(self.centred.rows):
             what = "The dense factor that least squares needs of this sparse X"
             require_room(min(self.n, self.p), self.p, what, MAX_SPARSE_FACTOR_ENTRIES)

@@ -72,8 +72,11 @@ def converge(problem: Problem, start: Solution | None, least_squares: PathSolver
         risk.null_intercept if start is None or start.intercept is None else start.intercept[0]
     )
     eta, least = risk.predictor(beta[None], np.array([intercept]))[0], np.inf
+    suspect = MAX_STEPS if risk.is_majorized else SUSPECT_STEPS
+    if problem.is_relaxed and problem.design.n_live >= problem.design.n:
+        suspect = 1  # so many free columns separate any rows
     for step in range(1, MAX_STEPS + 1):
-        if step == (MAX_STEPS if risk.is_majorized else SUSPECT_STEPS):
+        if step == suspect:
             require_optimum(problem)
         model, best_intercept = problem.quadratic_model(beta, intercept)
         try:

@@ -147,3 +147,18 @@ def test_separation_in_large_data(n, p, density, separated):
     problem = model.posed(model.prepare(X if density == 1 else sparse.csc_array(X), y))
     with pytest.raises(NoOptimumError) if separated else nullcontext():
         assert require_optimum(problem) is None
+
+
+def test_the_spectrum_of_a_few_columns_among_many_excluded_ones():
+    design = cr.Lasso().prepare(*wide(50_000)).without(np.arange(50_000) % 10_000 != 0)
+    found, unit = design.spectrum, design.matrix()[:, ::10_000] / N**0.5
+    np.testing.assert_allclose(found.values, np.linalg.svd(unit, compute_uv=False))
+    np.testing.assert_allclose(found.solution[::10_000], np.linalg.lstsq(unit, design.response)[0])
+
+
+def test_one_vast_norm_is_a_ridge():
+    X, y = wide(2500)
+    fit = cr.Regression(penalty=cp.norm2, lam=100.0, standardize=False).fit(X, y)
+    ridge = cr.Ridge(t=fit.t_**2, standardize=False).fit(X, y)
+    assert fit.certificate_.solver == "newton"
+    np.testing.assert_allclose(fit.coef_, ridge.coef_, atol=1e-9)

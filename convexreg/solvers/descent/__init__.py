@@ -9,6 +9,7 @@ import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.model import Problem, Solution
+from convexreg.penalties import Penalty
 from convexreg.solvers.base import NOT_PLAIN, Solver
 from convexreg.solvers.descent.walk import Continuation, stays_sparse
 
@@ -27,7 +28,7 @@ class Descent(Solver):
             return "it needs a penalty that is a sum over columns or groups, or a sorted ℓ1 norm"
         design = problem.design
         wide = design.p > max(MAX_WIDE_COLUMNS, design.n)
-        if wide and not (problem.penalty.separable or stays_sparse(design)):
+        if wide and not (_leaves_zeros(problem.penalty) or stays_sparse(design)):
             return f"on wide data it takes at most {MAX_WIDE_COLUMNS:,} columns where none is at 0"
         return "it takes no constraints" if problem.constraints else None
 
@@ -42,3 +43,11 @@ class Descent(Solver):
         self.refuse_options(options)
         walk = Continuation(problem)
         return lambda lam: walk.through(np.array([lam]))
+
+
+def _leaves_zeros(penalty: Penalty) -> bool:
+    """One vast group does not, nor a sorted norm whose last ranks are free."""
+    if (blocks := penalty.blocks()) is not None:
+        return penalty.separable and np.diff(blocks.starts).max() <= MAX_WIDE_COLUMNS
+    assert penalty.ranked is not None
+    return int(np.count_nonzero(penalty.ranked[0] == 0)) <= MAX_WIDE_COLUMNS
