@@ -406,7 +406,7 @@ def main():
     parser.add_argument("--fresh", action="store_true", help="add four shapes drawn from the seed")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cap", type=float, default=10.0, help="seconds for one run of a peer")
-    parser.add_argument("--patience", type=float, default=1.5, help="times the best peer's time")
+    parser.add_argument("--patience", type=float, default=1.2, help="times the best peer's time")
     parser.add_argument("--rscript", default=shutil.which("Rscript"))
     parser.add_argument("--adelie", help="a Python that has adelie")
     options = parser.parse_args()

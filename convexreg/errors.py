@@ -28,6 +28,9 @@ class InfeasibleError(ValueError):
 class NoOptimumError(ValueError):
     """The objective falls for ever along some direction."""
 
+    #: The λ at which it was met, where a larger one may have an optimum.
+    lam = 0.0
+
 
 class SeparationWarning(UserWarning):
     """A path ended early, because its coefficients were running off."""

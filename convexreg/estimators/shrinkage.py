@@ -72,7 +72,7 @@ class Shrinkage(Estimator):
             result = up_to_separation(self.solve, problem, *self.levels(problem, *given.popitem()))
         else:
             lams = self.grid(problem, n_points, min_ratio)
-            result = up_to_saturation(self.solve(problem, "lam", lams))
+            result = up_to_saturation(up_to_separation(self.solve, problem, "lam", lams))
         return Path(result, self)
 
     def grid(self, problem: Problem, n_points: int = 100, min_ratio: float | None = None) -> Floats:

@@ -16,7 +16,7 @@ from convexreg.certificate import Assessment
 from convexreg.certificate.assessment import allowance_of, constraint_violation, prices_of
 from convexreg.certificate.closed_form import complementarity, feasible_duals, lagrangian
 from convexreg.design.allowance import Allowance
-from convexreg.errors import SolverError
+from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting.diagnosis import COLLINEAR
 from convexreg.fitting.levels import FASTEST, lam_grid, pilot
 from convexreg.fitting.pipeline import CONVEX, Procedure, solve
@@ -25,6 +25,7 @@ from convexreg.model.notation import Nonconvex
 from convexreg.penalties import Elastic
 from convexreg.penalties.concave import Concave
 from convexreg.solvers import Solver
+from convexreg.solvers.irls import Irls
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.tolerances import EXACT_KKT
 
@@ -39,13 +40,8 @@ class Reweighting(Procedure):
     ) -> Solution:
         """Which stationary point is found depends on the route, so a fit takes that of a path."""
         if not solver.finds_stationary_points:
-            at_levels = (problem.at(problem.form, level) for level in levels)
-            return Solution.join([_reweight(each, solver, options) for each in at_levels])
-        route = levels[levels > 0]
-        if 0 < len(route) < 50 and not problem.penalty.sticks_at_zero:
-            grid = lam_grid(problem, 100)
-            route = np.append(route, grid[grid > route.min() * (1 + 1e-12)])
-        route = np.unique(route)[::-1].copy()
+            return _sequences(problem, levels, solver, options)
+        route = _route(problem, levels)
         parts = [solver.path(problem, route, **options)] if len(route) else []
         if np.array_equal(route, levels):
             return parts[0]
@@ -208,6 +204,36 @@ def _stationarity(
     return losses, np.vecdot(misses, np.abs(sizes)) + np.abs(slack), kkt
 
 
+def _route(problem: ConcaveProblem, levels: Floats) -> Floats:
+    """The positive levels, falling, and if they are few, those of a path above the last."""
+    route = levels[levels > 0]
+    if 0 < len(route) < 50 and not problem.penalty.sticks_at_zero:
+        grid = lam_grid(problem, 100)
+        route = np.append(route, grid[grid > route.min() * (1 + 1e-12)])
+    return np.unique(route)[::-1].copy()
+
+
+def _sequences(
+    problem: ConcaveProblem, levels: Floats, solver: Solver, options: dict[str, Any]
+) -> Solution:
+    """Each level by weighted lassos: from the fit of a walk along the path, where there is one."""
+    walked: dict[float, Solution] = {}
+    if isinstance(solver, Irls) and not problem.risk.streamed and solver.walks(problem):
+        solver.refuse_options(options)
+        found = solver.walk(problem, _route(problem, levels))
+        walked = {lam: found.take([point]) for point, lam in enumerate(found.lam.tolist())}
+    points: dict[float, Solution] = {}
+    # A level that the walk has not reached may have no optimum, which is best known first.
+    for level in sorted(set(levels.tolist()), key=lambda level: (level in walked, -level)):
+        try:
+            at = problem.at(problem.form, level)
+            points[level] = _reweight(at, solver, options, walked.get(level))
+        except NoOptimumError as error:
+            error.lam = 0.0 if problem.varied else level
+            raise
+    return Solution.join([points[level] for level in levels.tolist()])
+
+
 def _head_start(problem: ConcaveProblem, solver: Solver) -> tuple[Floats, int]:
     """A β of the sequence, and the steps that are left.
 
@@ -231,13 +257,18 @@ def _head_start(problem: ConcaveProblem, solver: Solver) -> tuple[Floats, int]:
     return beta, left
 
 
-def _reweight(problem: ConcaveProblem, solver: Solver, options: dict[str, Any]) -> Solution:
-    """Solve the tangent's weighted lasso, move the tangent there, and repeat until it stays."""
+def _reweight(
+    problem: ConcaveProblem, solver: Solver, options: dict[str, Any], known: Solution | None
+) -> Solution:
+    """Solve the tangent's weighted lasso, move the tangent there, and repeat until it stays.
+
+    A `known` stationary point solves its own tangent's lasso, and only has to be certified.
+    """
     level, lam = np.array([problem.level]), problem.terms[0].level
-    beta, steps = _head_start(problem, solver)
+    beta, steps = _head_start(problem, solver) if known is None else (known.beta[0], MAX_STEPS)
     for _ in range(steps):
         tangent = problem.tangent(beta)
-        raw = CONVEX.raw_solution(tangent, level, solver, options)
+        raw, known = known or CONVEX.raw_solution(tangent, level, solver, options), None
         step = CONVEX.finish(tangent, level, raw, solver, 1e-6)
         solution, before = step.solution, problem.thresholds(beta, lam)
         beta = solution.beta[0] * (tangent.design.to_user > 0)

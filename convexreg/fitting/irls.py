@@ -40,8 +40,14 @@ def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolv
             return walked
         if done:
             start, points = walked.take([-1]), [walked]
+    met = (
+        solver.walk_budgets(problem, levels)
+        if problem.form == "t" and solver.walks(problem)
+        else {}
+    )
     for level in levels[done:].tolist():
-        points.append(start := converge(problem.at(problem.form, level), start, least_squares))
+        start = met.get(level) or converge(problem.at(problem.form, level), start, least_squares)
+        points.append(start)
     return Solution.join(points)
 
 

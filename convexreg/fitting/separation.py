@@ -19,15 +19,23 @@ SATURATED = 0.999
 def up_to_separation(
     solve: Callable[[Problem, Form, Floats], Result], problem: Problem, form: Form, levels: Floats
 ) -> Result:
-    """Without λ = 0 if that has no optimum. Any other λ has one if, and only if, they all have."""
-    try:
-        return solve(problem, form, levels)
-    except NoOptimumError as error:
-        if form != "lam" or levels.all() or not levels.any():
-            raise
-        result, reason = solve(problem, form, levels[levels > 0]), error
-    message = f"The path stops at λ = {result.levels.min():.4g}, and leaves out λ = 0. {reason}"
-    warnings.warn(message, SeparationWarning, 3)
+    """Without the λ from the first that has no optimum on.
+
+    Under a convex penalty that is only ever λ = 0: any other has one if, and only if, all have.
+    """
+    reason = None
+    while True:
+        try:
+            result = solve(problem, form, levels)
+            break
+        except NoOptimumError as error:
+            if form != "lam" or (kept := levels > error.lam).all() or not kept.any():
+                raise
+            levels, reason = levels[kept], error
+    if reason is not None:
+        left = f"λ ≤ {reason.lam:.4g}" if reason.lam else "λ = 0"
+        message = f"The path stops at λ = {levels.min():.4g}, and leaves out {left}. {reason}"
+        warnings.warn(message, SeparationWarning, 3)
     return result
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.design import Design
-from convexreg.errors import SolverError, UnsuitedSolverError
+from convexreg.errors import NoOptimumError, SolverError, UnsuitedSolverError
 from convexreg.fitting import Result
 from convexreg.model import Form, Problem
 
@@ -50,7 +50,8 @@ class Candidate:
         A path that fails is halved until its faulty points stand alone.
         """
         form, levels = self.levels(values)
-        rows, failure, failed_in_a_row = np.full((width, len(values)), np.nan), None, 0
+        rows, failed_in_a_row = np.full((width, len(values)), np.nan), 0
+        failure: Exception | None = None
         pending = [np.argsort(-levels if form == "lam" else levels)]
         while pending and failed_in_a_row < MAX_SOLVER_FAILURES:
             points = pending.pop()
@@ -59,7 +60,10 @@ class Candidate:
             except UnsuitedSolverError:
                 raise
             except (SolverError, ValueError) as error:  # such as a budget that is infeasible here
-                if len(points) > 1:
+                if isinstance(error, NoOptimumError) and error.lam:  # the path ends there
+                    rest = (each[levels[each] > error.lam] for each in [*pending, points])
+                    pending, failure = [each for each in rest if len(each)], failure or error
+                elif len(points) > 1:
                     pending += np.array_split(points, 2)[::-1]
                 else:
                     failure = failure or error

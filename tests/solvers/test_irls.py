@@ -7,11 +7,12 @@ import pytest
 from helpers import assert_close, make_data
 from scipy import sparse
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 
 import convexreg as cr
 from convexreg.atoms.profile import pointer
-from convexreg.errors import NoOptimumError
+from convexreg.errors import NoOptimumError, SeparationWarning
 from convexreg.fitting import irls
 from convexreg.losses.smooth import RowLikelihood
 from convexreg.penalties.blocks import Blocks, linear
@@ -86,7 +87,7 @@ def test_weights_offsets_and_a_free_column(loss, storage):
 
 
 @pytest.mark.usefixtures("walk_only")
-@pytest.mark.parametrize("p", [10, 150])
+@pytest.mark.parametrize("p", [10, 150, 1200])
 def test_ridge(p):
     X, y = sample("logistic", 100, p)
     path = cr.Ridge(loss="logistic").path(X, y, lams=np.geomspace(100, 0.1, 20))
@@ -173,3 +174,48 @@ def test_labels_keep_the_digits_of_the_general_formulas():
         np.testing.assert_allclose(
             found, getattr(RowLikelihood(loss, y, weights), name)(etas), 1e-14
         )
+
+
+@pytest.mark.usefixtures("walk_only")
+@pytest.mark.parametrize("model", [cr.Lasso(), cr.ElasticNet(), cr.GroupLasso(groups=[0, 1] * 10)])
+def test_many_budgets_give_back_their_lams(model):
+    X, y = sample("poisson", 200, 20)
+    model = clone(model).set_params(loss="poisson", tol=1e-11)
+    penalized = model.path(X, y, lams=np.geomspace(80, 1, 12))
+    constrained = model.set_params(tol=1e-6).path(X, y, ts=penalized.ts)
+    np.testing.assert_allclose(constrained.lams, penalized.lams, 1e-6)
+    assert_close(constrained.coefs, penalized.coefs, 1e-8)
+
+
+def test_budgets_of_zero_and_slack_ones_join_the_others():
+    X, y = sample("logistic", 200, 8)
+    path = cr.Lasso(loss="logistic").path(X, y, ss=np.linspace(0, 1, 12))
+    assert not path.coefs[0].any()
+    assert_close(path.coefs[-1], cr.OLS(loss="logistic").fit(X, y).coef_, 1e-7)
+    assert_close(path.ts, np.linspace(0, path.ts[-1], 12))
+
+
+@pytest.mark.usefixtures("walk_only")
+@pytest.mark.parametrize("loss", MEANS)
+def test_mcp_walks_through_stationary_points(loss, monkeypatch):
+    (X, y), model = sample(loss, 300, 40), cr.MCP(loss=loss, gamma=3.0)
+    monkeypatch.setattr(walk.Walk, "_advance", None)  # nor may a sequence of lassos
+    path = model.path(X, y, min_ratio=0.05)
+    slopes = np.maximum(1 - 300 * np.abs(path.standardized_coefs) / (3 * path.lams[:, None]), 0)
+    assert worst_miss(loss, X, y, path, slopes) < 1e-8
+    assert np.count_nonzero(path.coefs[-1]) > 4
+
+
+def test_an_mcp_fit_is_the_point_of_its_path():
+    X, y = sample("logistic", 300, 40)
+    path = cr.MCP(loss="logistic").path(X, y)
+    assert_close(cr.MCP(lam=path.lams[45], loss="logistic").fit(X, y).coef_, path.coefs[45])
+
+
+def test_an_mcp_path_stops_where_its_free_coefficients_separate():
+    X, y = sample("logistic", 40, 60)
+    with pytest.warns(SeparationWarning, match="leaves out λ ≤"):
+        path = cr.MCP(loss="logistic").path(X, y, n_points=30)
+    assert 3 < len(path.lams) < 30
+    tuned = cr.Tuned(cr.MCP(loss="logistic"), cv=3).fit(X, y)
+    assert tuned.lam_ > path.lams[-1] / 2

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from convexreg.arrays import Floats
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import EXACT_TARGET, Solver
+from convexreg.solvers.irls.budgets import at_budgets
+from convexreg.solvers.irls.concave import ConcaveWalk
+from convexreg.solvers.irls.ridge import is_wide_ridge, rotated
 from convexreg.solvers.irls.walk import Walk
 
 #: The most columns of a penalty that keeps them all, unless X has more rows than that.
 MAX_DENSE_COLUMNS = 1000
+#: Fewer budgets are quicker one by one.
+LEAST_BUDGETS = 10
 
 
 class Irls(Solver):
@@ -33,9 +42,24 @@ class Irls(Solver):
         penalty, design = problem.penalty, problem.design
         if not problem.by_tangent or problem.constraints or penalty.blocks() is None:
             return False
-        return penalty.separable or design.p <= max(MAX_DENSE_COLUMNS, design.n)
+        few = design.p <= max(MAX_DENSE_COLUMNS, design.n)
+        return (penalty.separable or few or is_wide_ridge(problem)) and not penalty.sticks_at_zero
+
+    def walk_budgets(self, problem: Problem, budgets: Floats) -> dict[float, Solution]:
+        """The fits at those budgets that a few walks can meet, if there are enough to pay."""
+        penalized = problem.at("lam")
+        if len(budgets) < LEAST_BUDGETS or not 0 < (penalized.lam_max or 0) < np.inf:
+            return {}
+        return at_budgets(penalized, budgets)
 
     def walk(self, problem: Problem, lams: Floats) -> Solution:
         """The fits at the first of these falling λ, as far as they are positive and converge."""
-        target = self.path_target if len(lams) > 1 else EXACT_TARGET
-        return Walk(problem).through(lams[lams > 0], target)
+        lams, target = lams[lams > 0], self.path_target if len(lams) > 1 else EXACT_TARGET
+        if not problem.penalty.convex:  # whose flat parts leave columns free, with no leeway
+            return ConcaveWalk(problem).through(lams, EXACT_TARGET)
+        if not is_wide_ridge(problem):
+            return Walk(problem).through(lams, target)
+        # Each column's condition is relative to its own coefficient, which may be tiny.
+        small, basis = rotated(problem)
+        found = Walk(small).through(lams, EXACT_TARGET)
+        return replace(found, beta=found.beta @ basis)

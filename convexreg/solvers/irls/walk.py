@@ -12,7 +12,7 @@ from convexreg.certificate.assessment import allowance_of
 from convexreg.errors import SolverError
 from convexreg.model import Problem, Solution
 from convexreg.model.responses import MultinomialRisk
-from convexreg.model.smooth import SmoothRisk
+from convexreg.model.smooth import SMALL_MOVE, SmoothRisk
 from convexreg.solvers.irls.lanes import LANES
 from convexreg.solvers.irls.working import MAX_TURNS, WorkingSet
 
@@ -114,20 +114,27 @@ class Walk:
             entry = levels.max(where=levels < np.inf, initial=0.0)
             level = max(lam, LARGEST_FALL * min(level, entry))
             working, lams = self._choose(pair[0] != 0, levels, level), np.array([level])
-            own, products = working.gather(pair[:, None, working.places]), working.products
-            eta = products.predictor(own[0])[0]
+            own = working.gather(pair[:, None, working.places])
+            eta = working.products.predictor(own[0])[0]
             change = working.model(eta, lams, own[0], self.rough).step(lams, own) - own[0]
-            move = products.moves(change)[0]
-            if not np.isfinite(move.sum()):
-                break
-            length, self.steps = self.risk.step_length(eta, move), self.steps + 1
-            residuals = self.risk.likelihood.residuals((eta + length * move)[None])
-            own[0], own[1] = own[0] + length * change, products.correlate(residuals)
-            pair = working.expand(own, residuals)[0]
-            if level == lam and length == 1 and self.risk.is_small(eta[None], move[None] / 4)[0]:
+            pair, near = self._move(working, own, eta, change, 4 * SMALL_MOVE)
+            if level == lam and near:
                 self.knots = [(lam, pair)]
                 return
         raise SolverError("its steps did not converge")
+
+    def _move(
+        self, working: WorkingSet, own: Floats, eta: Floats, change: Floats, short: float
+    ) -> tuple[Floats, bool]:
+        """The pair after a damped Newton step, and whether that was whole and so `short` in η."""
+        move, risk = working.products.moves(change)[0], self.risk
+        if not np.isfinite(move.sum()):
+            raise SolverError("its steps overflowed")
+        length, self.steps = risk.step_length(eta, move), self.steps + 1
+        residuals = risk.likelihood.residuals((eta + length * move)[None])
+        own[0], own[1] = own[0] + length * change, working.products.correlate(residuals)
+        near = length == 1 and risk.is_small(eta[None], move[None] * (SMALL_MOVE / short))[0]
+        return working.expand(own, residuals)[0], bool(near)
 
     def _levels(self, correlations: Floats) -> Floats:
         return self.penalty.entry_levels(correlations[None, : self.p])[0]

@@ -49,7 +49,9 @@ class WorkingSet:
         assert isinstance(problem.risk, SmoothRisk)
         self.risk, p = problem.risk, problem.design.p
         self.whole = len(columns) == p
-        penalty = problem.penalty if self.whole else problem.penalty.restrict(columns)
+        self.penalty = penalty = (
+            problem.penalty if self.whole else problem.penalty.restrict(columns)
+        )
         blocks, self.intercepts = penalty.blocks(), len(self.risk.constant_moves)
         assert blocks is not None
         order, added = blocks.columns, np.arange(self.intercepts)
@@ -103,6 +105,12 @@ class WorkingSet:
         """With the Hessian at η, for steps near these points."""
         gram = self.products.hessian(eta, len(self.places), rough)
         return Model(gram, self.blocks, self.profile, self.linear, lams, points)
+
+    def error(self, lams: Floats, pair: Floats, allowance: Allowance) -> float:
+        """The KKT residual of one point."""
+        turns, live = np.empty((1, 1, 3, len(self.places))), np.arange(1)
+        scales = self.units, self.kinks, allowance.noise[0], allowance.floor[0]
+        return trail.record(turns, 0, live, *pair, self.blocks, self.profile, lams, *scales)[0]
 
     def converge(
         self, lams: Floats, guesses: Floats, target: float, allowance: Allowance, rough: bool
