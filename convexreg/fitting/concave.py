@@ -269,7 +269,11 @@ def _reweight(
     for _ in range(steps):
         tangent = problem.tangent(beta)
         raw, known = known or CONVEX.raw_solution(tangent, level, solver, options), None
-        step = CONVEX.finish(tangent, level, raw, solver, 1e-6)
+        try:
+            step = CONVEX.finish(tangent, level, raw, solver, 1e-6)
+        except SolverError:
+            CONVEX.require_optimum(tangent)  # a fit that has run off can look stationary
+            raise
         solution, before = step.solution, problem.thresholds(beta, lam)
         beta = solution.beta[0] * (tangent.design.to_user > 0)
         drift = _drift(problem, solution, beta, before, problem.thresholds(beta, lam))
