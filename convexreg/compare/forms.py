@@ -94,7 +94,12 @@ def compare_forms(
         budgets = fitting.even_budgets(problem, check_count(n_points, "n_points"))
     else:
         budgets = check_levels(ts, "ts")
-    if isinstance(get_solver(solver), CvxpySolver) and takes_working_sets(problem):
+    automatic = isinstance(solver, str) and solver.lower() == "auto"
+    if (
+        not automatic
+        and isinstance(get_solver(solver), CvxpySolver)
+        and takes_working_sets(problem)
+    ):
         _guide(problem, budgets)
     first = model.solve(problem, "t", budgets)
     found = first.assessment
