@@ -130,6 +130,7 @@ def multi_task(family, Z, Y, alphas, tol):
 def paths(family, options):
     columns = "ours, ms", "fastest at gap 1e-6", "ms", "ratio", "target", "the others, ms"
     heading(f"The {family.name} path of 100 points", "data", *columns)
+    target = 1 if family.ours == "squared" else 2
     peers, pairs = {"MultiTaskLasso": (local(multi_task), 1)}, []
     peers["glmnet"] = (
         remote(options.rscript, "likelihoods.R", "grouped" if family.grouped else "plain"),
@@ -143,10 +144,10 @@ def paths(family, options):
             cap = min(options.cap, 1.5 * best + 0.05)
             times.append(to_the_gap(name, *peers[name], case, MARGIN * best, cap))
         best = fastest([t for t in times if t.gap <= GAP] or times)
-        cells = milliseconds(ours), best.name, milliseconds(best), *against(ours, best, 2)
+        cells = milliseconds(ours), best.name, milliseconds(best), *against(ours, best, target)
         row(case.label, *cells, listing(t for t in times if t is not best))
         pairs.append((ours, best))
-    mean("at gap 1e-6", pairs, 2)
+    mean("at gap 1e-6", pairs, target)
 
 
 def main():

@@ -144,7 +144,10 @@ class Path(Stored):
             rows = getattr(self._columns, "responses", [])
             if response not in rows:
                 raise ValueError(f"response must be one of this path's, {rows}; got {response!r}.")
-            betas, title = betas[:, rows.index(response)], f"{title} of {response}"
+            betas, title = (
+                betas[:, rows.index(response)],
+                f"{title} of {getattr(self._columns, 'kind', '')} {response}",
+            )
             codes = self._columns.shaped(codes)[rows.index(response)]
         return plots.coefficient_paths(
             self.lams if against == "lam" else self.ts,

@@ -281,7 +281,7 @@ def test_a_path_has_an_axis_more(loss):
     close(path.to_frame().loc[(3, "v"), ["intercept", "b"]], [fit.intercept_[1], fit.coef_[1, 1]])
     assert "a" in [text.get_text() for text in path.plot().axes[0].get_legend().get_texts()]
     drawn = path.plot(response="v").axes[0]
-    assert drawn.get_title().endswith("of v")
+    assert drawn.get_title().endswith("of response v" if loss == "squared" else "of class v")
     assert np.isin(drawn.lines[1].get_ydata()[:-1], path.standardized_coefs[:, 1]).all()
     lazy = da.from_array(X.to_numpy(), chunks=(30, P))
     close(path.linear_predictor(lazy).compute(), path.linear_predictor(X))
