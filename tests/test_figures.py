@@ -108,3 +108,9 @@ def test_legends_are_readable_and_cover_no_data(draw):
         assert not box.count_overlaps([each.bbox for each in figure.axes])
         assert all(figure.bbox.contains(*corner) for corner in box.corners())
         assert len(set(labels(ax))) == len(labels(ax))
+
+
+def test_a_summary_has_no_columns_for_errors_that_do_not_hold():
+    table = cr.OLS(constraints=lambda b: [b >= 0]).fit(X, y).summary().tables["Coefficients"]
+    assert table.columns.tolist() == ["coef", "standardized_coef", "vif"]
+    assert "std_error" in cr.OLS().fit(X, y).summary().tables["Coefficients"]

@@ -68,6 +68,8 @@ class OLS(Estimator):
             strongest = pairs.dropna().sort_values(key=abs, ascending=False).head(10)
             summary.tables["Strongest correlations"] = strongest.round(3).to_frame("correlation")
         if not self._classical and self._wald is None:
+            if (table := summary.tables.get("Coefficients")) is not None:
+                summary.tables["Coefficients"] = table.dropna(axis=1, how="all")
             summary.notes.append(
                 "The classical standard errors do not hold under constraints, with further terms "
                 "or for this loss. infer() gives valid ones."
