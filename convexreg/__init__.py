@@ -1,4 +1,4 @@
-"""Shrinkage and model selection in linear regression, declared in CVXPY and certified."""
+"""Penalized and constrained regression, declared in CVXPY, solved natively and certified."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -69,6 +69,11 @@ def table(page, corner):
     return [[cell.strip() for cell in row.split("|")[1:-1]] for row in [headings, *rows]]
 
 
+def test_the_table_of_solvers_names_each_one():
+    named = re.findall(r'"(\w+)"', " ".join(row[0] for row in table("solvers.md", "Name")))
+    assert not set(registry._solvers) - set(named)
+
+
 def first_solver(model, X, y):
     return model.explain(X, y).facts["solver"].split(",")[0]
 
@@ -133,6 +138,7 @@ def test_large_and_special_data_get_the_solver_in_the_table(rng):
         [(cr.Lasso(lam=1), large)],
         [(cr.Bridge(lam=1), wide), (cr.SmoothLasso(lam=1), wide)],
         [(cr.GroupLasso(lam=1), rng.normal(size=(400, 400)), responses)],
+        [(cr.Dantzig(lam=1), wide)],
         [(cr.FusedLasso(lam=1, fit_intercept=False), identity)],
         [
             (cr.GeneralizedLasso(lam=1, D=cr.differences(50, order=2)), identity),
