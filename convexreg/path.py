@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from copy import copy
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexreg import plots
 from convexreg.arrays import Floats, Indices
-from convexreg.design.prediction import predict
+from convexreg.design.prediction import LinearMap
 from convexreg.design.responses import StackedColumns
 from convexreg.fitting import Result
 from convexreg.losses import SQUARED, Loss, SmoothLoss
 from convexreg.model.risk import SquaredRisk
 from convexreg.parameters import check_number
+from convexreg.predictor import Predictor
 from convexreg.storage import Stored
 from convexreg.summary import title_of
 
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Path(Stored):
+class Path(Predictor, Stored):
     """One row for each point, in the order that the levels were given.
 
     Attributes:
@@ -87,23 +86,17 @@ class Path(Stored):
         """The β that the penalty sees."""
         return self.coefs / self._columns.shaped(np.where(self._to_user > 0, self._to_user, 1.0))
 
-    def predict(self, X: Any, offset: Any = None) -> Any:
-        """On the scale of y, with one column for each point; lazy if X is a Dask collection."""
-        return self._apply(partial(self._loss.predict, classes=self.classes), X, offset)
-
-    def linear_predictor(self, X: Any, offset: Any = None) -> Any:
-        """η, with one column for each point."""
-        return self._apply(np.asarray, X, offset)
-
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """For a classifier: (rows, points, classes)."""
         if self.classes is None:
             raise ValueError("predict_proba needs a classifier, such as loss='logistic'.")
         return self._apply(self._loss.probabilities, X, offset)
 
-    def _apply(self, link: Callable[[Floats], Any], X: Any, offset: Any) -> Any:
-        coefs = np.moveaxis(self.coefs, -1, 0)
-        return predict(X, self._columns, "the path", coefs, self.intercepts, offset, link)
+    def _linear_map(self) -> LinearMap:
+        return LinearMap(self._columns, "the path", np.moveaxis(self.coefs, -1, 0), self.intercepts)
+
+    def _outcome(self) -> tuple[Loss, Any]:
+        return self._loss, self.classes
 
     def to_frame(self) -> pd.DataFrame:
         """The levels, gap and intercept of each point, then its coefficients by name.

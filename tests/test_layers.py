@@ -12,7 +12,7 @@ LAYERS = [
     ["expressions"],
     ["design"],
     ["losses"],
-    ["penalties"],
+    ["penalties", "predictor"],
     ["model"],
     ["certificate"],
     ["solvers"],

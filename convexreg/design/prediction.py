@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,50 +16,62 @@ from convexreg.design.inputs import paired, read_new_rows, read_offset
 from convexreg.design.order import is_dask, is_frame
 
 
-def predict(
-    X: Any,
-    columns: Columns,
-    owner: str,
-    coefs: Floats,
-    intercepts: Any,
-    offset: Any = None,
-    link: Callable[[Floats], Any] = np.asarray,
-) -> Any:
-    """link(X @ coefs + intercepts + offset). Dask input gives Dask output, not yet computed.
+class LinearMap(NamedTuple):
+    """X @ coefs + intercepts. Errors name the `owner`.
 
     After its first axis, `coefs` may have one over a path's points, and then one over responses.
     """
-    if not sources.is_streamed(X):
-        return _predict_rows(columns, owner, coefs, intercepts, link, X, offset)
-    task = partial(_predict_block, columns, owner, coefs, intercepts, link)
-    if not is_dask(X):
-        blocks = sources.source_of(X, None, None, None, offset).blocks
-        return np.concatenate([task(block[0], block[-1]) for block in blocks])
-    X = sources.whole_rows(X)
-    if is_frame(X):
-        header = sources.empty_frame(X)
-        columns.encode(header, owner)  # wrong columns are reported at once
-        task, empty = partial(_with_index, task), _with_index(task, header)
-        if offset is None:
-            return X.map_partitions(task, meta=empty)
-        import dask.dataframe as dd
 
-        return dd.from_delayed(
-            _with_offsets(task, X, offset), empty, X.divisions if X.known_divisions else None
-        )
-    columns.encode(np.empty((0, X.shape[1])), owner)
-    empty = task(np.empty((0, X.shape[1])))
-    if offset is not None:
-        import dask.array as da
+    columns: Columns
+    owner: str
+    coefs: Floats
+    intercepts: Any
 
-        parts = zip(_with_offsets(task, X, offset), X.chunks[0], strict=True)
-        return da.concatenate(
-            [da.from_delayed(p, (n, *empty.shape[1:]), meta=empty) for p, n in parts]
-        )
-    if empty.ndim == 1:
-        return X.map_blocks(task, drop_axis=1, meta=empty)
-    chunks, more = (X.chunks[0], *((size,) for size in empty.shape[1:])), range(2, empty.ndim)
-    return X.map_blocks(task, chunks=chunks, new_axis=list(more) or None, meta=empty)
+    def apply(self, link: Callable[[Floats], Any], X: Any, offset: Any) -> Any:
+        """link(η + offset). Dask input gives Dask output, not yet computed."""
+        if not sources.is_streamed(X):
+            return self._on_rows(link, X, offset)
+        task = partial(self._on_block, link)
+        if not is_dask(X):
+            blocks = sources.source_of(X, None, None, None, offset).blocks
+            return np.concatenate([task(block[0], block[-1]) for block in blocks])
+        X = sources.whole_rows(X)
+        if is_frame(X):
+            header = sources.empty_frame(X)
+            self.columns.encode(header, self.owner)  # wrong columns are reported at once
+            task, empty = partial(_with_index, task), _with_index(task, header)
+            if offset is None:
+                return X.map_partitions(task, meta=empty)
+            import dask.dataframe as dd
+
+            return dd.from_delayed(
+                _with_offsets(task, X, offset), empty, X.divisions if X.known_divisions else None
+            )
+        self.columns.encode(np.empty((0, X.shape[1])), self.owner)
+        empty = task(np.empty((0, X.shape[1])))
+        if offset is not None:
+            import dask.array as da
+
+            parts = zip(_with_offsets(task, X, offset), X.chunks[0], strict=True)
+            return da.concatenate(
+                [da.from_delayed(p, (n, *empty.shape[1:]), meta=empty) for p, n in parts]
+            )
+        if empty.ndim == 1:
+            return X.map_blocks(task, drop_axis=1, meta=empty)
+        chunks, more = (X.chunks[0], *((size,) for size in empty.shape[1:])), range(2, empty.ndim)
+        return X.map_blocks(task, chunks=chunks, new_axis=list(more) or None, meta=empty)
+
+    def _on_block(self, link: Any, X: Any, offset: Any = None) -> Any:
+        if not X.shape[0]:
+            return link(np.empty((0, *self.coefs.shape[1:])))
+        return self._on_rows(link, X, offset)
+
+    def _on_rows(self, link: Any, X: Any, offset: Any) -> Any:
+        etas = _times(read_new_rows(X, self.columns, self.owner), self.coefs) + self.intercepts
+        if offset is not None:
+            offset = read_offset(X, offset, len(etas), self.columns)
+            etas += offset if offset.ndim == etas.ndim else offset[:, None]
+        return link(etas)
 
 
 def rows_to_score(
@@ -91,30 +103,6 @@ def _with_offsets(task: Any, X: Any, offset: Any) -> list[Any]:
 
     blocks = sources.DaskSource(X, None, None, None, offset).blocks
     return [dask.delayed(task)(block[0], block[-1]) for block in blocks]
-
-
-def _predict_block(
-    columns: Columns,
-    owner: str,
-    coefs: Floats,
-    intercepts: Any,
-    link: Any,
-    X: Any,
-    offset: Any = None,
-) -> Any:
-    if not X.shape[0]:
-        return link(np.empty((0, *coefs.shape[1:])))
-    return _predict_rows(columns, owner, coefs, intercepts, link, X, offset)
-
-
-def _predict_rows(
-    columns: Columns, owner: str, coefs: Floats, intercepts: Any, link: Any, X: Any, offset: Any
-) -> Any:
-    etas = _times(read_new_rows(X, columns, owner), coefs) + intercepts
-    if offset is not None:
-        offset = read_offset(X, offset, len(etas), columns)
-        etas += offset if offset.ndim == etas.ndim else offset[:, None]
-    return link(etas)
 
 
 def _times(rows: Any, coefs: Floats) -> Floats:

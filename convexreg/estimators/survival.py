@@ -16,6 +16,7 @@ from convexreg.design.survival import join_labels, strata_of
 from convexreg.fitting import Result
 from convexreg.losses import Cox
 from convexreg.losses.cox import PartialLikelihood
+from convexreg.predictor import Predictor
 
 #: For each stratum, by its label or else None: the event times, and the log cumulative hazard at
 #: η = 0, which may be far beyond the range of floats where X has large means.
@@ -35,19 +36,25 @@ def estimate_baseline(result: Result, coef: Floats) -> Baseline:
 
 
 def _is_cox(model: SurvivalCurves) -> bool:
-    loss = model._given_loss
+    loss = getattr(model._estimator, "loss", None)
     return isinstance(loss, Cox) or (isinstance(loss, str) and loss == "cox")
 
 
-class SurvivalCurves:
+class SurvivalCurves(Predictor):
     """For a model with `loss="cox"`. Each table has a row for each time.
 
     `times` are by default those of the training events. A curve is constant between events.
     """
 
-    _baseline: Baseline
-    _given_loss: Any
-    linear_predictor: Any
+    @property
+    def _estimator(self) -> Any:
+        """The one that holds the loss and, once fitted, the coefficients."""
+        return self
+
+    @property
+    def _hazards(self) -> Baseline:
+        check_is_fitted(self)
+        return self._estimator._baseline
 
     @available_if(_is_cox)
     def survival_function(
@@ -75,15 +82,14 @@ class SurvivalCurves:
     @available_if(_is_cox)
     def baseline_hazard(self, times: Any = None) -> pd.Series | pd.DataFrame:
         """The cumulative hazard at X = 0: a Series, or with strata a column for each."""
-        check_is_fitted(self)
-        index, logs = self._log_hazards(labels := list(self._baseline), times)
+        index, logs = self._log_hazards(labels := list(self._hazards), times)
         if self._stratified:
             return pd.DataFrame(np.exp(logs), index, pd.Index(labels))
         return pd.Series(np.exp(logs[:, 0]), index, name="cumulative_hazard")
 
     @property
     def _stratified(self) -> bool:
-        return None not in self._baseline
+        return None not in self._hazards
 
     def _strata(self, X: Any, strata: Any, rows: int) -> np.ndarray:
         """A label for each row."""
@@ -91,13 +97,13 @@ class SurvivalCurves:
             if strata is not None:
                 raise ValueError("This model has no strata. Leave strata out.")
             return np.zeros(rows)
-        names = self._given_loss.strata_columns
+        names = self._estimator.loss.strata_columns
         if strata is None:
             known = isinstance(X, pd.DataFrame) and set(names) <= set(X.columns)
             if not (known and all(isinstance(name, str) for name in names)):
                 raise ValueError(
                     "Each stratum has its own baseline hazard. Give strata: a label for each row "
-                    f"of X, or one for all, such as {next(iter(self._baseline))!r}."
+                    f"of X, or one for all, such as {next(iter(self._hazards))!r}."
                 )
             strata = X[names]
         if pd.api.types.is_scalar(strata) or (len(names) > 1 and isinstance(strata, tuple)):
@@ -109,12 +115,12 @@ class SurvivalCurves:
 
     def _log_hazards(self, labels: list[Hashable], times: Any) -> tuple[pd.Index, Floats]:
         """The times, and a column of the baseline for each of these strata."""
-        if unknown := [label for label in labels if label not in self._baseline]:
+        if unknown := [label for label in labels if label not in self._hazards]:
             raise ValueError(
                 f"The strata {unknown[:5]} have no baseline hazard, since no training row was in "
-                f"them. The model has strata such as {list(self._baseline)[:5]}."
+                f"them. The model has strata such as {list(self._hazards)[:5]}."
             )
-        curves = [self._baseline[label] for label in labels]
+        curves = [self._hazards[label] for label in labels]
         if times is None:
             times = np.unique(np.concatenate([events for events, _ in curves]))
         times = as_vector(np.atleast_1d(times), "times", np.size(times))

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cache, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg import criteria
@@ -26,7 +25,8 @@ from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
-from convexreg.estimators.survival import Baseline, SurvivalCurves
+from convexreg.estimators.reading import Reader
+from convexreg.estimators.supervised import Supervised
 from convexreg.estimators.terms import LEVELS
 from convexreg.losses import SmoothLoss, get_loss
 from convexreg.parameters import check_choice, check_number
@@ -49,12 +49,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 HELD_OUT = {"cv": "cross-validated", "loo": "leave-one-out"}
-#: The parameters that a design depends on.
-READING = ("formula", "loss", "class_weight", "fit_intercept", "standardize")
 
 
 @dataclass(repr=False, eq=False)
-class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
+class Tuned(Supervised, Stored, BaseEstimator):
     """A model, fitted at the level that a criterion prefers. It classifies if the model does.
 
     Parameters:
@@ -64,6 +62,7 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
         cv: A number of shuffled folds, a scikit-learn splitter, or (train, test) pairs.
         scoring: For "cv" and "loo", a scikit-learn scorer or its name, in place of the held-out
             error or deviance. Scores are then the scorer's own, and more is better.
+            The method `score` stays the model's own.
         over: The level to choose: "lam", "t", "s" or "k"; by default the model's usual one. Or
             that of a term, as "name", "name__lam" or "name__t": the model's own level then stays.
         grid: Values of that level; or a dict of values by parameter, with the level or without.
@@ -194,33 +193,6 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
             warnings.warn(self._missing_note(), FitFailedWarning, 2)
         return self
 
-    def predict(self, X: Any, offset: Any = None) -> Any:
-        """On the scale of y; lazy if X is a Dask collection. Columns are matched by name."""
-        check_is_fitted(self)
-        return self.best_estimator_.predict(X, offset)
-
-    def linear_predictor(self, X: Any, offset: Any = None) -> Any:
-        """η = intercept + Xβ + offset."""
-        check_is_fitted(self)
-        return self.best_estimator_.linear_predictor(X, offset)
-
-    @available_if(is_classifier)
-    def decision_function(self, X: Any, offset: Any = None) -> Any:
-        """The linear predictor: for two classes, the log odds of the second."""
-        check_is_fitted(self)
-        return self.best_estimator_.decision_function(X, offset)
-
-    @available_if(is_classifier)
-    def predict_proba(self, X: Any, offset: Any = None) -> Any:
-        """A column for each of `classes_`."""
-        check_is_fitted(self)
-        return self.best_estimator_.predict_proba(X, offset)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
-        """The chosen fit's own score, whatever `scoring` is."""
-        check_is_fitted(self)
-        return self.best_estimator_.score(X, y, sample_weight, offset)
-
     @property
     def scores_(self) -> pd.DataFrame:
         check_is_fitted(self)
@@ -349,12 +321,8 @@ class Tuned(SurvivalCurves, RegressorMixin, Stored, BaseEstimator):
                 setattr(self, name, getattr(fit, name))
 
     @property
-    def _given_loss(self) -> Any:
-        return getattr(getattr(self, "best_estimator_", self.model), "loss", None)
-
-    @property
-    def _baseline(self) -> Baseline:  # type: ignore[override]
-        return self.best_estimator_._baseline
+    def _estimator(self) -> Any:
+        return getattr(self, "best_estimator_", self.model)
 
     def _score_name(self) -> str:
         if callable(self.criterion):
@@ -406,7 +374,7 @@ def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candida
     designs: dict[tuple[str, ...], Design] = {}
     candidates = []
     for model in models:
-        if (key := tuple(str(getattr(model, name, None)) for name in READING)) not in designs:
+        if (key := tuple(str(getattr(model, each.name)) for each in fields(Reader))) not in designs:
             designs[key] = model.prepare(*data)
         candidates.append(Candidate(model, over, designs[key]))
     return candidates
