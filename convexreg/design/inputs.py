@@ -234,8 +234,11 @@ def paired(X: Any, values: Any, name: str) -> Any:
     """A value for each row of an X in memory: computed if lazy, and checked against its index."""
     values = in_memory(values, name)
     require_same_index(X, values, name)
-    tall = are_columns(values) and len(values) < len(values[0])
-    return join_columns(values, name) if tall else values
+    if not (are_columns(values) and len(values) < len(values[0])):
+        return values
+    table = join_columns(values, name)
+    labelled = isinstance(X, pd.DataFrame) and len(X) == len(table)
+    return table.set_axis(X.index) if labelled else table
 
 
 def are_columns(values: Any) -> bool:

@@ -14,7 +14,6 @@ import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing  # public, despite its name
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
@@ -140,8 +139,8 @@ def _refit(model: Any, sample: Sample, baselines: list[Mask], width: int, seed: 
             return _fit_step(resample, step, copies, transform)
         # Each row once, in its own place and weighted by its count, so no split can part copies.
         weights = np.bincount(drawn, minlength=n) * sample.weights
-        X, y = (_safe_indexing(part, a_copy) for part in (copies, resample.y))
-        once = replace(sample, X=X, y=y, sample_weight=weights)
+        once = replace(resample, X=copies).take(a_copy)
+        once = replace(once, sample_weight=weights, groups=sample.groups)
         if transform:
             return replace(once, offset=None).fit(step).transform(copies)
         return once.fit(step)

@@ -7,7 +7,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing  # public, despite its name
@@ -52,13 +51,6 @@ class Sample:
         if nw.dependencies.is_into_dataframe(X):
             X = as_table(X)  # whose categories then keep their levels in any part of it
         rows = np.shape(X)[0]
-        if isinstance(y := own["y"], tuple) and np.ndim(y[0]) == 1:  # of columns
-            names = [getattr(column, "name", None) for column in y]
-            named = None not in names and len(set(names)) == len(y)
-            own["y"] = pd.DataFrame(
-                dict(zip(names if named else range(len(y)), map(np.asarray, y), strict=True)),
-                X.index if isinstance(X, pd.DataFrame) else None,
-            )
         require_same_length(rows, len(own["y"]), "y")
         for name in ("sample_weight", "offset"):
             if own[name] is not None:

@@ -1,0 +1,38 @@
+"""Features that work alone, taken together, against the same fit stated more plainly."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import convexreg as cr
+
+N, LAMS = 90, [3.0, 1.0]
+RNG = np.random.default_rng(0)
+X = pd.DataFrame(RNG.normal(size=(N, 3)), RNG.permutation(N) + 1000, list("abc"))
+ETA = X["a"] - 0.7 * X["b"]
+TIME, EVENT = np.exp(-ETA) * RNG.exponential(size=N), pd.Series(RNG.random(N) < 0.8, X.index)
+TWO = pd.DataFrame({"y": ETA, "z": X["c"]}) + RNG.normal(size=(N, 2))
+LABELS = pd.cut(ETA + 2 * RNG.logistic(size=N), [-99, -1, 1, 99], labels=list("klm")).astype(str)
+
+
+@pytest.mark.parametrize("column", [pd.Series, np.asarray])
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda model, *data: cr.Tuned(model, cv=2, grid=LAMS).fit(*data).scores_,
+        lambda model, *data: cr.infer(model, *data).to_frame(),
+        lambda model, *data: cr.bootstrap(model, *data, n_resamples=2).samples,
+    ],
+)
+def test_a_tuple_of_columns_goes_with_a_frame_of_any_index(run, column):
+    model, table = cr.Lasso(lam=1.0, loss="cox"), np.column_stack([TIME, EVENT])
+    found = run(model, X, (column(TIME), column(EVENT)))
+    pd.testing.assert_frame_equal(found, run(model, X, table))
+
+
+def test_a_frame_of_offsets_follows_its_rows_into_the_folds_of_a_resample():
+    offset = pd.DataFrame(np.random.default_rng(1).normal(size=(N, 2)), X.index, ["z", "y"])
+    model = cr.Tuned(cr.Lasso(), cv=2, grid=LAMS)
+    found = cr.bootstrap(model, X, TWO, offset=offset, n_resamples=3).samples
+    moved = cr.bootstrap(model, X, (TWO - offset)[TWO.columns], n_resamples=3).samples
+    pd.testing.assert_frame_equal(found, moved)
