@@ -112,15 +112,8 @@ class Tuned(Supervised, Stored, BaseEstimator):
         """Score the grid, choose, and refit. Rows with the same `groups` label share a fold."""
         self._check_parameters(groups)
         over, values, settings = read_grid(self.model, self.over, self.grid)
-        if self.scoring is None and "class_weight" in settings[0]:
-            raise ValueError(
-                "Deviances under different class weights cannot be compared. To tune "
-                "class_weight, give a scoring such as 'balanced_accuracy'."
-            )
         models = [self._model(setting, over) for setting in settings]
-        for model in models:
-            if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
-                raise ValueError("To leave a class out of the tuning, give it sample_weight 0.")
+        self._check_comparable(models)
         if is_streamed(X):
             for model in models:
                 model.require_reducible()
@@ -128,11 +121,9 @@ class Tuned(Supervised, Stored, BaseEstimator):
                 raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
             if self.scoring is not None:
                 raise ValueError("scoring needs every row in memory. Leave it out.")
-            if len({(str(get_loss(m.loss)), str(m.class_weight)) for m in models}) > 1:
-                raise ValueError("Tuning the loss needs every row in memory.")
             X = models[0].stream(X, y, sample_weight, groups, offset)
         else:
-            y = paired(X, response(models[0].formula, X, y), "y")
+            y = paired(X, _response(models, X, y), "y")
             groups = paired(X, groups, "groups")
 
         def movable_y() -> Floats:
@@ -284,6 +275,19 @@ class Tuned(Supervised, Stored, BaseEstimator):
         if self.noise_variance is not None:
             check_number(self.noise_variance, "noise_variance", open_below=True)
 
+    def _check_comparable(self, models: list[Any]) -> None:
+        losses = {str(get_loss(model.loss)) for model in models}
+        weights = {str(model.class_weight) for model in models}
+        if self.scoring is None and len(losses) * len(weights) > 1:
+            name = "loss" if len(losses) > 1 else "class_weight"
+            raise ValueError(
+                f"Errors under one {name} cannot be compared with those under another. To tune "
+                f"{name}, give a scoring, such as 'r2' or 'balanced_accuracy'."
+            )
+        for model in models:
+            if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
+                raise ValueError("To leave a class out of the tuning, give it sample_weight 0.")
+
     def _model(self, setting: dict[str, Any], over: str | None) -> Any:
         """A copy of the model with this setting, and the level to choose left open."""
         model = clone(self.model)
@@ -367,6 +371,13 @@ def _compare_tuned_forms(
 ) -> Any:
     chosen = at_chosen_level(model, X, y, sample_weight, offset)
     return compare_forms(chosen, X, y, sample_weight, offset, **options)
+
+
+def _response(models: list[Any], X: Any, y: Any) -> Any:
+    """y, or else the left side that all the formulas share."""
+    if y is None and len({str(model.formula).partition("~")[0].strip() for model in models}) > 1:
+        raise ValueError("Formulas with different left sides cannot be compared. Give them one.")
+    return response(models[0].formula, X, y)
 
 
 def _candidates(models: list[Any], over: str | None, *data: Any) -> list[Candidate]:

@@ -36,3 +36,23 @@ def test_a_frame_of_offsets_follows_its_rows_into_the_folds_of_a_resample():
     found = cr.bootstrap(model, X, TWO, offset=offset, n_resamples=3).samples
     moved = cr.bootstrap(model, X, (TWO - offset)[TWO.columns], n_resamples=3).samples
     pd.testing.assert_frame_equal(found, moved)
+
+
+@pytest.mark.parametrize("criterion", ["cv", "bic"])
+def test_losses_are_compared_only_by_a_scorer(criterion):
+    """By its own measure, the narrowest Huber loss would win on any data."""
+    grid = {"lam": [0.1], "loss": [cr.losses.Huber(0.01), "squared"]}
+    with pytest.raises(ValueError, match="To tune loss, give a scoring"):
+        cr.Tuned(cr.Lasso(), criterion, grid=grid).fit(X, TWO["y"])
+
+
+def test_a_scorer_puts_losses_on_one_scale():
+    grid = {"lam": [0.1], "loss": [cr.losses.Huber(1e3), "squared"]}
+    tuned = cr.Tuned(cr.Lasso(), grid=grid, cv=2, scoring="r2").fit(X, TWO["y"])
+    assert tuned.scores_["score"][0] == pytest.approx(tuned.scores_["score"][1])
+
+
+def test_formulas_in_a_grid_have_one_response():
+    grid = {"lam": [1.0], "formula": ["time ~ a", "np.log(time) ~ a + b"]}
+    with pytest.raises(ValueError, match="different left sides"):
+        cr.Tuned(cr.Lasso(), grid=grid).fit(X.assign(time=TIME))
