@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import column_or_1d
+from sklearn.utils import _safe_indexing, column_or_1d  # both are public
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design.columns import Columns, as_floats, as_table
@@ -83,6 +83,7 @@ def read_data(
     weigh_classes: Callable[[Floats, Any, Floats | None], Floats] | None = None,
     formula: Any = None,
     name_responses: Callable[[Any, Any], list[Hashable] | None] = lambda y, classes: None,
+    classifies: bool = False,
 ) -> Data:
     """Check and convert the data. The values of X are checked later, as they are measured."""
     if formula is not None:
@@ -90,9 +91,12 @@ def read_data(
     require_target(y)
     table = as_table(X)
     y, sample_weight = paired(X, y, "y"), paired(X, sample_weight, "sample_weight")
-    given, (y, classes), weights = y, read_y(y, table.shape[0]), None
-    if sample_weight is not None:
-        weights = read_weights(sample_weight, len(y))
+    weights = None if sample_weight is None else read_weights(sample_weight, table.shape[0])
+    if classifies and weights is not None and not weights.all():
+        # Rows of weight 0 borrow a label, so that they add no class.
+        require_same_length(len(weights), len(y), "y")
+        y = _safe_indexing(y, np.where(weights > 0, np.arange(len(y)), weights.argmax()))
+    given, (y, classes) = y, read_y(y, table.shape[0])
     if weigh_classes is not None:
         weights = weigh_classes(y, classes, weights)
         require_valid_weights(0, bool(weights.any()))

@@ -68,6 +68,7 @@ class Stream:
         require_none_missing("y", missing)
         if not totals:
             return  # the pass over X says that it is empty
+        totals = {label: total for label, total in totals.items() if total} or totals
         codes, classes = read_y(list(totals), len(totals))
         by_class = None
         if class_weight is not None:

@@ -43,7 +43,7 @@ class Reader:
             return Design.of(X, y, sample_weight, *scaling)
         if self.class_weight is not None:
             weigh = partial(class_weights, self.class_weight)
-        reading = loss.read, weigh, self.formula, loss.responses
+        reading = loss.read, weigh, self.formula, loss.responses, loss.classifies
         data = read_data(X, y, sample_weight, scaling[0], offset, *reading)
         return design_of(loss.prepare(data), *scaling)
 

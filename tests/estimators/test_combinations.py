@@ -56,3 +56,21 @@ def test_formulas_in_a_grid_have_one_response():
     grid = {"lam": [1.0], "formula": ["time ~ a", "np.log(time) ~ a + b"]}
     with pytest.raises(ValueError, match="different left sides"):
         cr.Tuned(cr.Lasso(), grid=grid).fit(X.assign(time=TIME))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_a_class_of_weight_zero_is_dropped_with_its_rows(loss):
+    kept, model = (LABELS != "k").to_numpy(), cr.Lasso(loss=loss, class_weight="balanced")
+    found = cr.Tuned(model, cv=2, grid=LAMS).fit(X, LABELS, 1.0 * kept)
+    dropped = cr.Tuned(model, cv=2, grid=LAMS).fit(X[kept], LABELS[kept])
+    assert found.classes_.tolist() == ["l", "m"]
+    np.testing.assert_allclose(found.predict_proba(X), dropped.predict_proba(X), atol=1e-7)
+
+
+def test_a_class_of_weight_zero_is_dropped_beyond_memory():
+    da = pytest.importorskip("dask.array")
+    kept, rows, labels = (LABELS != "k").to_numpy(), X.to_numpy(), LABELS.to_numpy(str)
+    model = cr.Lasso(lam=1.0, loss="logistic", class_weight="balanced")
+    found = model.fit(da.from_array(rows, (40, 3)), labels, 1.0 * kept).predict_proba(rows)
+    dropped = model.fit(rows[kept], labels[kept]).predict_proba(rows)
+    np.testing.assert_allclose(found, dropped, atol=1e-5)
