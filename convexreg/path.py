@@ -14,7 +14,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.design.prediction import LinearMap
 from convexreg.design.responses import StackedColumns
 from convexreg.fitting import Result
-from convexreg.losses import SQUARED, Loss, SmoothLoss
+from convexreg.losses import SQUARED, CustomLoss, Loss, SmoothLoss
 from convexreg.model.risk import SquaredRisk
 from convexreg.parameters import check_number
 from convexreg.predictor import Predictor
@@ -65,7 +65,7 @@ class Path(Predictor, Stored):
             self.title = title_of(model)
             self._groups = (copy(model.groups),) if hasattr(model, "groups") else ()
         self._columns, self._to_user = design.columns, design.to_user
-        if isinstance(loss := result.problem.loss, SmoothLoss):
+        if not isinstance(loss := result.problem.loss, CustomLoss):  # which has no link
             self._loss, self.classes = loss, design.classes
 
     def __len__(self) -> int:

@@ -19,6 +19,9 @@ from convexreg.estimators.survival import estimate_baseline
 from convexreg.losses import SmoothLoss, get_loss
 from convexreg.summary import Summary, number, readable
 
+#: The attributes that only some fits have.
+OPTIONAL = ("feature_names_in_", "classes_", "deviance_", "null_deviance_")
+
 
 class Fitted(Supervised):
     """The attributes that end in an underscore, and the tables made from them."""
@@ -99,6 +102,8 @@ class Fitted(Supervised):
         for index, name in enumerate(problem.names, 1):
             if problem.terms[index].t == 0:
                 result.assessment.lams[0, index] = self._least_multiplier(result, name)
+        for name in (*OPTIONAL, "_baseline", "_wald"):
+            self.__dict__.pop(name, None)
         coefs, intercepts = result.coefficients()
         self.coef_ = coefs[0]
         self.intercept_: Any = float(intercepts[0]) if intercepts.ndim == 1 else intercepts[0]
@@ -119,19 +124,15 @@ class Fitted(Supervised):
             name: (result.assessment.lams[0, term], result.assessment.values[0, term])
             for term, name in enumerate(problem.names, 1)
         }
-        if problem.risk.smooth or self._wald is not None:
-            self._wald = None if self.two_stage else self._standard_errors(result)
+        if problem.risk.smooth and not self.two_stage:
+            self._wald = self._standard_errors(result)
         if isinstance(problem.loss, SmoothLoss):
             self.deviance_, self.null_deviance_ = float(result.deviance()[0]), result.null_deviance
-        elif "deviance_" in self.__dict__:
-            del self.deviance_, self.null_deviance_
         self._columns, self._n_rows = design.columns, design.n // design.n_responses
         labels = design.columns.inputs
         self.n_features_in_ = design.columns.count if labels is None else len(labels)
-        self.__dict__.pop("classes_", None)
         if design.classes is not None:
             self.classes_ = design.classes
-        self.__dict__.pop("feature_names_in_", None)
         if labels is not None and all(isinstance(label, str) for label in labels):
             self.feature_names_in_ = np.array(labels, dtype=object)
 

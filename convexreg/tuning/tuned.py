@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cache, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -24,6 +25,7 @@ from convexreg.design.formula import response
 from convexreg.design.inputs import paired
 from convexreg.errors import SolverError
 from convexreg.estimators.base import Estimator
+from convexreg.estimators.fitted import OPTIONAL
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
 from convexreg.estimators.reading import Reader
 from convexreg.estimators.supervised import Supervised
@@ -315,11 +317,11 @@ class Tuned(Supervised, Stored, BaseEstimator):
 
     def _adopt(self, fit: Estimator) -> None:
         self.best_estimator_ = fit
-        fit._tuner = type(self)(**self.get_params(deep=False))
+        fit._tuner = replace(self, model=copy(self.model))
         self.coef_, self.intercept_ = fit.coef_, fit.intercept_
         self.standardized_coef_, self.certificate_ = fit.standardized_coef_, fit.certificate_
         self.lam_, self.t_, self.n_features_in_ = fit.lam_, fit.t_, fit.n_features_in_
-        for name in ("feature_names_in_", "classes_", "deviance_", "null_deviance_"):
+        for name in OPTIONAL:
             self.__dict__.pop(name, None)
             if hasattr(fit, name):
                 setattr(self, name, getattr(fit, name))

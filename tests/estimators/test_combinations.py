@@ -1,5 +1,6 @@
 """Features that work alone, taken together, against the same fit stated more plainly."""
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,3 +75,30 @@ def test_a_class_of_weight_zero_is_dropped_beyond_memory():
     found = model.fit(da.from_array(rows, (40, 3)), labels, 1.0 * kept).predict_proba(rows)
     dropped = model.fit(rows[kept], labels[kept]).predict_proba(rows)
     np.testing.assert_allclose(found, dropped, atol=1e-5)
+
+
+class Counts(cr.losses.Loss):
+    def expression(self, y, eta):
+        return cp.exp(eta) - cp.multiply(y, eta)
+
+    def inverse_link(self, eta):
+        return np.exp(eta)
+
+
+def test_a_path_predicts_through_the_link_of_any_loss():
+    path = cr.Lasso(loss=Counts()).path(X, np.ceil(TIME), lams=LAMS)
+    np.testing.assert_allclose(path.predict(X), np.exp(path.linear_predictor(X)))
+
+
+def test_a_refit_keeps_nothing_of_another_loss():
+    model = cr.OLS()
+    for loss, y in [("cox", (TIME, EVENT)), ("multinomial", LABELS), ("squared", TWO)]:
+        model.set_params(loss=loss).fit(X, y)
+    assert vars(model).keys() == vars(cr.OLS().fit(X, TWO)).keys()
+
+
+def test_a_chosen_fit_remembers_the_tuning_as_it_was():
+    tuned = cr.Tuned(cr.Lasso(), cv=2, grid=LAMS).fit(X, TWO["y"])
+    before = cr.infer(tuned.best_estimator_, X, TWO["y"]).to_frame()
+    tuned.set_params(model__penalty_weights=[np.inf, 1, 1])
+    pd.testing.assert_frame_equal(cr.infer(tuned.best_estimator_, X, TWO["y"]).to_frame(), before)
