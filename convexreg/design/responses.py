@@ -6,11 +6,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Indices, Matrix
-from convexreg.design.columns import Columns
+from convexreg.design.columns import Columns, as_table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +79,18 @@ class StackedColumns(Columns):
 
     def aligned(self, table: Any) -> Any:
         """A table with a column for each response, in their order if it has their names."""
-        named = isinstance(table, pd.DataFrame) and set(table.columns) == set(self.responses)
-        return table[self.responses] if named else table
+        if not nw.dependencies.is_into_dataframe(table):
+            return table
+        table = table if isinstance(table, pd.DataFrame) else as_table(table)
+        if set(labels := table.columns.tolist()) == set(self.responses):
+            return table[self.responses]
+        pairs = zip(labels, self.responses, strict=False)
+        moved = any(label != own and label in self.responses for label, own in pairs)
+        if moved and not isinstance(table.columns, pd.RangeIndex):
+            raise ValueError(
+                f"The labels {labels} match {self.responses} neither by name nor by position."
+            )
+        return table
 
 
 def _is_table(values: Any) -> bool:

@@ -102,3 +102,16 @@ def test_a_chosen_fit_remembers_the_tuning_as_it_was():
     before = cr.infer(tuned.best_estimator_, X, TWO["y"]).to_frame()
     tuned.set_params(model__penalty_weights=[np.inf, 1, 1])
     pd.testing.assert_frame_equal(cr.infer(tuned.best_estimator_, X, TWO["y"]).to_frame(), before)
+
+
+def test_responses_are_matched_by_name_in_any_frame():
+    pa = pytest.importorskip("pyarrow")
+    model = cr.Lasso(lam=1.0).fit(X, TWO)
+    swapped = pa.table({name: TWO[name].to_numpy() for name in ("z", "y")})
+    assert model.score(X, swapped) == model.score(X, TWO)
+    assert model.score(X, TWO.set_axis(["first", "second"], axis=1)) == model.score(X, TWO)
+    renamed = TWO[["z", "y"]].rename(columns={"y": "other"})
+    with pytest.raises(ValueError, match=r"\['z', 'other'\].*\['y', 'z'\]"):
+        model.score(X, renamed)
+    with pytest.raises(ValueError, match="neither by name nor by position"):
+        model.fit(X, TWO, offset=renamed)
