@@ -79,7 +79,7 @@ class Path(Predictor, Stored):
 
     @property
     def names(self) -> list[str]:
-        return getattr(self._columns, "shared", self._columns).names
+        return self._columns.shared.names
 
     @property
     def standardized_coefs(self) -> Floats:

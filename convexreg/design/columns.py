@@ -86,6 +86,11 @@ class Columns(Stored):
         return names
 
     @property
+    def shared(self) -> Columns:
+        """Those of one response."""
+        return self
+
+    @property
     def inputs(self) -> list[Hashable] | None:
         """The labels of the columns of X that the model reads."""
         return self.labels

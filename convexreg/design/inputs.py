@@ -158,7 +158,7 @@ def require_columns(count: int) -> None:
 
 
 def require_finite(X: Matrix, columns: Columns) -> None:
-    require_finite_counts(count_bad(X), getattr(columns, "shared", columns))
+    require_finite_counts(count_bad(X), columns.shared)
 
 
 def count_bad(X: Matrix) -> Indices:

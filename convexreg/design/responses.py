@@ -18,7 +18,7 @@ from convexreg.design.columns import Columns, as_table
 class StackedColumns(Columns):
     """The `shared` columns once for each response in turn, as in `coef_.ravel()`."""
 
-    shared: Columns
+    _shared: Columns
     responses: list[Hashable] = field(default_factory=list)
     #: What one of them is called: "response" or "class".
     kind: str = "response"
@@ -28,7 +28,11 @@ class StackedColumns(Columns):
         if len(set(map(str, responses))) < len(responses):
             raise ValueError(f"y repeats a name among {responses}.")
         own = {each.name: getattr(shared, each.name) for each in fields(Columns)}
-        return cls(**own, shared=shared, responses=responses, kind=kind)
+        return cls(**own, _shared=shared, responses=responses, kind=kind)
+
+    @property
+    def shared(self) -> Columns:
+        return self._shared
 
     @property
     def shape(self) -> tuple[int, int]:

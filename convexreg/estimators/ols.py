@@ -143,7 +143,7 @@ class OLS(Estimator):
     def correlations_(self) -> pd.DataFrame | None:
         if self._correlations is None:
             return None
-        names = getattr(self._columns, "shared", self._columns).names
+        names = self._columns.shared.names
         return pd.DataFrame(self._correlations, names, names)
 
     def _tests(self, coefs: Floats, errors: Floats) -> dict[str, Floats]:

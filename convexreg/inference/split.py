@@ -150,7 +150,7 @@ def _refit(
             "split", nothing, nothing, np.zeros(0), np.inf, COVERS.format("independent rows")
         )
     whole = data.columns
-    names = np.array(getattr(whole, "shared", whole).names, object)[columns].tolist()
+    names = np.array(whole.shared.names, object)[columns].tolist()
     part = Columns(len(names), names)
     if isinstance(whole, StackedColumns):
         part = StackedColumns.of(part, whole.responses, whole.kind)
