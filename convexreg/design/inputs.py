@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -60,8 +61,7 @@ def response_names(y: Any) -> list[Hashable] | None:
     shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
     if len(shape) != 2 or shape[1] < 2:
         return None
-    labels = getattr(y, "column_names", None) or getattr(y, "columns", None)
-    return [f"y{index}" for index in range(shape[1])] if labels is None else list(labels)
+    return list(y.columns) if isinstance(y, pd.DataFrame) else [f"y{k}" for k in range(shape[1])]
 
 
 def read_responses(y: Any, rows: int) -> tuple[Floats, None]:
@@ -235,12 +235,20 @@ def require_same_length(rows: int, length: int, name: str) -> None:
 
 
 def paired(X: Any, values: Any, name: str) -> Any:
-    """A value for each row of an X in memory: computed if lazy, and checked against its index."""
+    """A value for each row of an X in memory: computed if lazy, and checked against its index.
+
+    A tuple of columns, or a frame of another library, becomes a pandas frame.
+    """
     values = in_memory(values, name)
     require_same_index(X, values, name)
-    if not (are_columns(values) and len(values) < len(values[0])):
+    if isinstance(values, np.ndarray | pd.Series | pd.DataFrame | None):
         return values
-    table = join_columns(values, name)
+    if are_columns(values) and len(values) < len(values[0]):
+        table = join_columns(values, name)
+    elif nw.dependencies.is_into_dataframe(values):
+        table = as_table(values)
+    else:
+        return values
     labelled = isinstance(X, pd.DataFrame) and len(X) == len(table)
     return table.set_axis(X.index) if labelled else table
 

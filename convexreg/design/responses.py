@@ -6,12 +6,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Indices, Matrix
-from convexreg.design.columns import Columns, as_table
+from convexreg.design.columns import Columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,9 +82,8 @@ class StackedColumns(Columns):
 
     def aligned(self, table: Any) -> Any:
         """A table with a column for each response, in their order if it has their names."""
-        if not nw.dependencies.is_into_dataframe(table):
+        if not isinstance(table, pd.DataFrame):
             return table
-        table = table if isinstance(table, pd.DataFrame) else as_table(table)
         if set(labels := table.columns.tolist()) == set(self.responses):
             return table[self.responses]
         pairs = zip(labels, self.responses, strict=False)

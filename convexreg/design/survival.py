@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Indices
-from convexreg.design.columns import as_table
 from convexreg.design.inputs import (
     are_columns,
     as_vector,
@@ -98,9 +96,7 @@ def join_labels(columns: list[pd.Series]) -> np.ndarray:
 
 
 def _columns(y: Any) -> dict[Hashable, pd.Series]:
-    if nw.dependencies.is_into_dataframe(y) and not isinstance(y, pd.DataFrame):
-        y = as_table(y)
-    elif are_columns(y):
+    if are_columns(y):
         y = join_columns(y, "y")
     if isinstance(y, np.ndarray) and y.dtype.names and y.ndim == 1:
         return {name: pd.Series(y[name]) for name in y.dtype.names}

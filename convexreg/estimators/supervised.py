@@ -32,10 +32,10 @@ class Supervised(SurvivalCurves, RegressorMixin):
         """R²; accuracy for a classifier; deviance explained for a log link; Cox's concordance."""
         columns, (loss, classes) = self._linear_map().columns, self._outcome()
         y = response(self._estimator.formula, X, y)
-        y = columns.aligned(y) if isinstance(columns, StackedColumns) else y
         y, etas, weights = rows_to_score(
             X, columns, self.linear_predictor, y, sample_weight, offset
         )
+        y = columns.aligned(y) if isinstance(columns, StackedColumns) else y
         return float(loss.score(y, loss.predict(etas, classes), weights))
 
     def _linear_map(self) -> LinearMap:
