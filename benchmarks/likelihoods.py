@@ -342,7 +342,7 @@ def paths(family, options):
     peers, accurate, loose = field_of(options), [], []
     for case in cases(family, options):
         ours, times = case.ours(), []
-        for name in family.peers:
+        for name in (name for name in family.peers if name not in options.without):
             best = min((t.seconds for t in times if t.gap <= GAP), default=np.inf)
             cap = min(options.cap, options.patience * best + 0.05)
             times.append(to_the_gap(name, *peers[name], case, MARGIN * best, cap))
@@ -407,6 +407,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cap", type=float, default=10.0, help="seconds for one run of a peer")
     parser.add_argument("--patience", type=float, default=1.2, help="times the best peer's time")
+    parser.add_argument("--without", nargs="+", default=[], help="peers to leave out")
     parser.add_argument("--rscript", default=shutil.which("Rscript"))
     parser.add_argument("--adelie", help="a Python that has adelie")
     options = parser.parse_args()

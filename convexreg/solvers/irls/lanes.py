@@ -109,13 +109,15 @@ def less_products(
     total: Any, matrix: Floats, row: int, table: Floats, indices: Indices, first: int, end: int
 ) -> Any:
     """total − Σ matrix[row, i]·table[i] over indices[first:end], which are unsigned."""
-    # Two sums, so that neither waits for its own last addition.
-    other, own = scaled(0.0, total), np.uintp(row)
-    for k in range(first, end - 1, 2):
-        i, j = indices[np.uintp(k)], indices[np.uintp(k + 1)]
+    # Three sums, so that none waits for its own last addition.
+    second = third = scaled(0.0, total)
+    own, whole = np.uintp(row), end - (end - first) % 3
+    for k in range(first, whole, 3):
+        h, i, j = indices[np.uintp(k)], indices[np.uintp(k + 1)], indices[np.uintp(k + 2)]
+        total = minus(total, scaled(matrix[own, h], load(table, h)))
+        second = minus(second, scaled(matrix[own, i], load(table, i)))
+        third = minus(third, scaled(matrix[own, j], load(table, j)))
+    for k in range(whole, end):
+        i = indices[np.uintp(k)]
         total = minus(total, scaled(matrix[own, i], load(table, i)))
-        other = minus(other, scaled(matrix[own, j], load(table, j)))
-    if (end - first) % 2:
-        i = indices[np.uintp(end - 1)]
-        total = minus(total, scaled(matrix[own, i], load(table, i)))
-    return plus(total, other)
+    return plus(total, plus(second, third))

@@ -35,8 +35,8 @@ from convexreg.solvers.irls.trail import miss
 #: The sweeps end once their change is this share of the step: the model is no better than that.
 SWEEP_SHARE = 2.5e-2
 MAX_SWEEPS = 1000
-#: The most smooth blocks that are left to coordinate descent.
-MAX_LEFT_SMOOTH = 16
+#: The most smooth blocks that are left to coordinate descent, once it takes more than a few sweeps.
+MAX_LEFT_SMOOTH, FEW_SWEEPS = 16, 20
 #: A block's overshoot rises from 20% towards 100%, and is half-way after so many sweeps.
 RAMP = 60
 #: A block is smooth while it keeps this share of its largest size in the batch: if it has a kink
@@ -59,22 +59,17 @@ class Model:
     def step(self, lams: Floats, starts: Floats) -> Floats:
         """The minimum at each λ, from a start that is coefficients and their correlations."""
         points, penalty = np.empty(starts.shape[1:]), (self.blocks, self.profile, self.linear)
-        while not _step(
-            self.factor,
-            self.order,
-            self.count,
-            self.smooth,
-            *penalty,
-            lams,
-            starts,
-            self.tables,
-            points,
-        ):
+        while True:
+            known = self.factor, self.order, self.count, self.smooth
+            held, self.sweeps = _step(*known, *penalty, lams, starts, self.tables, points)
+            if held:
+                return points
             self._eliminate()
-        return points
 
     def review(self, points: Floats) -> None:
-        """Eliminate again if many blocks have left their kinks, since descent on them is slow."""
+        """Eliminate again if many blocks have left their kinks, and descent on them is slow."""
+        if self.sweeps <= FEW_SWEEPS:
+            return
         smooth = _smooth_blocks(points, self.blocks, self.gram)
         if np.count_nonzero(smooth & ~self.smooth) > MAX_LEFT_SMOOTH:
             self.smooth, self.beta = smooth, points[len(points) // 2].copy()
@@ -190,8 +185,8 @@ def _step(
     starts: Floats,
     tables: Floats,
     out: Floats,
-) -> bool:
-    """False if a smooth block passes through a kink. It is then smooth no longer."""
+) -> tuple[bool, int]:
+    """Whether no smooth block passed through a kink, and the sweeps. One that did is unmarked."""
     pulls, betas, changes, width = tables[0], tables[1], tables[2], len(order)
     every, misses = np.arange(width).astype(np.uintp), np.empty(width)
     for i in range(width + 4):
@@ -210,7 +205,7 @@ def _step(
     for i in range(width):
         pull = less_products(load(pulls, i), factor, i, pulls, every, 0, min(i, count))
         store(pulls, i, scaled(1 / factor[i, i] if i < count else 1.0, pull))
-    moving = _descend(factor, count, smooth, blocks, profile, linear, tables)
+    moving, sweeps = _descend(factor, count, smooth, blocks, profile, linear, tables)
     for i in range(count - 1, -1, -1):
         pull = less_products(load(pulls, i), factor, i, changes, moving, 0, len(moving))
         pull = less_products(pull, factor, i, changes, every, i + 1, count)
@@ -229,7 +224,7 @@ def _step(
                         smooth[block] = held = False
                 if along <= 0 and blocks.weights[block] > 0:
                     smooth[block] = held = False
-    return held
+    return held, sweeps
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
@@ -241,8 +236,8 @@ def _descend(
     profile: Any,
     linear: bool,
     tables: Floats,
-) -> Any:
-    """Block coordinate descent on the Schur complement. Returns the coordinates that have moved.
+) -> tuple[Any, int]:
+    """Block coordinate descent on the Schur complement. Returns what has moved, and the sweeps.
 
     The tables hold the correlations at the start, the start and then λ, the changes, and scratch.
     """
@@ -316,7 +311,7 @@ def _descend(
         if settled and whole:
             break
         whole = settled or sweep % 8 == 2
-    return moving[:moved]
+    return moving[:moved], sweep + 1
 
 
 @njit(cache=True, error_model="numpy")
