@@ -473,7 +473,7 @@ def test_separation_is_named():
         path = cr.Lasso(loss="multinomial").path(rows, species, lams=[1.0, 1e-6, 0.0])
     assert path.gaps.max() < 1e-9
     with pytest.raises(NoOptimumError, match="the class 'u' has no row"):
-        cr.Lasso(lam=1, loss="multinomial").fit(X, LABELS, LABELS != "u")
+        cr.Lasso(lam=1, loss="multinomial", class_weight={"u": 0}).fit(X, LABELS)
 
 
 @pytest.mark.parametrize(
