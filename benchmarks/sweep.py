@@ -125,7 +125,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("patterns", nargs="*", help="regular expressions for the cells' names")
-    parser.add_argument("--limit", type=float, default=3.0, help="CPU seconds for a run")
+    parser.add_argument("--limit", type=float, default=2.0, help="CPU seconds for a run")
     parser.add_argument("--gigabytes", type=float, default=2.0, help="memory for a run")
     parser.add_argument("--every-shape", action="store_true", help="for each loss and penalty")
     options = parser.parse_args()

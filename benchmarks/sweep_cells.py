@@ -1,6 +1,6 @@
 """What the sweep times: data of each shape, models, entry points, and a design that covers them."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -98,7 +98,7 @@ ENTRY_POINTS = {
     "compare_forms": (None, False, lambda model, X, y: cr.compare_forms(model, X, y, n_points=5)),
     "infer": ("lam", False, cr.infer),
     "bootstrap": ("lam", False, lambda model, X, y: cr.bootstrap(model, X, y, n_resamples=10)),
-    "standard_errors": ("lam", False, cr.standard_errors),
+    "standard_errors": ("lam", False, partial(cr.standard_errors, sigma=1.0)),
 }
 
 # Penalty, loss, constraints or terms, and entry point. Each is timed on every shape.
