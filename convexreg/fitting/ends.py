@@ -6,7 +6,7 @@ least valid one. These are side questions, so they do not go to the solver that 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -47,6 +47,10 @@ def with_ends(problem: Problem, levels: Floats, path: PathSolver, easiest: PathS
     if solved is not None and problem.form == "lam" and inner.all():
         return solved
 
+    # On wide data it is far quicker to show that more budget helps than to fit without any.
+    looser = np.array([levels[-1] + max(abs(levels[-1]), 1e-3 * problem.penalty_scale)])
+    wide = problem.design.p > problem.design.n and inner[-1]
+    rivals = [*[cache(lambda: path(problem, looser))] * bool(wide), some_optimum]
     points = []
     for index, level in enumerate(levels):
         if solved is not None and inner[index]:
@@ -58,7 +62,7 @@ def with_ends(problem: Problem, levels: Floats, path: PathSolver, easiest: PathS
         elif (
             problem.form == "t"
             and inner[index]
-            and _may_be_slack(problem.at("t", level), point, some_optimum)
+            and _may_be_slack(problem.at("t", level), point, rivals)
         ):
             point = unpenalized() if is_slack(problem, unpenalized(), level) else point
         points.append(point)
@@ -97,7 +101,10 @@ def least_budget(problem: Problem) -> float:
     return 0.0 if abs(least) < 1e-9 * problem.penalty_scale else least
 
 
-def _may_be_slack(problem: Problem, point: Solution, some_optimum: Callable[[], Solution]) -> bool:
+def _may_be_slack(
+    problem: Problem, point: Solution, rivals: Sequence[Callable[[], Solution]]
+) -> bool:
+    """The `rivals` are fits with more budget. The last has no limit."""
     if point.subgradients is None:  # only an exact solver's multiplier is 0 there
         small = point.lam[0] * problem.level < 1e-4 * problem.objective_scale
     else:
@@ -108,8 +115,8 @@ def _may_be_slack(problem: Problem, point: Solution, some_optimum: Callable[[], 
     if problem.unpenalized().risk is not problem.risk:  # its least value is 0
         return value < 1e-6 * problem.loss_scale
     # Where the loss has corners, t₀ has a whole range of multipliers.
-    least = objective_at(problem, some_optimum())
-    return value - least <= 1e-8 * problem.objective_scale + ROUNDING * abs(least)
+    others = (objective_at(problem, rival()) for rival in rivals)
+    return all(value - v <= 1e-8 * problem.objective_scale + ROUNDING * abs(v) for v in others)
 
 
 def _exact_path(problem: Problem, levels: Floats) -> Solution:
