@@ -12,6 +12,7 @@ import convexreg as cr
 from convexreg.errors import NoOptimumError
 from convexreg.model.existence import require_optimum
 from convexreg.solvers import sifting
+from convexreg.solvers.interior import Interior
 from convexreg.solvers.newton import working_set
 
 N, P = 25, 600
@@ -57,7 +58,7 @@ def assert_agrees_with_clarabel(model, X, y):
     declared = model.declare(X, y).problem
     assert found.solver in ("newton", "interior")
     assert found.kkt < 1e-7
-    assert found.primal == pytest.approx(declared.solve(cp.CLARABEL), rel=1e-6)
+    assert found.primal == pytest.approx(declared.solve(cp.CLARABEL), rel=1e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", SPARSE_MODELS)
@@ -162,3 +163,38 @@ def test_one_vast_norm_is_a_ridge():
     ridge = cr.Ridge(t=fit.t_**2, standardize=False).fit(X, y)
     assert fit.certificate_.solver == "newton"
     np.testing.assert_allclose(fit.coef_, ridge.coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["interior", "newton"])
+@pytest.mark.parametrize("penalty", [cr.Ridge(lam=3.0), cr.Lasso(lam=0.0), cr.Lasso(t=5.0)])
+def test_a_wide_sparse_design_under_a_loss_with_kinks(penalty, solver):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((150, 900), density=0.04, format="csc", rng=rng)
+    model = penalty.set_params(loss="absolute", solver=solver)
+    assert_agrees_with_clarabel(model, X, rng.normal(size=150))
+
+
+def test_a_tight_budget_on_wide_data_needs_no_unpenalized_fit(monkeypatch):
+    levels, path = [], Interior.path
+
+    def recorded(self, problem, budgets):
+        levels.extend(budgets)
+        return path(self, problem, budgets)
+
+    monkeypatch.setattr(Interior, "path", recorded)
+    cr.Lasso(loss="absolute", t=1.0, solver="interior").fit(*wide())
+    assert levels == [1.0, 2.0]
+
+
+@pytest.mark.parametrize("share", [1.0, 1.5])
+def test_a_slack_budget_on_wide_data_gives_the_least_penalty(share):
+    least = cr.Lasso(lam=0).fit(*wide())
+    fit = cr.Lasso(loss="absolute", t=share * least.t_, solver="interior").fit(*wide())
+    np.testing.assert_allclose(fit.coef_, least.coef_, atol=1e-7)
+
+
+def test_a_dense_fit_to_a_vast_sparse_design_is_refused_with_the_limit():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((6500, 30_000), density=0.002, format="csc", rng=rng)
+    with pytest.raises(ValueError, match="order 6,500; the limit is 6,000"):
+        cr.Ridge(lam=1.0, loss="absolute").fit(X, rng.normal(size=6500))

@@ -37,6 +37,7 @@ class NewtonSystem:
             factor = Orthogonal(np.vstack([dense(thin), full]), weights, diagonal)
             return factor.solve(right, 0 * weights)[0]
         system = system_for(thin.sorted_indices(), full, general=Pivoted)
+        damped = bool(len(full)) or system.needs_damping
         # A free variable for each normal takes up the rows' part along it.
         normals = _normals(parts, len(weights))
         for normal in normals:
@@ -44,10 +45,10 @@ class NewtonSystem:
         free, size = np.zeros(len(normals)), self.size
         # The Woodbury identity loses the ratio of the dense rows to the damping. So the factor has
         # more damping, and iterative refinement takes that back.
-        least = LEAST_DAMPING * self.curvature * bool(len(full))
+        least = LEAST_DAMPING * self.curvature * damped
         system.factor(weights, np.append(np.maximum(diagonal, least), free))
         (x, u), count = system.solve(np.append(right, free), 0 * weights), thin.shape[0]
-        for _ in range(REFINEMENTS if len(full) else 0):
+        for _ in range(REFINEMENTS * damped):
             forces = right - damping * x[:size] - u[:count] @ thin - u[count:] @ full
             products = np.append(thin @ x[:size], full @ x[:size]) + x[size:] @ normals
             dx, du = system.solve(np.append(forces, -normals @ u), ratio(u, weights) - products)

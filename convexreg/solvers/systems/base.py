@@ -26,6 +26,8 @@ class System(ABC):
     stiffest = 1e40
     #: The largest such weight that it takes at its usual speed.
     gentle = np.inf
+    #: Whether it loses the ratio of the weights to the diagonal, as the Woodbury identity does.
+    needs_damping = False
 
     @abstractmethod
     def factor(self, weights: Floats, diagonal: Floats) -> None:

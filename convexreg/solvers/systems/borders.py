@@ -14,7 +14,7 @@ class SingleEntries(System):
 
     def __init__(self, inner: System, others: Indices, matrix: Matrix) -> None:
         self.inner, self.others, self.stiffest = inner, others.astype(np.uint32), inner.stiffest
-        self.gentle = inner.gentle
+        self.gentle, self.needs_damping = inner.gentle, inner.needs_damping
         counts = np.diff(matrix.indptr)
         rows = np.flatnonzero(counts <= 1)
         places = np.where(counts[rows], matrix.indptr[rows], -1)

@@ -54,6 +54,28 @@ class Dense(System):
         return x, self.weights * (np.concatenate([self.thin @ x, self.full @ x]) - targets)
 
 
+class Wide(System):
+    """Fewer sparse rows than variables, all meeting: by a dense factor of their number."""
+
+    needs_damping = True
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.transposed = matrix, matrix.T.tocsr()
+
+    def factor(self, weights: Floats, diagonal: Floats) -> None:
+        self.roots, self.diagonal = np.sqrt(weights), diagonal
+        schur = dense(self.matrix @ (sparse.diags_array(1 / diagonal) @ self.transposed))
+        schur *= self.roots * self.roots[:, None]
+        self.cholesky = Cholesky(schur + np.eye(len(schur)), 1e-14)
+        if not self.cholesky.kept > 0:
+            raise Breakdown
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        misses = self.matrix @ (forces / self.diagonal) - targets
+        u = self.roots * self.cholesky.solve(self.roots * misses)
+        return (forces - self.transposed @ u) / self.diagonal, u
+
+
 class Orthogonal:
     """QR never squares the rows, so light ones survive beside heavy ones, which go first."""
 
@@ -85,6 +107,8 @@ class Sparse(System):
     """The quasi-definite system in x and u, whose ordering and pattern are found once."""
 
     stiffest = 1e11
+    #: Up to this many variables, a dense factor is quicker than one of these that fills in.
+    densest = 1200
 
     def __init__(self, matrix: Matrix) -> None:
         (self.count, self.size), self.squares = matrix.shape, matrix.power(2).T
@@ -144,7 +168,7 @@ class Graph(Sparse):
 class Pivoted(Sparse):
     """The same system by LU with pivoting, which is slower but takes rows of any stiffness."""
 
-    stiffest = System.stiffest
+    stiffest, densest = System.stiffest, 3300
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
         # Rows of the size of the diagonal make the pivoting choose as it should.
