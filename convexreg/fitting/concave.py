@@ -73,7 +73,7 @@ class Reweighting(Procedure):
             losses, gain, kkt = _stationarity(problem, solution, lams, used, allowance)
         else:  # those of the last weighted lasso
             losses = problem.risk.value(betas, solution.intercept)
-            gain, kkt = -solution.bound, solution.residual
+            gain, kkt = 0.0 - solution.bound, solution.residual
         priced = np.array([term.form == "lam" for term in problem.terms])
         primal = losses + np.vecdot(prices[:, 1:] * priced, values)
         violation = (
