@@ -63,7 +63,7 @@ class Assessment:
 def assess(problem: Problem, levels: Floats, solution: Solution) -> Assessment:
     """The figures of a convex problem. Only the gap is relative to anything as large as y."""
     allowance = allowance_of(problem, solution)
-    if (problem.closed_form or problem.by_tangent) and not solution.conic_only:
+    if problem.closed_form or problem.by_tangent:
         found = _by_coefficients(problem, levels, solution, allowance)
     else:
         found = _by_evidence(problem, levels, solution)

@@ -155,7 +155,7 @@ def _least_penalty(
     found = some_optimum()
     if _optima_agree(problem):
         return found
-    if not found.conic_only and NEWTON.unsuited(problem) is None:
+    if NEWTON.unsuited(problem) is None:
         with suppress(SolverError):
             least = NEWTON.least_penalty(problem, found)
             return replace(

@@ -185,7 +185,7 @@ class Procedure:
         if raw.bound is not None and isinstance(solver, CvxpySolver):
             return raw
         if problem.recognized:
-            return raw if solver.leaves_ties else replace(raw, bound=None, conic_only=False)
+            return raw if solver.leaves_ties else replace(raw, bound=None)
         witness = self.raw_solution(problem, levels, AUXILIARY_SOLVER, {})
         intercept = witness.intercept if raw.intercept is None else raw.intercept
         return replace(witness, beta=raw.beta, intercept=intercept)

@@ -31,7 +31,7 @@ NEAR, NEAR_ON_FACE = 1e-3, 1e-6
 
 def refine(problem: Problem, solution: Solution, tol: float, least_squares: PathSolver) -> Solution:
     """The best version of one point."""
-    if solution.conic_only or problem.risk.streamed:  # whose steps went as far as they can
+    if problem.redeclared or problem.risk.streamed:  # whose steps went as far as they can
         return solution
     if not problem.closed_form:
         return _polished(problem, least_squares, NEAR, solution) or _snap_zeros(

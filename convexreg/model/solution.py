@@ -36,7 +36,6 @@ class Solution:
         selected: For a subset problem, 1 for each group that is chosen and 0 for the others.
         iterations: The solver's own count, over all points.
         compile_seconds: The time that went into building the solver's input.
-        conic_only: Whether the declaration had constraints of its own, which only `bound` knows.
     """
 
     beta: Floats
@@ -50,7 +49,6 @@ class Solution:
     compile_seconds: float = 0.0
     prices: Any = None
     subgradients: Any = None
-    conic_only: bool = False
 
     def __post_init__(self) -> None:
         fields = self.__dict__
@@ -97,5 +95,4 @@ class Solution:
             **joined,
             iterations=sum(counts) if counts else None,
             compile_seconds=sum(part.compile_seconds for part in parts),
-            conic_only=any(part.conic_only for part in parts),
         )

@@ -160,8 +160,6 @@ class _Run:
             program = program or self.solver.program(
                 problem.restrict(columns), self.options, self.reuse
             )
-            if program.extended:
-                return None
             self.working = columns, program
             found, beta = program.solve(problem.level), np.zeros(design.p)
             beta[columns] = found.beta[0]

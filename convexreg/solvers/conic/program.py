@@ -67,8 +67,6 @@ class Program:
         }
         for pin in [] if reuse else _zero_budgets(problem, beta):
             self.balanced[id(pin)] = balancer.constraint(pin)
-        #: Whether the declaration has constraints that the problem's own parts do not show.
-        self.extended = len(rules) > len(self.declared.rules)
         self.program = self._minimizing(self.declared.problem.objective.expr, self.size)
         self._seconds = time.perf_counter() - started
 
@@ -76,7 +74,7 @@ class Program:
         problem, declared = self.problem, self.declared
         if self.level is not None:
             self.level.value = level
-        solution = self._run(self.program, self.size, not problem.closed_form or self.extended)
+        solution = self._run(self.program, self.size, not problem.closed_form)
         roles = zip(problem.roles(problem.levels(level)), declared.budgets, strict=True)
         prices = [at if form == "lam" else self._dual(budget)[0] for (form, at), budget in roles]
         solution.prices, solution.lam = np.array([prices]), np.array([prices[problem.varied_part]])
@@ -135,8 +133,8 @@ class Program:
         if checked and self.solver in PAIRS:
             gap, residual = conic_pair(self.solver, compiled[0], raw).check()
             bound = (program.solution.opt_val - gap) * unit
-            if self.extended:  # nothing else will look at them
-                residual = max(residual, *(np.max(c.violation()) for c in program.constraints))
+            if self.problem.redeclared:  # nothing else will look at its own constraints
+                residual = max([residual, *(np.max(c.violation()) for c in program.constraints)])
         return Solution(
             beta=self.centre.beta + self.units * self.z.value,
             intercept=self.intercept.value if self.problem.risk.has_intercept else None,
@@ -144,7 +142,6 @@ class Program:
             residual=residual,
             iterations=program.solver_stats.num_iters,
             compile_seconds=seconds,
-            conic_only=self.extended,
         )
 
     def _dual(self, declared: cp.Constraint | None) -> Floats:
