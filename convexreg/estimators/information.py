@@ -116,7 +116,9 @@ class SquaresInformation(Information):
         centred = self.design.centred
         at_means = self._root @ (centred.means * self._to_user)
         intercept = np.sqrt(1 / centred.total_weight + at_means @ at_means)
-        errors = np.append(intercept, np.sqrt(self.inflation) * self._to_user)
+        errors = np.append(
+            intercept, np.sqrt(np.vecdot(self._root.T, self._root.T)) * self._to_user
+        )
         return np.where(self._estimable, errors, np.nan)
 
     def influences(self) -> tuple[Floats, Floats]:

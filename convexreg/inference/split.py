@@ -44,6 +44,7 @@ def split(model: Any, sample: Sample, options: Options) -> Inference:
     options.require_suited(loss)
     assert design.data is not None
     data = design.data.take(held_out[kept])
+    _require_every_class(data)
     clusters = replace(sample, sample_weight=held_out).clusters()
 
     ranked = _by_size(fit, design)
@@ -109,6 +110,14 @@ def _held_out(model: Any, sample: Sample, options: Options) -> Mask:
     held_out = np.zeros(len(sample.weights), bool)
     held_out[rows] = np.isin(units, order[due])
     return held_out
+
+
+def _require_every_class(data: Data) -> None:
+    if data.classes is not None and len(absent := np.delete(data.classes, data.y.astype(np.intp))):
+        raise NoOptimumError(
+            f"No held-out row has the class {absent.tolist()[0]!r}, so nothing can be tested on "
+            "them. Drop so rare a class, or merge it with another."
+        )
 
 
 def _select(model: Any, sample: Sample, held_out: Mask) -> tuple[Estimator, Sample]:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import convexreg as cr
+from convexreg.errors import NoOptimumError
 
 N, LAMS = 90, [3.0, 1.0]
 RNG = np.random.default_rng(0)
@@ -115,3 +116,16 @@ def test_responses_are_matched_by_name_in_any_frame():
         model.score(X, renamed)
     with pytest.raises(ValueError, match="neither by name nor by position"):
         model.fit(X, TWO, offset=renamed)
+
+
+def test_a_split_names_a_class_that_it_cannot_hold_out():
+    labels = np.append(LABELS[:-1], "z")
+    with pytest.raises(NoOptimumError, match="No held-out row has the class 'z'"):
+        cr.infer(cr.Lasso(lam=1.0, loss="multinomial"), X, labels)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_excluded_column_has_no_interval_for_any_response():
+    found = cr.infer(cr.Lasso(lam=0, penalty_weights=[1, np.inf, 1]), X, TWO).to_frame()
+    without = cr.infer(cr.OLS(), X[["a", "c"]], TWO).to_frame()
+    np.testing.assert_allclose(found.dropna(), without)
