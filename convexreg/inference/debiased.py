@@ -62,8 +62,8 @@ def debiased(
     scores *= ratio(to_user, np.vecdot(scores, columns), np.nan)[:, None]
 
     facts = {"rows": f"{whole.n:,}", "first fit": f"{np.count_nonzero(fit.coef_)} non-zero slopes"}
-    df: float = free - used
     spare = free - used
+    df: float = spare
     robust = clusters is not None or options.errors == "robust"
     if robust := robust or (options.errors == "auto" and fit.class_weight is not None):
         influences = (scores * noise).T * (whole.n / spare) ** 0.5

@@ -161,11 +161,8 @@ class LikelihoodSearch(Search):
             along = fits.inverses[parents, barred]
             x = x - along * ratio(x[rows, barred], along[rows, barred])[:, None]
             np.put_along_axis(starts, fits.places[parents], x * ~full[:, None], axis=1)
-        if len(
-            (
-                children := self._still_open(Nodes(chosen, allowed, nodes.bounds[parents], starts))
-            ).bounds
-        ):
+        children = self._still_open(Nodes(chosen, allowed, nodes.bounds[parents], starts))
+        if len(children.bounds):
             self.stack.append(children)
 
     def _covered(self, nodes: Nodes) -> Mask:

@@ -117,12 +117,7 @@ class Tuned(Supervised, Stored, BaseEstimator):
         models = [self._model(setting, over) for setting in settings]
         self._check_comparable(models)
         if is_streamed(X):
-            for model in models:
-                model.require_reducible()
-            if self.criterion == "loo":
-                raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
-            if self.scoring is not None:
-                raise ValueError("scoring needs every row in memory. Leave it out.")
+            self._require_reducible(models)
             X = models[0].stream(X, y, sample_weight, groups, offset)
         else:
             y = paired(X, _response(models, X, y), "y")
@@ -289,6 +284,14 @@ class Tuned(Supervised, Stored, BaseEstimator):
         for model in models:
             if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
                 raise ValueError("To leave a class out of the tuning, give it sample_weight 0.")
+
+    def _require_reducible(self, models: list[Any]) -> None:
+        for model in models:
+            model.require_reducible()
+        if self.criterion == "loo":
+            raise ValueError("'loo' needs every row in memory. Use criterion='cv' or 'gcv'.")
+        if self.scoring is not None:
+            raise ValueError("scoring needs every row in memory. Leave it out.")
 
     def _model(self, setting: dict[str, Any], over: str | None) -> Any:
         """A copy of the model with this setting, and the level to choose left open."""
