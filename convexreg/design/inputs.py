@@ -241,7 +241,7 @@ def paired(X: Any, values: Any, name: str) -> Any:
     """
     values = in_memory(values, name)
     require_same_index(X, values, name)
-    if isinstance(values, np.ndarray | pd.Series | pd.DataFrame | None):
+    if values is None or isinstance(values, (np.ndarray, pd.Series, pd.DataFrame)):
         return values
     if are_columns(values) and len(values) < len(values[0]):
         table = join_columns(values, name)
