@@ -108,7 +108,7 @@ class StreamLikelihood(Likelihood):
         return _at_pivots(_slopes(moves) @ self.hessian(eta))
 
     def _known(self, etas: Floats, part: int) -> Floats:
-        self._path = list(etas) if len(etas) > 1 else self._path
+        self._path = list(etas.copy()) if len(etas) > 1 else self._path
         if new := [eta for eta in etas if eta.tobytes() not in self._points]:
             self.read(np.array(new))
         return np.array([self._points[eta.tobytes()][part] for eta in etas])
