@@ -21,6 +21,7 @@ from convexreg.fitting.diagnosis import COLLINEAR
 from convexreg.fitting.levels import FASTEST, lam_grid, pilot
 from convexreg.fitting.pipeline import CONVEX, Procedure, solve
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
+from convexreg.model.existence import require_no_run_off
 from convexreg.model.notation import Nonconvex
 from convexreg.penalties import Elastic
 from convexreg.penalties.concave import Concave
@@ -268,6 +269,8 @@ def _reweight(
     beta, steps = _head_start(problem, solver) if known is None else (known.beta[0], MAX_STEPS)
     for _ in range(steps):
         tangent = problem.tangent(beta)
+        if known is not None:
+            require_no_run_off(tangent, known)
         raw, known = known or CONVEX.raw_solution(tangent, level, solver, options), None
         try:
             step = CONVEX.finish(tangent, level, raw, solver, 1e-6)

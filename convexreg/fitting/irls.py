@@ -17,7 +17,7 @@ from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting.ends import PathSolver
 from convexreg.fitting.search import search_budgets
 from convexreg.model import Problem, Solution
-from convexreg.model.existence import require_optimum
+from convexreg.model.existence import require_no_run_off, require_optimum
 from convexreg.model.smooth import SmoothRisk
 from convexreg.solvers.irls import Irls
 
@@ -36,7 +36,9 @@ def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolv
             return _by_search(problem.at("lam"), levels, least_squares)
     if problem.form == "lam" and levels[0] > 0 and solver.walks(problem):
         walked = solver.walk(problem, levels)
-        if (done := len(walked.beta)) == len(levels):
+        if done := len(walked.beta):  # every positive λ has an optimum if one has
+            require_no_run_off(problem.at("lam", levels[0]), walked)
+        if done == len(levels):
             return walked
         if done:
             start, points = walked.take([-1]), [walked]
@@ -46,7 +48,9 @@ def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolv
         else {}
     )
     for level in levels[done:].tolist():
-        start = met.get(level) or converge(problem.at(problem.form, level), start, least_squares)
+        at = problem.at(problem.form, level)
+        # From the fit at a tiny λ, a run-off could pass for converged before it is suspected.
+        start = met.get(level) or converge(at, None if at.is_relaxed else start, least_squares)
         points.append(start)
     return Solution.join(points)
 

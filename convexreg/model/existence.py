@@ -9,7 +9,12 @@ from convexreg.arrays import Floats, Matrix, ratio, stack
 from convexreg.errors import NoOptimumError
 from convexreg.model.problem import Problem
 from convexreg.model.risk import DISTANT, RowRisk
+from convexreg.model.smooth import SmoothRisk, square_root
+from convexreg.model.solution import Solution
 from convexreg.model.terms import NO_BUDGET, Term
+
+#: A fit may have run off where the loss keeps only this share of its curvature in some direction.
+FADED = 1e-6
 
 #: A linear programme with more entries is tried in parts first.
 LARGE = 50_000
@@ -80,6 +85,28 @@ def _by_programme(cost: Floats, rows: Matrix, box: Floats) -> Floats | None:
             # A true direction reaches the box. A short one has an outlier magnify the tolerance.
             return found.x if (np.abs(found.x[box == 1]) >= 0.5).any() else None
         used[worst] = True
+
+
+def require_no_run_off(problem: Problem, fits: Solution) -> None:
+    """`require_optimum`, if the loss at the first fit has gone flat along what no penalty holds.
+
+    The slope there is only rounding, so the fit would pass its certificate.
+    """
+    risk, free = problem.risk, problem.penalty.null_space
+    assert isinstance(risk, SmoothRisk)
+    if free is None:
+        return
+    first = fits.take([0])
+    etas = risk.null_eta, risk.predictor(first.beta, first.intercept)[0]
+    if np.exp(-2 * np.abs(etas[1] - etas[0]).max()) > FADED:  # by self-concordance
+        return
+    spectrum, scales = problem.free_spectrum
+    moves = np.vstack([risk.moves(free.expand(spectrum.vectors * scales)), risk.constant_moves])
+    if len(moves):
+        before, after = (risk.likelihood.hessian_product(eta, moves) @ moves.T for eta in etas)
+        whiten = np.linalg.pinv(square_root(before, np.zeros(len(moves)))[0])
+        if np.linalg.eigvalsh(whiten.T @ after @ whiten)[0] < FADED:
+            require_optimum(problem)
 
 
 def is_coercive(term: Term) -> bool:

@@ -142,6 +142,26 @@ def test_a_free_column_that_separates_is_reported():
         cr.Lasso(lam=1.0, loss="logistic", penalty_weights=[0, 1, 1, 1, 1, 1]).fit(X, y)
 
 
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+@pytest.mark.parametrize("kind", [cr.Lasso, cr.Ridge, cr.MCP])
+def test_a_free_dummy_whose_rows_are_all_of_one_class_is_reported(kind, loss):
+    if kind is cr.MCP and loss == "multinomial":
+        kind = cr.ElasticNet
+    for seed in range(4):
+        X, rare = np.random.default_rng(seed).normal(size=(40, 3)), np.arange(40) < 2
+        X[:, 0], y = rare, np.arange(40) % (2 if loss == "logistic" else 3) * ~rare
+        with pytest.raises(NoOptimumError, match="no finite optimum"):
+            kind(lam=0.5, loss=loss, penalty_weights=[0, 1, 1]).fit(X, y)
+
+
+def test_a_path_does_not_carry_a_run_off_to_zero():
+    X, rare = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) < 2
+    X[:, 0], y = rare, np.arange(40) % 2 * ~rare
+    with pytest.warns(SeparationWarning, match="leaves out λ = 0"):
+        path = cr.Lasso(loss="logistic").path(X, y, lams=[1e-3, 1e-25, 0])
+    assert path.lams.all()
+
+
 @pytest.mark.usefixtures("walk_only")
 def test_a_sparse_x_is_never_made_dense():
     rng = np.random.default_rng(0)
