@@ -198,3 +198,12 @@ def test_a_dense_fit_to_a_vast_sparse_design_is_refused_with_the_limit():
     X = sparse.random_array((6500, 30_000), density=0.002, format="csc", rng=rng)
     with pytest.raises(ValueError, match="order 6,500; the limit is 6,000"):
         cr.Ridge(lam=1.0, loss="absolute").fit(X, rng.normal(size=6500))
+
+
+def test_a_budget_on_a_large_sparse_design_needs_no_tableau():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((2100, 5000), density=0.004, format="csc", rng=rng)
+    y = rng.normal(size=2100)
+    fit, pivoted = (cr.Lasso(t=1.0, solver=solver).fit(X, y) for solver in ("auto", "homotopy"))
+    assert fit.certificate_.solver == "descent"
+    np.testing.assert_allclose(fit.coef_, pivoted.coef_, atol=1e-8)

@@ -37,7 +37,7 @@ class Homotopy(Solver):
         design = problem.design
         # Thousands of pivots on a dense tableau lose to steps on the sparse columns themselves.
         large = design.max_rank > MAX_SPARSE_RANK and sparse.issparse(design.centred.rows)
-        if large and problem.form == "lam" and not problem.constraints:
+        if large and not problem.constraints:
             return True
         return not problem.penalty.convex or (points > 1 and self.needs_search(problem))
 
