@@ -16,7 +16,7 @@ import signal
 import sys
 import time
 import warnings
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,7 +98,7 @@ def warm(chosen):
     for cell in chosen:
         if not seen.issuperset(cell):
             seen.update(cell)
-            with suppress(Exception):  # the timed run reports it
+            with suppress(Exception), redirect_stderr(io.StringIO()):  # the timed run reports it
                 cell.prepared(*((60, 20) if cell.shape == "tall" else (20, 30)))()
 
 

@@ -207,3 +207,12 @@ def test_a_budget_on_a_large_sparse_design_needs_no_tableau():
     fit, pivoted = (cr.Lasso(t=1.0, solver=solver).fit(X, y) for solver in ("auto", "homotopy"))
     assert fit.certificate_.solver == "descent"
     np.testing.assert_allclose(fit.coef_, pivoted.coef_, atol=1e-8)
+
+
+def test_a_signal_takes_no_working_set(monkeypatch):
+    monkeypatch.delattr(working_set, "_on_columns")
+    y = np.sin(np.arange(500) / 30) + np.random.default_rng(0).normal(size=500)
+    model = cr.GeneralizedLasso(
+        D=cr.differences(500, 2), lam=20.0, fit_intercept=False, constraints=lambda b: [b >= 0]
+    )
+    assert_agrees_with_clarabel(model, sparse.eye_array(500, format="csc"), y)

@@ -58,8 +58,9 @@ class _Run:
 
     def solve(self, level: float) -> Solution:
         problem, parts = self.problem, solved_parts(self.problem, level)
+        first = working_set.first_columns(problem)
         self.last = working_set.minimize(
-            self._minimize, parts, scales_of(problem), self.null_point, self.last
+            self._minimize, parts, scales_of(problem), self.null_point, self.last, first
         )
         return as_solution(problem, self.last)
 
@@ -102,8 +103,7 @@ class _Run:
         self.origin = self.null_point[columns]
         self.scales, size = scales_of(problem).on(columns), len(columns)
         others = [atom for atom in atoms if atom not in losses]
-        signal = design.is_identity and size >= design.p
-        if signal and all(atom.ignores(1 / design.multiplier) for atom in others):
+        if design.is_identity and all(atom.ignores(1 / design.multiplier) for atom in others):
             size = design.p  # the slopes can do whatever an intercept would
             if not design.fit_intercept:
                 self._start_from_the_level()

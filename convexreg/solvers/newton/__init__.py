@@ -94,8 +94,9 @@ class _Run:
     def solve(self, level: float, start: Iterate | None, near: bool = False) -> Iterate:
         self.parts = solved_parts(self.problem, level)
         method = partial(self._minimize, near=near)
+        first = working_set.first_columns(self.problem)
         with one_blas_thread():
-            return working_set.minimize(method, self.parts, self.scales, self.origin, start)
+            return working_set.minimize(method, self.parts, self.scales, self.origin, start, first)
 
     def _minimize(
         self, parts: list[Part], columns: Indices, start: Iterate | None, near: bool

@@ -14,7 +14,7 @@ from scipy import sparse
 from convexreg.arrays import EPSILON, Floats, Indices, Mask
 from convexreg.atoms import Atom, AtomSum, Kinks, Norms
 from convexreg.errors import SolverError
-from convexreg.model import Part
+from convexreg.model import Part, Problem
 from convexreg.solvers.newton.multipliers import STATIONARY, Iterate, Scales
 
 #: Minimizes some parts, of these variables alone, from an optimum nearby or from nothing.
@@ -24,7 +24,14 @@ Method = Callable[[list[Part], Indices, Iterate | None], Iterate]
 BATCH = 100
 #: A column that would enter at this share of the prices comes in with those that must.
 NEARLY = 0.85
+#: Where neighbours are fused, a run of columns can enter one at a time.
+MAX_ROUNDS = 20
 STIFF = 1e40
+
+
+def first_columns(problem: Problem) -> Indices | None:
+    """All of a signal's, since a step on them takes only linear time."""
+    return np.arange(problem.design.p) if problem.design.is_identity else None
 
 
 def minimize(
@@ -41,14 +48,17 @@ def minimize(
     origin, where the slopes are 0.
     """
     size, point, steps = len(origin), start, 0
-    working = ~_held(parts, size) if size > 4 * BATCH else np.ones(size, dtype=bool)
-    working |= (origin if start is None else start.x) != 0
+    if size <= 4 * BATCH or (first is not None and 2 * len(first) >= size):
+        return method(parts, np.arange(size), start)
+    working = ~_held(parts, size) | ((origin if start is None else start.x) != 0)
     if first is not None:
         working[first] = True
     elif 2 * working.sum() < size:
         working |= _entering(parts, start or _at_origin(parts, origin), working, scales)
         working[0] |= not working.any()
-    while 2 * working.sum() < size:
+    for _ in range(MAX_ROUNDS):
+        if 2 * working.sum() >= size:
+            break
         try:
             point = _on_columns(method, parts, working, point)
         except SolverError:  # such as where these columns cannot meet a constraint
