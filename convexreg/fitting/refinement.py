@@ -13,7 +13,7 @@ import numpy as np
 from convexreg.certificate import Assessment, assess
 from convexreg.certificate.assessment import resolution
 from convexreg.certificate.closed_form import multipliers
-from convexreg.errors import SolverError
+from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.fitting import irls
 from convexreg.fitting.ends import NEWTON, PathSolver
 from convexreg.fitting.face import solve_on_face
@@ -79,7 +79,7 @@ def _polished(
             )
         else:
             polished = NEWTON.polish(problem, versions[0])
-    except SolverError:
+    except (SolverError, UnsuitedSolverError):  # a factor may prove too large
         return None
     after = _assess(problem, polished)
     scale = max(abs(after.primal[0]), problem.null_value, problem.objective_scale)

@@ -13,7 +13,7 @@ from convexreg.errors import NoOptimumError
 from convexreg.model.existence import require_optimum
 from convexreg.solvers import sifting
 from convexreg.solvers.interior import Interior
-from convexreg.solvers.newton import working_set
+from convexreg.solvers.newton import Newton, working_set
 
 N, P = 25, 600
 GROUPS = np.arange(P) // 4
@@ -216,3 +216,13 @@ def test_a_signal_takes_no_working_set(monkeypatch):
         D=cr.differences(500, 2), lam=20.0, fit_intercept=False, constraints=lambda b: [b >= 0]
     )
     assert_agrees_with_clarabel(model, sparse.eye_array(500, format="csc"), y)
+
+
+def test_an_answer_stands_where_its_polish_is_too_large(monkeypatch):
+    def too_large(*_):
+        raise cr.UnsuitedSolverError("too large")
+
+    model = cr.Lasso(lam=2.0, loss="absolute", solver="clarabel")
+    exact = model.fit(*wide(320)).coef_
+    monkeypatch.setattr(Newton, "polish", too_large)
+    np.testing.assert_allclose(model.fit(*wide(320)).coef_, exact, atol=1e-5)
