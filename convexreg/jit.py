@@ -16,7 +16,7 @@ from typing import Any
 
 import numba
 from numba.core.errors import NumbaError
-from numba.extending import is_jitted
+from numba.extending import is_jitted, register_jitable
 
 ROOT = Path(__file__).parent
 IMPORT = re.compile(rb"from convexreg([\w.]*) import (\([^)]*\)|.*)|import convexreg([\w.]+)")
@@ -34,6 +34,16 @@ def njit(*, cache: bool = False, **options: Any) -> Callable[[Callable[..., Any]
         return kernel
 
     return decorate
+
+
+def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """For a function that allocates nothing, and that only kernels call, which cache it.
+
+    It gets no entry from Python and counts no references: for named tuples of many arrays, those
+    take about as long to compile as the body does. A kernel that allocates nothing can pass
+    `_nrt=False` to `njit` likewise.
+    """
+    return register_jitable(_nrt=False, **options)
 
 
 def cfunc(signature: str, *, cache: bool = False, **options: Any) -> Callable[[Any], Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, spotrf
 
 from convexreg.arrays import Floats, Indices
-from convexreg.jit import njit
+from convexreg.jit import inner, njit
 from convexreg.solvers.descent.gram import FAST, Gram, index, multiply_sparse
 
 #: With a pivot below this, on a unit diagonal, float32 has too few digits to compute the factor.
@@ -65,7 +65,7 @@ def factorize(face: Face) -> None:
         face.factor[:size, :size], face.pivots[:size] = matrix, 1 / matrix.diagonal()
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def _fill_hessian(face: Face, floor: float, matrix: Any) -> None:
     gram, scales, size = face.gram, face.scales, len(matrix)
     for i in range(size):
@@ -88,7 +88,7 @@ def _scale(diagonal: float) -> float:
     return 1 / np.sqrt(min(max(abs(diagonal), 1e-300), 1e300))
 
 
-@njit(cache=True)
+@inner()
 def load(face: Face, dense: Floats, first: int) -> None:
     """Copy Z'Z for the slots from this one on."""
     gram, columns, size = face.gram, face.columns, face.size[0]
@@ -98,7 +98,7 @@ def load(face: Face, dense: Floats, first: int) -> None:
             gram[i, j] = dense[row, index(columns[j])]
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@inner(error_model="numpy", fastmath=FAST)
 def extend(face: Face, slot: int, work: Any) -> None:
     """Border the factor with this slot, the next after those that it covers."""
     gram, scales, bent = face.gram, face.scales, face.bend[slot] * face.unit[slot]
@@ -115,7 +115,7 @@ def extend(face: Face, slot: int, work: Any) -> None:
     face.old_unit[slot], face.old_give[slot] = face.unit[slot], face.give[slot]
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@njit(cache=True, error_model="numpy", fastmath=FAST, _nrt=False)
 def remove(face: Face, slot: int, work: Any) -> None:
     """Leave a hole, and rotate its row of the factor into the rows below."""
     factor, pivots, size = face.factor, face.pivots, face.size[0]
@@ -134,7 +134,7 @@ def remove(face: Face, slot: int, work: Any) -> None:
                 factor[i, j], work[j] = cosine * entry + sine * other, cosine * other - sine * entry
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@inner(error_model="numpy", fastmath=FAST)
 def precondition(
     face: Face, residual: Floats, norm: float, turning: bool, work: Any, out: Floats
 ) -> None:
@@ -177,7 +177,7 @@ def precondition(
         _turn(face, out, np.bool_(False))
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@inner(error_model="numpy", fastmath=FAST)
 def _turn(face: Face, x: Floats, inwards: bool) -> None:
     """Multiply by T₀⁻¹T or its transpose, where T = give·I + (1 − give)·unit·unit' on each block.
 
@@ -206,7 +206,7 @@ def _turn(face: Face, x: Floats, inwards: bool) -> None:
         first = end
 
 
-@njit(cache=True, fastmath=FAST)
+@inner(fastmath=FAST)
 def _forward(factor: Any, pivots: Any, work: Any, size: int) -> None:
     """Solve with the factor's transpose, in place. Rows go four at a time, like all here."""
     q = r = s = np.float32(0)
@@ -224,15 +224,15 @@ def _forward(factor: Any, pivots: Any, work: Any, size: int) -> None:
             work[j] -= p * factor[top, j] + q * factor[b, j] + r * factor[c, j] + s * factor[d, j]
 
 
-@njit(cache=True, fastmath=FAST)
+@inner(fastmath=FAST)
 def curve(face: Face, whole: Gram, x: Floats, sums: Floats, out: Floats) -> float:
     """Set `out` to the Hessian times x, and return x'out.
 
-    `sums` has a 0 for each block, or is empty if all blocks are single columns.
+    `sums` has room for each block, or is empty if all blocks are single columns.
     """
     gram, size = face.gram, face.size[0]
     if len(gram) == 0:
-        multiply_sparse(whole, face.columns[:size], x, face.columns[:size], out)
+        multiply_sparse(whole, face.columns[:size], x, np.bool_(False), out)
     else:
         for i in range(size):
             out[i] = 0.0
@@ -252,12 +252,12 @@ def curve(face: Face, whole: Gram, x: Floats, sums: Floats, out: Floats) -> floa
                 out[top], out[top + 1] = out[top] + p, out[top + 1] + q
                 out[top + 2], out[top + 3] = out[top + 2] + r, out[top + 3] + s
     if len(sums):
+        for block in range(len(sums)):
+            sums[block] = 0.0
         for i in range(size):
             sums[face.blocks[i]] += face.unit[i] * x[i]
         for i in range(size):
             out[i] += face.bend[i] * face.unit[i] * sums[face.blocks[i]]
-        for block in range(len(sums)):
-            sums[block] = 0.0
     total = 0.0
     for i in range(size):
         out[i] += face.diagonal[i] * x[i]

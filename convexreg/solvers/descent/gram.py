@@ -8,7 +8,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Design
-from convexreg.jit import njit
+from convexreg.jit import inner, njit
 
 FAST = {"contract", "reassoc"}
 index = np.uintp  # an index that cannot be negative lets a loop be vectorized
@@ -48,12 +48,12 @@ class Gram(NamedTuple):
         return np.add.reduceat(self.diagonal, starts[:-1])
 
 
-@njit(cache=True, fastmath=FAST)
+@njit(cache=True, fastmath=FAST, _nrt=False)
 def multiply(gram: Gram, columns: Indices, x: Floats, image: Floats) -> None:
     """Set `image` to Σ xₖ·(Z'Z)[columns[k]]."""
     dense, count = gram.dense, len(columns)
     if len(dense) == 0:
-        multiply_sparse(gram, columns, x, np.arange(len(image)), image)
+        multiply_sparse(gram, columns, x, np.bool_(True), image)
         return
     for i in range(len(image)):
         image[i] = 0.0
@@ -69,11 +69,11 @@ def multiply(gram: Gram, columns: Indices, x: Floats, image: Floats) -> None:
             image[i] += p * dense[a, i]
 
 
-@njit(cache=True, fastmath={"contract"})
+@inner(fastmath={"contract"})
 def multiply_sparse(
-    gram: Gram, columns: Indices, x: Floats, wanted: Indices, image: Floats
+    gram: Gram, columns: Indices, x: Floats, everywhere: Any, image: Floats
 ) -> None:
-    """The `wanted` entries of that product, to which `fitted` may hold a part already."""
+    """That product, `everywhere` or at the `columns`. `fitted` may hold a part already."""
     _, _, starts, rows, values, shifts, fitted = gram
     shift = fitted[-1]
     for k in range(len(columns)):
@@ -81,8 +81,8 @@ def multiply_sparse(
         shift += size * shifts[j]
         for entry in range(starts[j], starts[j + index(1)]):
             fitted[rows[entry]] += size * values[entry]
-    for k in range(len(wanted)):
-        j = index(wanted[k])
+    for k in range(len(shifts) if everywhere else len(columns)):
+        j = index(k if everywhere else columns[k])
         total = -shift * shifts[j]
         for entry in range(starts[j], starts[j + index(1)]):
             total += fitted[rows[entry]] * values[entry]

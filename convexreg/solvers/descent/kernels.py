@@ -12,7 +12,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, Indices
 from convexreg.atoms.profile import shrink
-from convexreg.jit import njit
+from convexreg.jit import inner, njit
 from convexreg.penalties.blocks import Blocks
 from convexreg.solvers.descent.face import Face, curve, extend, load, precondition, remove
 from convexreg.solvers.descent.gram import FAST, Gram, index, multiply
@@ -52,7 +52,7 @@ def start(gram: Gram, xty: Floats, blocks: Blocks) -> State:
     return State(gram, beta, xty, curvatures, block_of, counts, *scratch)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def descend(
     state: State,
     face: Face,
@@ -61,10 +61,13 @@ def descend(
     lams: Floats,
     targets: Floats,
     betas: Floats,
+    scratch: Floats,
+    work: Any,
 ) -> bool:
     """Fill `betas` at each λ after the first, whose β is given. False asks for a new factor.
 
     A point has converged once no block would change the fitted values by more than its target.
+    `scratch` has four rows and `work` is float32, each with room for the columns and the slots.
     """
     beta, counts, curved = state.beta, state.counts, False
     for weight in blocks.weights:
@@ -72,7 +75,7 @@ def descend(
     for point in range(counts[POINT], len(lams)):
         lam = lams[point]
         if counts[SWEEPS] == 0 and _extrapolate(state, lams, betas, point):
-            _try_step(state, blocks, profile, lam)
+            _try_step(state, blocks, profile, lam, scratch)
         previous, lazy, bold = np.inf, point > 1 or counts[SWEEPS] > 0, counts[SWEEPS] < 30
         while counts[SWEEPS] < MAX_SWEEPS:
             change, relative, crossed, active = sweep(state, blocks, profile, lam, LAZY * lazy)
@@ -88,11 +91,13 @@ def descend(
                 if swift or crossed > 8 + active / 10:
                     lazy = False
                     continue
-            if not _follow_support(state, face, blocks, profile, lam):
+            if len(state.gram.dense) == 0:
+                reset_face(state, face, blocks, profile, lam)
+            elif not _follow_support(state, face, blocks, profile, lam, work):
                 return False
             share = LOOSE if crossed else min(LOOSE, relative) if curved else 0.0
-            _newton_step(state, face, blocks, profile, lam, share, target, bold)
-            whole = _try_step(state, blocks, profile, lam)
+            _newton_step(state, face, blocks, profile, lam, share, target, bold, scratch, work)
+            whole = _try_step(state, blocks, profile, lam, scratch)
             lazy, bold = whole and rate < 0.5, bold and whole
         for j in range(len(beta)):
             betas[point, j] = beta[j]
@@ -100,7 +105,7 @@ def descend(
     return True
 
 
-@njit(cache=True, error_model="numpy")
+@inner(error_model="numpy")
 def _extrapolate(state: State, lams: Floats, betas: Floats, point: int) -> bool:
     """Set `step` by a line through the last two points, or a curve through more of one support."""
     beta, step, first = state.beta, state.step, point - 1
@@ -125,7 +130,7 @@ def _extrapolate(state: State, lams: Floats, betas: Floats, point: int) -> bool:
     return first < point - 1
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract"})
+@inner(error_model="numpy", fastmath={"contract"})
 def sweep(
     state: State, blocks: Blocks, profile: Any, lam: float, lazy: float
 ) -> tuple[float, float, int, int]:
@@ -189,13 +194,12 @@ def sweep(
     return np.sqrt(largest), relative, crossed, active
 
 
-@njit(cache=True, error_model="numpy")
-def _follow_support(state: State, face: Face, blocks: Blocks, profile: Any, lam: float) -> bool:
+@inner(error_model="numpy")
+def _follow_support(
+    state: State, face: Face, blocks: Blocks, profile: Any, lam: float, work: Any
+) -> bool:
     """Give the face the non-zero columns. False if a new factor would cost less than this one."""
     beta, held, size = state.beta, state.image, face.size[0]
-    if len(state.gram.dense) == 0:
-        reset_face(state, face, blocks, profile, lam)
-        return True
     changes, entering = 0, 0
     for j in range(len(beta)):
         held[j] = 0.0
@@ -211,7 +215,6 @@ def _follow_support(state: State, face: Face, blocks: Blocks, profile: Any, lam:
         return False
     if state.counts[WASTED] > 2 * cost:
         return False
-    work = np.empty(size + entering, np.float32)
     for slot in range(size):
         if face.scales[slot] != 0 and beta[face.columns[slot]] == 0:
             remove(face, slot, work)
@@ -225,7 +228,7 @@ def _follow_support(state: State, face: Face, blocks: Blocks, profile: Any, lam:
     return True
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def reset_face(state: State, face: Face, blocks: Blocks, profile: Any, lam: float) -> None:
     """The non-zero columns in order, with no factor but their diagonal."""
     size = 0
@@ -240,7 +243,7 @@ def reset_face(state: State, face: Face, blocks: Blocks, profile: Any, lam: floa
         face.scales[slot] = 1 / np.sqrt(state.gram.diagonal[face.columns[slot]] + own)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy", _nrt=False)
 def _linearize(state: State, face: Face, blocks: Blocks, profile: Any, lam: float) -> None:
     """Give the face the penalty's Hessian, and the negative gradient."""
     beta, starts, known = state.beta, blocks.starts, -1
@@ -269,7 +272,7 @@ def _linearize(state: State, face: Face, blocks: Blocks, profile: Any, lam: floa
         face.diagonal[slot], face.residual[slot] = diagonal, state.correlations[j] - slope
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@inner(error_model="numpy", fastmath=FAST)
 def _newton_step(
     state: State,
     face: Face,
@@ -279,16 +282,18 @@ def _newton_step(
     share: float,
     target: float,
     bold: bool,
+    scratch: Floats,
+    work: Any,
 ) -> None:
     """Set `step`, leaving this share of the gradient. If `bold`, what crosses 0 is held there."""
     size, residual, scales, step = face.size[0], face.residual, face.scales, state.step
-    x, direction, other = np.zeros(size), np.zeros(size), np.zeros(size)
-    work = np.empty(size, np.float32)
-    sums = np.zeros(len(blocks.weights) * (len(blocks.weights) < len(step)))
+    x, direction, other, along = scratch[0], scratch[1], scratch[2], scratch[3]
+    sums = along[: len(blocks.weights) * (len(blocks.weights) < len(step))]
     for j in range(len(step)):
         step[j] = 0.0
-    turning = False
+    turning = np.bool_(False)  # a literal would compile `precondition` a second time
     for i in range(size):
+        x[i] = direction[i] = 0.0
         turning |= face.give[i] < 1
     goal = check = previous = 0.0
     factored, steps, holds = len(face.factor) > 0, 0, 8 * bold
@@ -301,7 +306,7 @@ def _newton_step(
             check = squares / 1000
         if holds and squares <= max(check, goal):
             check = squares / 1e4
-            if _hold_crossings(state, face, blocks, profile, lam, x, other, work):
+            if _hold_crossings(state, face, blocks, profile, lam, x, other, along, work):
                 curve(face, state.gram, other, sums, direction)
                 for i in range(size):
                     residual[i] -= direction[i]
@@ -338,7 +343,7 @@ def _newton_step(
     state.counts[WASTED] = max(state.counts[WASTED], 0) + max(steps - needed, 0)
 
 
-@njit(cache=True, error_model="numpy")
+@inner(error_model="numpy")
 def _hold_crossings(
     state: State,
     face: Face,
@@ -347,11 +352,13 @@ def _hold_crossings(
     lam: float,
     x: Floats,
     change: Floats,
+    along: Floats,
     work: Any,
 ) -> bool:
     """Take off the face what x carries through a kink. `change` brings that back to 0."""
     beta, columns, found = state.beta, face.columns, False
-    along = np.zeros(len(blocks.weights))
+    for block in range(len(blocks.weights)):
+        along[block] = 0.0
     for i in range(face.size[0]):
         if face.scales[i] != 0:
             along[face.blocks[i]] += beta[columns[i]] * (beta[columns[i]] + x[i])
@@ -369,14 +376,14 @@ def _hold_crossings(
     return found
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
-def _try_step(state: State, blocks: Blocks, profile: Any, lam: float) -> bool:
+@inner(error_model="numpy", fastmath=FAST)
+def _try_step(state: State, blocks: Blocks, profile: Any, lam: float, scratch: Floats) -> bool:
     """Move along `step` if that lowers the objective. Whatever would pass through 0 stops there.
 
     Returns whether it took the whole step.
     """
     beta, step, image, columns = state.beta, state.step, state.image, state.columns
-    moved, changes, length = np.empty(len(beta)), np.empty(len(beta)), 1.0
+    moved, changes, length = scratch[0], scratch[1], 1.0
     for _ in range(5):
         cost, scale, first_stop, count = 0.0, 0.0, length / 4, 0
         for block in range(len(blocks.weights)):

@@ -47,7 +47,9 @@ class Quadratic:
         # Beside a dominant column, λ and not y is the size of what is left to resolve.
         targets = TOLERANCE * (1e4 * lams / self.longest).clip(1e-3 * self.y_norm, self.y_norm)
         penalty = self.blocks, self.profile
-        while not kernels.descend(state, self.face, *penalty, lams, targets, betas):
+        while not kernels.descend(
+            state, self.face, *penalty, lams, targets, betas, *self._scratch()
+        ):
             size = int(np.count_nonzero(state.beta))
             if len(self.face.columns) < 1.1 * size + 8:
                 self.face = Face.empty(min(3 * size // 2, 9 * len(state.beta) // 8) + 72, True)
@@ -59,3 +61,7 @@ class Quadratic:
             raise SolverError("the descent diverged")
         self.sweeps = int(counts[kernels.ALL_SWEEPS])
         return betas[1:]
+
+    def _scratch(self) -> tuple[Floats, np.ndarray]:
+        room = max(len(self.state.beta), len(self.face.columns))
+        return np.empty((4, room)), np.empty(room, np.float32)
