@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from convexreg.arrays import Floats, Mask
-from convexreg.jit import njit
+from convexreg.jit import inner, njit
 from convexreg.solvers.pivoting.basis import (
     CONVERGED,
     FIRST,
@@ -78,7 +78,7 @@ def settle(
     return error
 
 
-@njit(cache=True, error_model="numpy")
+@inner(error_model="numpy")
 def _blocker(
     system: System, basis: Basis, theta: float, pace: float, moves: Floats, left: float, skip: int
 ) -> tuple[int, int, float]:
@@ -107,14 +107,14 @@ def _blocker(
     return found, found_side, when
 
 
-@njit(cache=True)
+@inner()
 def _jitter(seed: int) -> float:
     """Between 1 and 2, with no pattern that a problem would share."""
     mixed = (seed * 2654435761 + 12345) & 0x7FFFFFFF
     return 1 + ((mixed ^ (mixed >> 13)) * 1274126177 & 0x7FFFFFFF) / 0x7FFFFFFF
 
 
-@njit(cache=True)
+@inner()
 def _place(system: System, basis: Basis, k: int, step: int, basic: bool) -> None:
     rising = 1 if basic or k < len(system.columns) else -1
     basis.at[k], basis.basic[k] = step, basic
@@ -123,7 +123,7 @@ def _place(system: System, basis: Basis, k: int, step: int, basic: bool) -> None
         basis.lines[line, k], basis.lines[line + RATE, k] = system.steps[at], system.rates[at]
 
 
-@njit(cache=True, error_model="numpy")
+@inner(error_model="numpy")
 def _spending(basis: Basis, moves: Floats, total: float) -> float:
     """How fast the function that θ prices rises along these moves; 0 if that is rounding."""
     weights = largest = 0.0
@@ -265,7 +265,7 @@ def measure(basis: Basis, p: int, theta: float, gaps: Floats, worst: Floats) -> 
     return violated == 0
 
 
-@njit(cache=True)
+@inner()
 def _watch_near(basis: Basis, p: int, gaps: Floats, reach: Floats) -> None:
     watch, basic, at, count, variables, rows = (
         basis.watch,
