@@ -60,10 +60,10 @@ def test_sparse_columns_give_the_dense_answer(model):
     assert_close(found, model.path(X.toarray(), y, lams=lams).standardized_coefs, 1e-7)
 
 
-def test_a_large_sparse_lasso_goes_to_the_descent_unless_it_has_a_budget():
+def test_a_large_sparse_lasso_goes_to_the_descent_and_agrees_with_the_homotopy():
     X, y = sparse_data(2100, 2500)
     fit = cr.Lasso(lam=30).fit(X, y)
-    budgeted = cr.Lasso(t=fit.t_).fit(X, y)
+    budgeted = cr.Lasso(t=fit.t_, solver="homotopy").fit(X, y)
     assert (fit.certificate_.solver, budgeted.certificate_.solver) == ("descent", "homotopy")
     assert_close(fit.coef_, budgeted.coef_, 1e-8)
 
