@@ -18,8 +18,10 @@ def test_tuning_on_wide_and_nearly_collinear_data(public_data, name):
 
 
 class Zeros(cr.Lasso):
-    def predict(self, X):
-        return np.full(len(X), super().predict(X).mean())
+    def fit_design(self, design):
+        self.coef_ = 0 * super().fit_design(design).coef_
+        self.intercept_ = design.centred.y_mean
+        return self
 
 
 def test_the_run_fails_on_a_null_fit_and_on_a_refusal(public_data):

@@ -77,6 +77,10 @@ def converge(problem: Problem, start: Solution | None, least_squares: PathSolver
     """From the null fit, or from a point nearby."""
     risk, level = problem.risk, np.array([problem.level])
     assert isinstance(risk, SmoothRisk)
+    if problem.lam and not problem.constraints and problem.lam >= (problem.lam_max or np.inf):
+        # Set, not solved for, since rounding could let a column in at λ_max.
+        constant = risk.null_intercept if risk.has_intercept else None
+        return Solution(np.zeros(problem.design.p), level, constant, iterations=0)
     beta = np.zeros(problem.design.p) if start is None else start.beta[0]
     intercept = (
         risk.null_intercept if start is None or start.intercept is None else start.intercept[0]

@@ -86,13 +86,14 @@ def test_a_comparison_says_that_its_left_side_less_its_right_is_not_positive():
 def test_nothing_else_in_the_package_looks_inside_an_expression():
     inner = {"numeric", "tree_copy", "get_data", "is_atom_affine", "is_atom_convex"}
     public = {"Expression", "Constraint", "Variable", "Parameter", "Problem", "SolverError"}
+    not_cvxpys = {"error", "signature"}
     root, found = Path(convexreg.__file__).parent, []
     for file in set(root.rglob("*.py")) - set((root / "expressions").glob("*.py")):
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             looks = False
             if isinstance(node, ast.Attribute):
                 owner = ast.unparse(node.value)
-                looks = node.attr in inner or (node.attr == "args" and "error" not in owner)
+                looks = node.attr in inner or (node.attr == "args" and owner not in not_cvxpys)
                 looks |= owner == "cp" and node.attr in ("atoms", "constraints", "reductions")
             elif isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
                 kinds = (n for n in ast.walk(node.args[1]) if isinstance(n, ast.Attribute))
