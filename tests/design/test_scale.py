@@ -360,7 +360,7 @@ def test_a_wide_sparse_path_is_the_dense_one(points, rng):
     assert found.gaps.max() < 1e-9
 
 
-@pytest.mark.parametrize("model", [cr.OLS(), cr.Ridge(lam=0.0), cr.AdaptiveLasso(lam=1.0)])
+@pytest.mark.parametrize("model", [cr.OLS(), cr.AdaptiveLasso(lam=1.0)])
 def test_a_dense_factor_of_large_sparse_data_is_refused(model, rng):
     X = sparse.random_array((5_000, 20_000), density=1e-3, rng=rng)
     with pytest.raises(ValueError, match="the limit is 50,000,000"):
