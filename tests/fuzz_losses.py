@@ -134,12 +134,17 @@ def check(seed):
     priced = (getattr(fit, "lam", None) or 0.0) * fit.t_
     priced += sum((term.lam or 0.0) * fit.terms_.t[key] for key, term in (fit.terms or {}).items())
     assert abs(loss + priced - proof.primal) <= 1e-7 * scale, (name, fit, loss + priced, proof)
-    if not isinstance(fit, cr.BestSubset) and getattr(fit, "t", None) != 0:  # a cone leaks there
+    if not isinstance(fit, cr.BestSubset) and not is_tiny(getattr(fit, "t", None)):
         require_unbeaten(fit.declare(*data).problem, proof.primal - 1e-5 * scale, (name, fit))
     if not fit.two_stage:  # a pilot that is not unique may fall either way
         again = posed_otherwise(rng, name, fit, X, y, weights, offset)
         assert abs(again - proof.primal) <= 1e-5 * scale, (name, fit, again, proof)
     return proof.status
+
+
+def is_tiny(budget):
+    """Clarabel's tolerance is then a large share of it."""
+    return budget is not None and budget < 1e-4
 
 
 def require_unbeaten(problem, floor, what):

@@ -42,6 +42,7 @@ def loss_of(name, y, eta, weights):
     if name == "sqrt":
         return np.sqrt(weights @ (y - eta) ** 2)
     if name == "multinomial":
+        y, eta, weights = (each[weights > 0] for each in (y, eta, weights))  # a class may go too
         codes = np.unique(y, return_inverse=True)[1]
         return weights @ (logsumexp(eta, axis=1) - eta[np.arange(len(y)), codes])
     rows = {
