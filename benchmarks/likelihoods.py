@@ -380,7 +380,7 @@ def cross_validation(options):
 def cox_scaling(options):
     columns = "(time, event), ms", "ns / (n·log₂ n)", "(start, stop, event), ms", "ns / (n·log₂ n)"
     heading("A Cox lasso on 10 columns, at a tenth of the largest λ", "rows", *columns)
-    for n in (500, 5000, 50_000, 500_000):
+    for n in (200, 2000, 20_000, 200_000):
         X, rng = make_data(n, 10, 0.5, options.seed)[0], np.random.default_rng([options.seed, 2])
         y, cells = survival_times(rng, X[:, :5].sum(axis=1)), []
         for times in (y, np.column_stack([y[:, 0] * rng.random(n), y])):
