@@ -18,7 +18,9 @@ from convexreg.parameters import check_number
 def as_labels(y: Any, rows: int) -> tuple[Any, int]:
     """A vector, and how many of its entries are missing."""
     missing = np.count_nonzero(y.mask) if np.ma.isMaskedArray(y) else 0
-    labels = column_or_1d(np.asarray(y, dtype=None if hasattr(y, "shape") else object), warn=True)
+    labels = np.asarray(y, dtype=None if hasattr(y, "shape") else object)
+    if labels.ndim != 1 or labels.dtype.kind == "c":
+        labels = column_or_1d(labels, warn=True)
     require_same_length(rows, len(labels), "y")
     return labels, int(missing + np.count_nonzero(pd.isna(labels)))
 
