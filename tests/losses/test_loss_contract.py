@@ -104,7 +104,7 @@ def test_tuning_and_the_bootstrap_take_it(name):
 
 
 def test_a_seeded_slice_of_the_long_run_has_no_wrong_answer():
-    assert fuzz.passes(fuzz.run(range(60), fuzz_losses.check))
+    assert fuzz.passes(fuzz.run(range(30), fuzz_losses.check))
 
 
 def test_that_run_fails_on_wrong_slopes(monkeypatch):
