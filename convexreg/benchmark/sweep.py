@@ -19,7 +19,7 @@ from convexreg.benchmark.results import Benchmark
 from convexreg.benchmark.tasks import Task, find_reference
 from convexreg.benchmark.trial import Schedule, Trial, measure
 from convexreg.benchmark.worker import Worker
-from convexreg.design.columns import as_table
+from convexreg.design.tables import as_table
 from convexreg.parameters import check_choice, check_count, check_levels, check_number
 from convexreg.solvers import Solver, available_solvers
 

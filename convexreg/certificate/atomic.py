@@ -39,34 +39,36 @@ def prove(
         allowance = allowance._replace(
             lengths=np.append(design.lengths, design.centred.total_weight**0.5)
         )
-    tally = _Lagrangian(x, allowance.sizes(x), solution.subgradients)
+    lagrangian = _Lagrangian(x, allowance.sizes(x), solution.subgradients)
     if isinstance(risk, SmoothRisk):
-        tally.value, tally.gradient = _tangent(risk, solution)
-        tally.net = np.abs(tally.gradient)
+        lagrangian.value, lagrangian.gradient = _tangent(risk, solution)
+        lagrangian.net = np.abs(lagrangian.gradient)
     elif implicit:  # from the data itself, and not from its factor
-        tally.value, correlations = design.evaluate(x)
-        tally.gradient, tally.net = -correlations, np.abs(correlations)
+        lagrangian.value, correlations = design.evaluate(x)
+        lagrangian.gradient, lagrangian.net = -correlations, np.abs(correlations)
     for part, price in zip(parts, every_price, strict=True):
         solved = part if np.ndim(part.level) else part.as_solved()
-        tally.add(solved, np.broadcast_to(price if solved is part else 1.0, count), leeway)
+        lagrangian.add(solved, np.broadcast_to(price if solved is part else 1.0, count), leeway)
 
-    residuals = np.maximum(np.abs(tally.gradient) - ROUNDING * tally.gross, 0.0)
-    kkt = allowance.worst(residuals, tally.net + CANCELLING * tally.gross)
+    residuals = np.maximum(np.abs(lagrangian.gradient) - ROUNDING * lagrangian.gross, 0.0)
+    kkt = allowance.worst(residuals, lagrangian.net + CANCELLING * lagrangian.gross)
     if risk.has_intercept:  # as if the columns were centred
-        tally.gradient[:, :-1] -= tally.gradient[:, -1:] * risk.shift
-    charge = _hidden_gain(problem, tally.gradient, allowance, (prices[:, 1:] > 0).any(axis=1))
-    return tally.value - charge, np.maximum(kkt, tally.mismatch)
+        lagrangian.gradient[:, :-1] -= lagrangian.gradient[:, -1:] * risk.shift
+    charge = _remaining_descent(
+        problem, lagrangian.gradient, allowance, (prices[:, 1:] > 0).any(axis=1)
+    )
+    return lagrangian.value - charge, np.maximum(kkt, lagrangian.mismatch)
 
 
 def _tangent(risk: SmoothRisk, solution: Solution) -> tuple[Floats, Floats]:
     """The loss and its gradient at the risk's `points`."""
     etas = risk.predictor(solution.beta, solution.intercept)
     residuals = risk.likelihood.residuals(etas)
-    pull = risk.correlate(residuals)
+    correlations = risk.correlate(residuals)
     if risk.has_intercept:
         totals = residuals.sum(axis=1, keepdims=True)
-        pull = np.hstack([pull + totals * risk.shift, totals])
-    return risk.likelihood.values(etas), -pull
+        correlations = np.hstack([correlations + totals * risk.shift, totals])
+    return risk.likelihood.values(etas), -correlations
 
 
 class _Lagrangian:
@@ -99,16 +101,18 @@ class _Lagrangian:
         lams, width = np.maximum(prices, TINY)[:, None], atom.matrix.shape[1]
         slopes = atom.into_domain(given / lams)
         u = lams * slopes
-        push = u @ atom.matrix
-        self.gradient[:, :width] += push
-        self.net[:, :width] += np.abs(push)
+        pulled_back = u @ atom.matrix
+        self.gradient[:, :width] += pulled_back
+        self.net[:, :width] += np.abs(pulled_back)
         self.gross[:, :width] += np.abs(u) @ atom.magnitudes
         self.value += np.vecdot(u, v) - lams[:, 0] * atom.conjugate(slopes)
         self.mismatch = np.maximum(self.mismatch, atom.mismatch(v, u, lams, sizes) * (prices > 0))
         return slopes
 
 
-def _hidden_gain(problem: Problem, gradient: Floats, allowance: Allowance, shrunk: Any) -> Floats:
+def _remaining_descent(
+    problem: Problem, gradient: Floats, allowance: Allowance, shrunk: Any
+) -> Floats:
     """How far the Lagrangian may still fall, given its gradient.
 
     For the squared loss this is exact along every direction that moves the fitted values. For
@@ -128,7 +132,6 @@ def _hidden_gain(problem: Problem, gradient: Floats, allowance: Allowance, shrun
         moves = np.where(
             shrunk[:, None], np.minimum(radius / values, 1e3 * distant), radius / values
         )
-        gain = np.linalg.norm(along * moves, axis=1) + radius * np.abs(unit[:, design.p :]).sum(
-            axis=1
-        )
+        of_intercept = np.abs(unit[:, design.p :]).sum(axis=1)
+        gain = np.linalg.norm(along * moves, axis=1) + radius * of_intercept
     return gain + np.linalg.norm(outside, axis=1) * radius

@@ -71,8 +71,8 @@ def complementarity(problem: Problem, betas: Floats, duals: Floats, allowance: A
     assert problem.rows is not None
     if not len(used := problem.rows.unsettled(betas, duals)):
         return np.zeros(len(betas))
-    excess, terms, reach, fitted = problem.rows.measure(used, betas, allowance.lengths)
-    terms += np.outer(fitted + CANCELLING * allowance.gross, reach)  # at `allowance.sizes`
+    excess, terms, unit_terms, fitted = problem.rows.measure(used, betas, allowance.lengths)
+    terms += np.outer(fitted + CANCELLING * allowance.gross, unit_terms)  # at `allowance.sizes`
     return problem.rows.mismatch(used, excess, duals, terms)
 
 
@@ -144,9 +144,9 @@ def _least_lagrangian(problem: Problem, duals: Floats | None, slopes: Floats) ->
     spectrum, constant = problem.design.spectrum, np.zeros(len(slopes))
     if problem.rows is not None and duals is not None:
         slopes, constant = slopes + duals @ problem.rows.matrix, duals @ problem.rows.bound
-    push = slopes * problem.design.inverse_norms
-    inside = push @ spectrum.vectors.T
-    outside = np.abs(push - inside @ spectrum.vectors).max(axis=1)
+    unit_slopes = slopes * problem.design.inverse_norms
+    inside = unit_slopes @ spectrum.vectors.T
+    outside = np.abs(unit_slopes - inside @ spectrum.vectors).max(axis=1)
     shift = inside / spectrum.values
     least = spectrum.least_loss + shift @ spectrum.projection - 0.5 * np.vecdot(shift, shift)
     return np.where(outside <= 0.01 * EXACT_GAP * problem.response_norm, least - constant, -np.inf)

@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from convexreg.arrays import Floats, Indices, Matrix
+from convexreg.arrays import Floats, Indices, Matrix, dense
 from convexreg.design import inputs
-from convexreg.design.columns import Columns, as_table, missing_levels
+from convexreg.design.columns import Columns, missing_levels
+from convexreg.design.dense_products import read_only
 from convexreg.design.labels import as_labels
 from convexreg.design.moments import Moments
+from convexreg.design.tables import as_table
 from convexreg.jit import njit
 
 # Rows are copied about this many entries at a time: few enough to be multiplied in the cache,
@@ -182,13 +184,14 @@ def moments_by_part(
     roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
     # The heaviest row cannot be far from the mean, so little cancels when the mean is taken out.
     heaviest = _heaviest_rows(roots, parts, len(sizes))
-    origins = np.column_stack([_dense(X[heaviest]), y[heaviest]])
+    origins = np.column_stack([dense(X[heaviest]), y[heaviest]])
     step = max(CACHED_ENTRIES // width, max(256, 2 * width) * min(len(sizes), 10))
     buffer, y = np.empty((min(step, len(y)), width)), np.array(y)
     totals: dict[int, Floats] = {}
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
-        ends = _sort_into(buffer, _dense(X[rows]), y[rows], roots[rows], parts[rows], origins)
+        block = read_only(dense(X[rows]))
+        ends = _sort_into(buffer, block, y[rows], roots[rows], parts[rows], origins)
         begin = 0
         for part, end in enumerate(ends.tolist()):
             if end > begin:
@@ -198,12 +201,6 @@ def moments_by_part(
         part: kind.of_total(int(sizes[part]), origins[part], total)
         for part, total in totals.items()
     }
-
-
-def _dense(rows: Matrix) -> Floats:
-    dense = rows.toarray() if sparse.issparse(rows) else rows.view()
-    dense.flags.writeable = False  # so that one compiled version serves every array
-    return dense
 
 
 @njit(cache=True, nogil=True)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg.arrays import Floats, Indices
-from convexreg.design import columns
+from convexreg.design import columns, tables
 from convexreg.design.coding import Coded
 from convexreg.storage import Stored
 
@@ -40,15 +40,15 @@ class Variables(Mapping[str, Any]):
         if name not in self.labels:
             raise ValueError(f"X lacks the column {name!r}, which the formula uses.")
         self.read[name] = None
-        return columns.as_categories(self.frame[self.labels[name]])
+        return tables.as_categories(self.frame[self.labels[name]])
 
     def __getitem__(self, name: str) -> pd.Series:
         """For arithmetic, in which integers must not overflow, nor NaN compare as False."""
-        columns.require_complete(values := self.column(name))
+        tables.require_complete(values := self.column(name))
         if values.dtype.kind == "b":
             return values.astype(bool)
         exact = values.dtype.kind not in "iu" or not (values.abs() > 2**53).any()
-        numeric = pd.api.types.infer_dtype(values) in columns.NUMERIC_KINDS - {"empty"}
+        numeric = pd.api.types.infer_dtype(values) in tables.NUMERIC_KINDS - {"empty"}
         return values.astype(float) if numeric and exact else values
 
     def __contains__(self, name: object) -> bool:
@@ -156,7 +156,7 @@ class Factor(Stored):
             raise ValueError(_unknown_name(error.name)) from None
         except Exception as error:
             read = [variables.column(name) for name in list(variables.read)]
-            for check in (columns.require_complete, columns.as_floats):  # the likely causes
+            for check in (tables.require_complete, tables.as_floats):  # the likely causes
                 for values in read:
                     check(values)
             raise ValueError(f"The formula's {self.expression!r} failed: {error}") from error
@@ -193,7 +193,7 @@ class Factor(Stored):
             return columns.level_codes(_labels(values, self.expression), self.levels)
         numbers = self._numbers(values)[0]
         what = f"column {self.expression!r}" if self.is_column else repr(self.expression)
-        columns.require_no_bad_rows(np.count_nonzero(~np.isfinite(numbers).all(axis=1)), what)
+        tables.require_no_bad_rows(np.count_nonzero(~np.isfinite(numbers).all(axis=1)), what)
         return numbers
 
     def _numbers(self, found: Any) -> tuple[Floats, list[str]]:
@@ -208,7 +208,7 @@ class Factor(Stored):
             if np.ndim(values) != 1:
                 raise ValueError(f"The formula's {self.expression!r} has no value for each row.")
             values = getattr(values, "__wrapped__", values)
-            floats.append(columns.as_floats(pd.Series(values), what))
+            floats.append(tables.as_floats(pd.Series(values), what))
         return np.column_stack(floats), list(named)
 
     def _require_row_by_row(self, frame: pd.DataFrame, values: Any) -> None:

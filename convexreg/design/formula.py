@@ -19,9 +19,10 @@ import pandas as pd
 
 from convexreg.arrays import Indices, Mask, Matrix
 from convexreg.design.coding import Coded, side_by_side
-from convexreg.design.columns import Columns, as_table, attempt_all, require_labels
+from convexreg.design.columns import Columns, require_labels
 from convexreg.design.factors import Factor, Variables
 from convexreg.design.order import is_dask
+from convexreg.design.tables import as_table, attempt_all
 
 #: A product of factors: the position of each, and whether it gives up a column to the intercept.
 Product = list[tuple[int, bool]]

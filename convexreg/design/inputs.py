@@ -13,11 +13,12 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import _safe_indexing, column_or_1d  # both are public
 
-from convexreg.arrays import Floats, Indices, Mask, Matrix
-from convexreg.design.columns import Columns, as_floats, as_table
+from convexreg.arrays import Floats, Indices, Mask, Matrix, dense
+from convexreg.design.columns import Columns
 from convexreg.design.formula import FormulaColumns, response
 from convexreg.design.order import in_memory
 from convexreg.design.responses import StackedColumns
+from convexreg.design.tables import as_floats, as_table, count_rows
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,8 @@ def read_numbers(y: Any, rows: int) -> tuple[Floats, None]:
 
 def read_table(values: Any, name: str, rows: int) -> Floats:
     """A column for each response."""
-    if sparse.issparse(values):
-        values = values.toarray()
-    elif not isinstance(values, pd.DataFrame | np.ndarray):
-        values = np.asarray(values)
+    if not isinstance(values, pd.DataFrame | np.ndarray):
+        values = np.asarray(dense(values))
     columns = (each for _, each in values.items()) if isinstance(values, pd.DataFrame) else values.T
     return np.array([as_vector(column, name, rows) for column in columns]).T
 
@@ -278,7 +277,3 @@ def require_same_index(X: Any, other: Any, name: str) -> None:
             f"and {other.index.tolist()[row]!r} in {name}. Align them, or pass "
             f"{name}.to_numpy() to pair the rows by position."
         )
-
-
-def count_rows(count: Any) -> str:
-    return f"{count} row" + "s" * (int(count) != 1)

@@ -70,8 +70,8 @@ class Moments(ABC):
         between = apart * (self.weight / weight * other.weight) ** 0.5
         spread = self.absorb(self._joined(other.spread), between[None])
         heavier = self if self.weight >= other.weight else other
-        pull = other.weight if heavier is self else -self.weight
-        shift = heavier.shift + apart * (pull / weight)
+        moved = other.weight if heavier is self else -self.weight
+        shift = heavier.shift + apart * (moved / weight)
         return type(self)(self.n + other.n, weight, heavier.origin, shift, spread)
 
     def centred(self, fit_intercept: bool) -> Centred | None:
@@ -99,7 +99,7 @@ class Moments(ABC):
         return self._squares(np.column_stack([coefs, -np.ones(len(coefs))])) + self.weight * bias**2
 
 
-class Products(Moments):
+class GramMoments(Moments):
     """The spread is the matrix of cross-products: quick, but it squares the condition number."""
 
     @staticmethod
@@ -129,7 +129,7 @@ class Products(Moments):
         return spread.diagonal()
 
 
-class Factor(Moments):
+class QRMoments(Moments):
     """The spread is rows with the right cross-products, by QR: as accurate as the data."""
 
     @staticmethod

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import Floats, ratio
+from convexreg.arrays import Floats, dense, ratio
 from convexreg.design import blocks
 from convexreg.design.centring import Centred
 from convexreg.design.columns import Columns
@@ -62,7 +62,7 @@ def _pieces(means: Floats, units: Floats, width: int, data: Data, rows: Any) -> 
     step = max(blocks.CACHED_ENTRIES // (8 * width), 2 * len(means), 64)
     for start in range(0, len(rows), step):
         piece = data.take(rows[start : start + step])
-        X = piece.X.toarray() if sparse.issparse(piece.X) else piece.X
+        X = dense(piece.X)
         X -= means
         X *= units
         yield replace(piece, X=X)

@@ -16,7 +16,7 @@ from convexreg.design.columns import Columns
 from convexreg.design.dense_products import few_products, gather, read_only, residual_products
 from convexreg.design.inputs import Data, read_data
 from convexreg.design.locator import Locator, locator_of
-from convexreg.design.moments import Factor
+from convexreg.design.moments import QRMoments
 from convexreg.design.sources import is_streamed
 from convexreg.design.sparse_products import scaled_products
 from convexreg.design.spectrum import Spectrum
@@ -258,7 +258,7 @@ class Design:
         for start in range(0, len(roots), step):
             part = slice(start, start + step)
             block = self._standardized(rows[part], roots[part], self.multiplier)
-            factor = Factor.absorb(factor, np.column_stack([block, self.response[part]]))
+            factor = QRMoments.absorb(factor, np.column_stack([block, self.response[part]]))
         return factor
 
     def _standardized(self, rows: Matrix, root_weights: Floats, scales: Floats) -> Floats:

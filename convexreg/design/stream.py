@@ -15,12 +15,13 @@ import pandas as pd
 from convexreg.arrays import Floats, Indices, ratio
 from convexreg.design.blocks import Reading, count_labels, merge, merge_counts, tally_block
 from convexreg.design.centring import Centred
-from convexreg.design.columns import Columns, require_unique_names
+from convexreg.design.columns import Columns
 from convexreg.design.inputs import require_columns, require_none_missing, require_target
 from convexreg.design.labels import class_weights
-from convexreg.design.moments import Factor, Moments, Products
+from convexreg.design.moments import GramMoments, Moments, QRMoments
 from convexreg.design.passes import Passes
 from convexreg.design.sources import MAX_COLUMNS, source_of
+from convexreg.design.tables import require_unique_names
 
 #: The most that the number of parts times the square of the number of columns may be.
 MAX_PART_ENTRIES = 50_000_000
@@ -54,7 +55,7 @@ class Stream:
         require_columns(header.shape[1])
         _require_room(self.width, 1)
         self.labels: Any = np.zeros(1, np.uint8)
-        self.kind: type[Moments] = Products
+        self.kind: type[Moments] = GramMoments
         self.reading = Reading()
         #: Whether the loss needs more of the rows than their moments.
         self.is_read_again = False
@@ -110,7 +111,7 @@ class Stream:
         """A stand-in for the rows of these parts, or of all."""
         with np.errstate(over="ignore", invalid="ignore"):
             while (centred := self.moments(fit_intercept, parts).centred(fit_intercept)) is None:
-                self.kind, self._parts = Factor, None
+                self.kind, self._parts = QRMoments, None
         if self.is_read_again:
             centred.passes = Passes(self, self.columns(fit_intercept), centred, parts)
         return centred

@@ -13,11 +13,11 @@ from convexreg.design.inputs import (
     are_columns,
     as_vector,
     count_missing,
-    count_rows,
     join_columns,
     require_none_missing,
     require_same_length,
 )
+from convexreg.design.tables import count_rows
 
 #: A structured array with the fields "stop" and "event", and perhaps "start" and `STRATUM`.
 Times: TypeAlias = Any

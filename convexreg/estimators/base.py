@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from convexreg import fitting
-from convexreg.arrays import Floats, ratio
+from convexreg.arrays import Floats
 from convexreg.design import Design
 from convexreg.estimators import explanation
 from convexreg.estimators.fitted import Fitted
@@ -153,7 +153,8 @@ class Estimator(Reader, Fitted, Stored, BaseEstimator):
     def settings(self) -> fitting.Settings:
         check_choice(self.warm_start, "warm_start", (True, False))
         tol = check_number(self.tol, "tol", open_below=True)
-        return fitting.Settings(self.solver, dict(self.solver_options or {}), tol)
+        start = (self.coef_, self.lam_) if self.warm_start and hasattr(self, "coef_") else None
+        return fitting.Settings(self.solver, dict(self.solver_options or {}), tol, start)
 
     def solve(self, problem: Problem, form: Form, levels: Floats) -> fitting.Result:
         """Certified solutions at these levels, by this estimator's solver."""
@@ -162,8 +163,6 @@ class Estimator(Reader, Fitted, Stored, BaseEstimator):
     def fit_design(self, design: Design) -> Self:
         problem, (name, value) = self.problem(design), self._given_level()
         form, levels = self.levels(problem, name, np.array([value]))
-        if self.warm_start and np.shape(getattr(self, "coef_", ())) == (design.p,):
-            problem.known["start"] = ratio(self.coef_, problem.design.to_user), self.lam_
         self._store(self.solve(problem, form, levels))
         if self.warm_start and problem.constraints:
             self._reading = problem.constraints.reading

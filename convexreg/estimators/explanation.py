@@ -9,8 +9,8 @@ from convexreg.atoms import AtomSum
 from convexreg.design import Design
 from convexreg.errors import UnsuitedSolverError
 from convexreg.model import Part, Problem
-from convexreg.model.formulas import formulas
 from convexreg.model.smooth import SmoothRisk
+from convexreg.model.symbols import formulas
 from convexreg.penalties import Penalty
 from convexreg.solvers.registry import get_solver, refusal
 from convexreg.summary import Summary

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexreg.arrays import Floats, Indices
+from convexreg.arrays import Floats, Indices, ratio
 from convexreg.certificate import Assessment, assess
 from convexreg.certificate.assessment import allowance_of, constraint_violation
 from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
@@ -26,9 +26,7 @@ from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_optimum
 from convexreg.solvers import CvxpySolver, Solver, active_set, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
-from convexreg.solvers.irls import Irls
 from convexreg.solvers.registry import automatic_solvers
-from convexreg.solvers.scaled import Scaled
 from convexreg.tolerances import EXACT_KKT
 
 
@@ -37,6 +35,8 @@ class Settings:
     solver: str | Solver = "auto"
     options: dict[str, Any] = field(default_factory=dict)
     tol: float = 1e-6
+    #: An earlier fit's slopes, in the user's units, and its λ.
+    start: tuple[Floats, float] | None = None
 
 
 def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
@@ -44,14 +44,14 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     if problem.design.n_responses > 1 and comes_apart(problem):
         return solve_apart(problem, lambda part: solve(part, levels, settings))
     started, procedure, failures = time.perf_counter(), procedure_for(problem), {}
-    if "start" in problem.known and (resumed := _resumed(problem, levels, settings)):
+    if settings.start and (resumed := _resumed(problem, levels, settings)):
         resumed.seconds = time.perf_counter() - started
         return resumed
     exists = problem.loss.squared
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
         if solver.stops_at_tol:
             solver = solver.within(settings.tol)
-        if not (exists or isinstance(solver, Irls)):  # which looks only when its steps run off
+        if not (exists or solver.detects_divergence):
             weakest = levels.min() if problem.form == "lam" else levels.max()
             procedure.require_optimum(problem.at(problem.form, weakest).convex_surrogate())
             exists = True
@@ -74,8 +74,8 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
             return result
         if settings.options:  # they were meant for this solver
             break
-    if (lifted := _without_slack_constraints(problem, levels, settings)) is not None:
-        return replace(lifted, seconds=time.perf_counter() - started)
+    if (found := _without_slack_constraints(problem, levels, settings)) is not None:
+        return replace(found, seconds=time.perf_counter() - started)
     raise diagnosis.failure(problem, failures, settings.options)
 
 
@@ -105,14 +105,9 @@ class Procedure:
             return self.raw_solution(problem, levels[first], solver, options).take(position)
         if problem.closed_form and not problem.constraints and problem.design.null_loss == 0:
             return Solution(np.zeros((len(levels), problem.design.p)), 0 * levels)  # a constant y
-        if isinstance(solver, Scaled):
+        if solver.is_outer_loop:
             solver.refuse_options(options)
-            return scaled.path(problem, levels, _by_the_fastest)
-        if isinstance(solver, Irls):
-            solver.refuse_options(options)
-            if problem.risk.streamed:
-                return lockstep.path(problem, levels, _by_the_fastest)
-            return irls.path(problem, levels, solver, _by_the_fastest)
+            return _by_least_squares(problem, levels, solver)
         if problem.form == "t" and levels[0] == 0 and problem.plain and problem.lam_max is not None:
             parts = [_null_solution(problem)]
             if len(levels) > 1:
@@ -123,21 +118,17 @@ class Procedure:
 
         def path(problem: Problem, levels: Floats) -> Solution:
             found = solver.path(problem.at(problem.form, float(levels[0])), levels, **options)
-            if not isinstance(found, Solution) or found.beta.shape != (
-                len(levels),
-                problem.design.p,
-            ):
+            shape = len(levels), problem.design.p
+            if not isinstance(found, Solution) or found.beta.shape != shape:
                 raise TypeError(
                     f"The solver {solver.name!r} must return a Solution with {problem.design.p} "
                     "coefficients for each level."
                 )
             return found
 
-        return (
-            with_ends(problem, levels, path, _by_the_fastest)
-            if solver.leaves_ties
-            else path(problem, levels)
-        )
+        if solver.leaves_ties:
+            return with_ends(problem, levels, path, _by_the_fastest)
+        return path(problem, levels)
 
     def finish(
         self, problem: Problem, levels: Floats, raw: Solution, solver: Solver, tol: float
@@ -186,9 +177,9 @@ class Procedure:
             return raw
         if problem.recognized:
             return raw if solver.leaves_ties else replace(raw, bound=None)
-        witness = self.raw_solution(problem, levels, AUXILIARY_SOLVER, {})
-        intercept = witness.intercept if raw.intercept is None else raw.intercept
-        return replace(witness, beta=raw.beta, intercept=intercept)
+        proof = self.raw_solution(problem, levels, AUXILIARY_SOLVER, {})
+        intercept = proof.intercept if raw.intercept is None else raw.intercept
+        return replace(proof, beta=raw.beta, intercept=intercept)
 
 
 CONVEX = Procedure()
@@ -202,12 +193,24 @@ def _by_the_fastest(problem: Problem, levels: Floats) -> Solution:
     return solve(problem, levels, Settings()).solution
 
 
+def _by_least_squares(problem: Problem, levels: Floats, solver: Any) -> Solution:
+    """The loop that reduces this kind of loss to least squares."""
+    if problem.risk.streamed:
+        return lockstep.path(problem, levels, _by_the_fastest)
+    if problem.risk.smooth:
+        return irls.path(problem, levels, solver, _by_the_fastest)
+    return scaled.path(problem, levels, _by_the_fastest)
+
+
 def _resumed(problem: Problem, levels: Floats, settings: Settings) -> Result | None:
     """One fit from an earlier one, if "auto" may choose and that leads to an exact answer."""
-    start = problem.known.pop("start")
     if settings.solver != "auto" or settings.options or problem.procedure or len(levels) > 1:
         return None
-    if (solution := active_set.resume(problem.at(problem.form, float(levels[0])), *start)) is None:
+    assert settings.start is not None
+    (coef, lam), posed = settings.start, problem.at(problem.form, float(levels[0]))
+    if coef.shape != (problem.design.p,):
+        return None
+    if (solution := active_set.resume(posed, ratio(coef, problem.design.to_user), lam)) is None:
         return None
     found = assess(problem, levels, solution)
     if not (found.exact[0] and found.error[0] <= settings.tol):

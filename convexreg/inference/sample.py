@@ -14,9 +14,9 @@ from sklearn.utils.validation import has_fit_parameter
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Design, is_streamed
-from convexreg.design.columns import as_table
 from convexreg.design.formula import response
 from convexreg.design.inputs import for_each_row, paired, require_same_length, require_target
+from convexreg.design.tables import as_table
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.nested import parts, require_movable_rows
 from convexreg.tuning.splits import group_codes

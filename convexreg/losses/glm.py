@@ -11,8 +11,9 @@ from sklearn.metrics import d2_tweedie_score
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats
-from convexreg.design.inputs import Data, count_rows
+from convexreg.design.inputs import Data
 from convexreg.design.labels import read_labels
+from convexreg.design.tables import count_rows
 from convexreg.losses.smooth import Likelihood, RowLikelihood, RowLoss
 from convexreg.parameters import check_number
 

@@ -20,9 +20,10 @@ from convexreg.design import Design
 from convexreg.errors import Unrecognized
 from convexreg.model.rows import LinearRows
 from convexreg.model.terms import Part
+from convexreg.penalties.base import coef_scale
 
 
-class Reading(NamedTuple):
+class KnownRows(NamedTuple):
     """Linear constraints as they were read on one design."""
 
     fingerprint: bytes
@@ -49,7 +50,7 @@ class Constraints:
         function: Callable[[cp.Expression], Any] | None,
         design: Design,
         implied: Callable[[cp.Expression], cp.Constraint] | None = None,
-        earlier: Reading | None = None,
+        earlier: KnownRows | None = None,
     ) -> None:
         """`implied` is a last constraint that belongs to the estimator, and is not reported.
 
@@ -88,13 +89,13 @@ class Constraints:
         return list(map(_entry_columns, self.readings, self.sizes))
 
     @cached_property
-    def reading(self) -> Reading | None:
+    def reading(self) -> KnownRows | None:
         """What a later fit may take over, if they are all linear."""
         if not self._are_rows or (fingerprint := self._fingerprint()) is None:
             return None
         assert self.linear is not None
         rows = replace(self.linear, matrix=self.linear.matrix.copy())
-        return Reading(fingerprint, rows, self.design.to_user, self.sizes, self.entry_columns)
+        return KnownRows(fingerprint, rows, self.design.to_user, self.sizes, self.entry_columns)
 
     def __len__(self) -> int:
         return len(self._declared)
@@ -192,9 +193,9 @@ class Constraints:
             return np.array([self._violation(*at) for at in zip(betas, small, large, strict=True)])
         if not len(rows := linear.unsettled(betas)):
             return np.zeros(len(betas))
-        excess, terms, reach, fitted = linear.measure(rows, betas, lengths)
+        excess, terms, unit_terms, fitted = linear.measure(rows, betas, lengths)
         excess, (least, most) = np.where(linear.equality[rows], abs(excess), excess), moves(fitted)
-        terms += np.where(linear.bound[rows] == 0, most[:, None], least[:, None]) * reach
+        terms += np.where(linear.bound[rows] == 0, most[:, None], least[:, None]) * unit_terms
         return ratio(excess, terms).max(axis=1, initial=0.0)
 
     def _violation(self, beta: Floats, small: Floats, large: Floats) -> float:
@@ -258,7 +259,7 @@ class Constraints:
         return [multipliers[..., a:b] for a, b in pairwise(accumulate(self.sizes, initial=0))]
 
     def _read(self, constraint: cp.Constraint) -> Part | str:
-        scales = (self.design.y_norm or 1.0) * self.design.inverse_norms
+        scales = coef_scale(self.design)
         try:
             if (rows := expressions.recognize_rows(constraint, self._beta, scales)) is not None:
                 return Part(AtomSum((rows,)))

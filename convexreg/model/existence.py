@@ -8,7 +8,7 @@ from scipy import sparse
 from convexreg.arrays import Floats, Matrix, ratio, stack
 from convexreg.errors import NoOptimumError
 from convexreg.model.problem import Problem
-from convexreg.model.risk import DISTANT, RowRisk
+from convexreg.model.row_risk import DISTANT, RowRisk
 from convexreg.model.smooth import SmoothRisk, square_root
 from convexreg.model.solution import Solution
 from convexreg.model.terms import NO_BUDGET, Term

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexreg.atoms import Atom
 from convexreg.model.dual import Piece, obstacle, pieces
-from convexreg.model.formulas import LINEAR, Formula, formulas, is_largest_size
+from convexreg.model.symbols import LINEAR, Formula, formulas, is_largest_size
 
 if TYPE_CHECKING:
     from convexreg.model.declaration import Declaration

@@ -55,7 +55,8 @@ class Problem:
         constraints = state["constraints"] = (
             self.constraints.on(design) if self.constraints else None
         )
-        #: What solving has shown of the problem at all its levels. Its copies by `at` share this.
+        #: A cache of what holds at every level, such as t₀. Copies by `at` share it, and those
+        #: by `replace` do not. No answer may depend on it.
         self.known: dict[str, Any]
         state["known"] = {}
         #: The user's constraints as a matrix, if there are any and all are linear.
@@ -262,10 +263,9 @@ class Problem:
     def null_fit(self) -> tuple[Floats, Floats]:
         """The best β with P(β) = 0, and the correlations there, if `lam_max` is known."""
         if (free := self.penalty.null_space) is None:
-            risk = self.risk
-            return np.zeros(self.design.p), risk.null_correlations if isinstance(
-                risk, SmoothRisk
-            ) else self.design.xty
+            if isinstance(self.risk, SmoothRisk):
+                return np.zeros(self.design.p), self.risk.null_correlations
+            return np.zeros(self.design.p), self.design.xty
         spectrum, scales = self.free_spectrum
         beta = free.expand(spectrum.solution * scales)
         return beta, self.design.evaluate(beta[None])[1][0]

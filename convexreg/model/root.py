@@ -10,7 +10,8 @@ from convexreg.arrays import Floats
 from convexreg.atoms import AtomSum, Norms
 from convexreg.design import Design
 from convexreg.losses import Loss
-from convexreg.model.risk import Centre, RowRisk
+from convexreg.model.risk import Centre
+from convexreg.model.row_risk import RowRisk
 
 
 class RootRisk(RowRisk):

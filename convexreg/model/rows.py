@@ -14,15 +14,15 @@ from convexreg.jit import njit
 
 
 class Measures(NamedTuple):
-    """Of some rows, at each point of a path."""
+    """Of some constraints' rows, at each point of a path."""
 
     #: Aβ − b, and the size of its terms.
     excess: Floats
     terms: Floats
     #: What the terms of each row gain if each |βⱼ| grows by 1 over its column's length.
-    reach: Floats
+    unit_terms: Floats
     #: The largest |βⱼ| times its length.
-    fitted: Floats
+    largest_effect: Floats
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ def _measure(
     for point in range(len(betas)):
         for j in range(len(used)):
             used[j] |= betas[point, j] != 0
-    largest, reach = np.zeros(len(betas)), np.zeros(len(rows))
+    largest, unit_terms = np.zeros(len(betas)), np.zeros(len(rows))
     for j in range(len(used)):
         for point in range(len(betas) if used[j] else 0):
             largest[point] = max(largest[point], abs(betas[point, j]) * lengths[j])
@@ -194,11 +194,11 @@ def _measure(
     for at, row in enumerate(rows):
         for entry in range(starts[row], starts[row + 1]):
             j = columns[entry]
-            reach[at] += abs(entries[entry]) / lengths[j]
+            unit_terms[at] += abs(entries[entry]) / lengths[j]
             for point in range(len(betas) if used[j] else 0):
                 excess[at, point] += entries[entry] * betas[point, j]
                 terms[at, point] += abs(entries[entry] * betas[point, j])
         for point in range(len(betas)):
             excess[at, point] -= bound[row]
             terms[at, point] += abs(bound[row])
-    return excess.T, terms.T, reach, largest
+    return excess.T, terms.T, unit_terms, largest

@@ -17,7 +17,8 @@ from convexreg.errors import NoOptimumError, Unrecognized
 from convexreg.losses import Likelihood, Loss, SmoothLoss
 from convexreg.losses.recognition import as_likelihood
 from convexreg.losses.smooth import RowLikelihood, pieces
-from convexreg.model.risk import Risk, RowRisk
+from convexreg.model.risk import Risk
+from convexreg.model.row_risk import RowRisk
 
 #: A move of η this small changes the Hessian by under a third, so a whole Newton step is safe.
 SMALL_MOVE = 0.25

@@ -17,7 +17,7 @@ import numpy as np
 from convexreg.arrays import Floats
 from convexreg.design import Data, Design
 from convexreg.design.blocks import moments_by_part
-from convexreg.design.moments import Factor, Moments
+from convexreg.design.moments import Moments, QRMoments
 from convexreg.design.passes import Passes
 from convexreg.losses import Likelihood, RowLoss
 from convexreg.model.risk import NEEDS_ROWS
@@ -244,4 +244,6 @@ def _weighted_start(loss: RowLoss, rows: Any) -> Floats:
 def _working_moments(loss: RowLoss, point: Floats, rows: Any) -> Moments:
     likelihood = loss.likelihood(rows.y, rows.weights)
     residuals, weights = likelihood.working_residuals(_predictor(point, rows))
-    return moments_by_part(Factor, rows.X, residuals, weights, np.zeros(len(weights), np.intp))[0]
+    return moments_by_part(QRMoments, rows.X, residuals, weights, np.zeros(len(weights), np.intp))[
+        0
+    ]

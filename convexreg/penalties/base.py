@@ -17,6 +17,11 @@ from convexreg.penalties.blocks import Blocks, linear
 ON_FACE = 1e-13
 
 
+def coef_scale(design: Design) -> Floats:
+    """The size of each coefficient if its column alone made up y."""
+    return (design.y_norm or 1.0) * design.inverse_norms
+
+
 class Penalty(ABC):
     """A function P of the standardized coefficients.
 
@@ -66,7 +71,7 @@ class Penalty(ABC):
         """Of the fitted slopes: the trace of the hat matrix, with the face held fixed."""
         if not self.closed_form:
             return None
-        scale, traces = design.y_norm * design.inverse_norms + 1e-300, []
+        scale, traces = coef_scale(design), []
         for beta, lam in zip(betas, lams, strict=True):
             face = self.face(np.abs(self.kinks(beta, scale)) < ON_FACE, design.p)
             gram, hessian = (
@@ -133,17 +138,17 @@ class Penalty(ABC):
         """
         shrink = ratio(lams, self.required_level(correlations, lams))
         outside = allowance.worst((1 - shrink[:, None]) * correlations, np.abs(correlations))
-        misses = correlations - lams[:, None] * self.gradient(betas)
-        for miss, beta, gross in zip(misses, betas, allowance.gross, strict=True):
+        residuals = correlations - lams[:, None] * self.gradient(betas)
+        for residual, beta, gross in zip(residuals, betas, allowance.gross, strict=True):
             kinks = self.kinks(beta, gross / allowance.lengths)
             face = self.face(np.abs(kinks) < ON_FACE, len(beta))
-            miss[:] = face.expand(face.project(miss)) * (len(kinks) > 0 or beta != 0)
+            residual[:] = face.expand(face.project(residual)) * (len(kinks) > 0 or beta != 0)
         terms = np.abs(betas * correlations)
         gap = lams * self.value(betas) + self.conjugate(correlations, shrink, lams)
         gap = np.abs(gap - shrink * np.vecdot(betas, correlations))
         by_conjugate = ratio(gap, terms.min(axis=1, where=terms > 0, initial=np.inf), np.inf)
         return np.maximum(
-            outside, np.fmin(allowance.worst(misses, np.abs(correlations)), by_conjugate)
+            outside, np.fmin(allowance.worst(residuals, np.abs(correlations)), by_conjugate)
         )
 
     # Refinement. P is twice differentiable on a face: a subspace where some of its kinks are 0.

@@ -16,7 +16,7 @@ from convexreg.arrays import Floats
 from convexreg.atoms import AtomSum, Kinks, Norms, SortedNorm
 from convexreg.design import Design
 from convexreg.errors import Unrecognized
-from convexreg.penalties.base import Penalty
+from convexreg.penalties.base import Penalty, coef_scale
 from convexreg.penalties.elastic import Elastic
 from convexreg.penalties.fused import Fused
 from convexreg.penalties.group import Group
@@ -68,7 +68,7 @@ def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penal
     custom = CustomPenalty(given, design, weights, name)
     if custom.atoms is None or (named := _as_named(custom.atoms, design.p)) is None:
         return custom
-    return named if expressions.agree(named.value, custom.value, _scales(design)) else custom
+    return named if expressions.agree(named.value, custom.value, coef_scale(design)) else custom
 
 
 def with_atoms(penalty: Penalty, design: Design) -> Penalty:
@@ -87,13 +87,9 @@ def _read(
 ) -> tuple[AtomSum | None, str | None]:
     """The atoms, or why there are none."""
     try:
-        return expressions.recognize(expression, beta, _scales(design)), None
+        return expressions.recognize(expression, beta, coef_scale(design)), None
     except Unrecognized as reason:
         return None, str(reason)
-
-
-def _scales(design: Design) -> Floats:
-    return (design.y_norm or 1.0) * design.inverse_norms
 
 
 class _Scaled(Penalty):

@@ -126,10 +126,10 @@ def _kkt(
             for k in range(blocks.starts[group], blocks.starts[group + 1]):
                 j, kink = blocks.columns[k], lam * blocks.l1[k]
                 beta, g, length = betas[point, j], correlations[point, j], allowance.lengths[j]
-                miss = abs(g) - kink
+                residual = abs(g) - kink
                 if beta != 0:
-                    miss = abs(g - level * beta / norm - np.copysign(kink, beta))
-                squares += max(miss - noise * length, 0.0) ** 2
+                    residual = abs(g - level * beta / norm - np.copysign(kink, beta))
+                squares += max(residual - noise * length, 0.0) ** 2
                 floors = max(floors, kink + floor * length)
             excess = np.sqrt(squares) - (level if norm == 0 else 0.0)
             worst[point] = max(worst[point], excess / (level + floors))
@@ -147,15 +147,15 @@ def _entry_levels(correlations: Floats, blocks: Blocks) -> Floats:
         for group in range(len(blocks.weights)):
             weight, lam = blocks.weights[group], 0.0
             for _ in range(100):
-                squares, pull = 0.0, 0.0
+                squares, slope = 0.0, 0.0
                 for k in range(blocks.starts[group], blocks.starts[group + 1]):
                     excess = abs(correlations[point, blocks.columns[k]]) - lam * blocks.l1[k]
                     squares += max(excess, 0.0) ** 2
-                    pull += max(excess, 0.0) * blocks.l1[k]
+                    slope += max(excess, 0.0) * blocks.l1[k]
                 norm = np.sqrt(squares)
-                step = (norm - lam * weight) / (weight + (pull / norm if pull > 0 else 0.0))
+                step = (norm - lam * weight) / (weight + (slope / norm if slope > 0 else 0.0))
                 lam += step
-                if pull == 0 or step <= 1e-15 * lam:
+                if slope == 0 or step <= 1e-15 * lam:
                     break
             levels[point, group] = lam if weight > 0 else np.inf
     return levels

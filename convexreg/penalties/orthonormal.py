@@ -50,20 +50,20 @@ class RotatedGroup(Penalty):
         self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance
     ) -> Floats:
         allowance = allowance._replace(lengths=allowance.lengths @ abs(self.basis))
-        return self.group.kkt(self._theta(betas), self._pulled(correlations), lams, allowance)
+        return self.group.kkt(self._theta(betas), self._rotated(correlations), lams, allowance)
 
     def blocks(self) -> Blocks:
         return self.group.blocks()
 
     def entry_levels(self, correlations: Floats) -> Floats:
-        return self.group.entry_levels(self._pulled(correlations))
+        return self.group.entry_levels(self._rotated(correlations))
 
     def restrict(self, columns: Indices) -> Penalty:
         parts = (matrix[columns][:, columns] for matrix in (self.root, self.basis))
         return RotatedGroup(self.group.restrict(columns), *parts)
 
     def dual_norm(self, correlations: Floats) -> Floats:
-        return self.group.dual_norm(self._pulled(correlations))
+        return self.group.dual_norm(self._rotated(correlations))
 
     def kinks(self, beta: Floats, scale: Floats) -> Floats:
         return self.group.kinks(beta, scale)
@@ -81,7 +81,7 @@ class RotatedGroup(Penalty):
     def _theta(self, betas: Floats) -> Floats:
         return np.ascontiguousarray(betas @ self.root.T)
 
-    def _pulled(self, correlations: Floats) -> Floats:
+    def _rotated(self, correlations: Floats) -> Floats:
         """The correlations of the columns whose coefficients are θ."""
         return np.ascontiguousarray(correlations @ self.basis)
 

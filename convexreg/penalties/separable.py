@@ -51,8 +51,8 @@ class Profiled(Penalty):
         Z, traces = design.matrix(), np.full(len(lams), float(design.spectrum.rank))
         for point in np.flatnonzero(lams):
             # A trace of ridge stands in for no curvature.
-            bends = self.terms(2, betas[[point]], lams[[point]])[0] + 1e-8 * design.lengths**2
-            scaled = Z / np.sqrt(bends)
+            curvatures = self.terms(2, betas[[point]], lams[[point]])[0] + 1e-8 * design.lengths**2
+            scaled = Z / np.sqrt(curvatures)
             values = np.linalg.eigvalsh(scaled @ scaled.T).clip(0)
             traces[point] = (values / (values + 1)).sum()
         return traces
@@ -60,10 +60,10 @@ class Profiled(Penalty):
     def kkt(
         self, betas: Floats, correlations: Floats, lams: Floats, allowance: Allowance
     ) -> Floats:
-        # Where φ bends sharply, a large residual is only a tiny error in β.
-        misses = correlations - lams[:, None] * self.gradient(betas)
-        misses /= 1 + self.terms(2, betas, lams) / allowance.lengths**2
-        return allowance.worst(misses, np.abs(correlations))
+        # Where φ curvatures sharply, a large residual is only a tiny error in β.
+        residuals = correlations - lams[:, None] * self.gradient(betas)
+        residuals /= 1 + self.terms(2, betas, lams) / allowance.lengths**2
+        return allowance.worst(residuals, np.abs(correlations))
 
     @cached_property
     def atoms(self) -> AtomSum:  # type: ignore[override]

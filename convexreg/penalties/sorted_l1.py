@@ -13,7 +13,7 @@ from convexreg.atoms.pooling import split
 from convexreg.atoms.sorted_norm import descending
 from convexreg.design import Design, Subspace
 from convexreg.design.allowance import Allowance
-from convexreg.penalties.base import ON_FACE, Penalty
+from convexreg.penalties.base import ON_FACE, Penalty, coef_scale
 from convexreg.penalties.elastic import Elastic
 from convexreg.tolerances import ROUNDING
 
@@ -81,7 +81,7 @@ class SortedL1(Penalty):
 
     def degrees_of_freedom(self, design: Design, betas: Floats, lams: Floats) -> Floats:
         """The number of clusters and free columns (Minami 2020), up to the rank."""
-        scale, counts = design.y_norm * design.inverse_norms + 1e-300, []
+        scale, counts = coef_scale(design), []
         for beta, lam in zip(betas, lams, strict=True):
             near = self.near(beta)
             face = near.face((np.abs(near.kinks(beta, scale)) < ON_FACE) & (lam > 0), design.p)

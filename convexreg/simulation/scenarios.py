@@ -12,9 +12,9 @@ from scipy.linalg import toeplitz
 
 from convexreg.arrays import Floats
 from convexreg.design import Columns
-from convexreg.design.columns import as_table
 from convexreg.design.inputs import read_new_rows
 from convexreg.design.standardized import require_room
+from convexreg.design.tables import as_table
 from convexreg.losses import Logistic, Poisson, RowLoss
 from convexreg.parameters import check_choice, check_count, check_number
 from convexreg.storage import Stored

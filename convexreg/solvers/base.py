@@ -50,8 +50,15 @@ class Solver:
     finds_stationary_points: ClassVar[bool] = False
     #: Whether it takes λ = 0 even where it `needs_search`.
     reaches_zero: ClassVar[bool] = False
-    #: Whether it leaves that choice to the library, and that of the least multiplier at t = 0.
+    #: Whether it leaves two choices to the library: among the optima at λ = 0, and among the
+    #: multipliers at t = 0.
     leaves_ties: ClassVar[bool] = False
+    #: Whether it is one of the loops in `fitting` that solve a sequence of least squares.
+    is_outer_loop: ClassVar[bool] = False
+    #: Whether it takes a likelihood whose rows are beyond memory.
+    streams: ClassVar[bool] = False
+    #: Whether it finds out for itself that there is no optimum, which spares a check beforehand.
+    detects_divergence: ClassVar[bool] = False
 
     def within(self, tol: float) -> Solver:
         """The same solver, with a `path_target` that meets this tolerance."""

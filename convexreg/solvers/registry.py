@@ -86,7 +86,7 @@ def automatic_solvers(problem: Problem, points: int = 1) -> Iterator[Solver]:
     """Those that "auto" considers, in its order. One that would be slow goes down the queue."""
     queue = sorted(_auto_ranks.items(), key=itemgetter(1))
     if problem.risk.streamed:
-        queue = [(name, rank) for name, rank in queue if name == Irls.name]
+        queue = [(name, rank) for name, rank in queue if _solvers[name].streams]
     while queue:
         name, rank = queue.pop(0)
         if rank == _auto_ranks[name] and _solvers[name].slow(problem, points):
@@ -97,7 +97,7 @@ def automatic_solvers(problem: Problem, points: int = 1) -> Iterator[Solver]:
 
 def refusal(solver: Solver, problem: Problem) -> str | None:
     """Why the solver cannot do the problem, or the convex steps of it; None if it can."""
-    if problem.risk.streamed and not isinstance(solver, Irls):
+    if problem.risk.streamed and not solver.streams:
         return "with this loss it needs every row in memory"
     return solver.unsuited(
         problem if solver.finds_stationary_points else problem.convex_surrogate()

@@ -11,7 +11,7 @@ class Scaled(Solver):
     """`fitting.scaled` finds the scale, and hands each least squares to the fastest solver."""
 
     name = "scaled"
-    exact = True
+    exact = is_outer_loop = True
 
     def unsuited(self, problem: Problem) -> str | None:
         if not isinstance(problem.risk, RootRisk):

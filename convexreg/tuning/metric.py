@@ -12,8 +12,8 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing  # public, despite its name
 
 from convexreg.arrays import Floats, Indices
-from convexreg.design.columns import as_table
 from convexreg.design.inputs import for_each_row, paired
+from convexreg.design.tables import as_table
 from convexreg.fitting import Result
 from convexreg.tuning.splits import kept_rows
 

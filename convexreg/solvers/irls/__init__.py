@@ -28,7 +28,7 @@ class Irls(Solver):
     """
 
     name = "irls"
-    exact = stops_at_tol = True
+    exact = stops_at_tol = is_outer_loop = streams = detects_divergence = True
 
     def unsuited(self, problem: Problem) -> str | None:
         if not problem.risk.smooth:

@@ -12,7 +12,7 @@ from convexreg.arrays import Floats
 from convexreg.atoms import Kinks, Maxima
 from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.model import Problem, Solution
-from convexreg.model.risk import RowRisk
+from convexreg.model.row_risk import RowRisk
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.base import Solver, too_wide
 from convexreg.solvers.pivoting.layout import (
