@@ -14,6 +14,9 @@ from convexreg.model.risk import SquaredRisk
 from convexreg.model.smooth import SmoothRisk
 from convexreg.tolerances import CANCELLING, ROUNDING, TINY
 
+#: Beyond this residual and this share of the objective, nothing says that the optimum is nearby.
+NEAR = 1e-6
+
 
 def prove(
     problem: Problem,
@@ -54,10 +57,11 @@ def prove(
     kkt = allowance.worst(residuals, lagrangian.net + CANCELLING * lagrangian.gross)
     if risk.has_intercept:  # as if the columns were centred
         lagrangian.gradient[:, :-1] -= lagrangian.gradient[:, -1:] * risk.shift
-    charge = _remaining_descent(
-        problem, lagrangian.gradient, allowance, (prices[:, 1:] > 0).any(axis=1)
-    )
-    return lagrangian.value - charge, np.maximum(kkt, lagrangian.mismatch)
+    shrunk = (prices[:, 1:] > 0).any(axis=1)
+    exact, nearby = _remaining_descent(problem, lagrangian.gradient, allowance, shrunk)
+    far = (kkt > NEAR) & (nearby > NEAR * np.maximum(np.abs(lagrangian.value), problem.null_value))
+    bound = np.where(far, -np.inf, lagrangian.value - exact - nearby)
+    return bound, np.maximum(kkt, lagrangian.mismatch)
 
 
 def _tangent(risk: SmoothRisk, solution: Solution) -> tuple[Floats, Floats]:
@@ -112,11 +116,11 @@ class _Lagrangian:
 
 def _remaining_descent(
     problem: Problem, gradient: Floats, allowance: Allowance, shrunk: Any
-) -> Floats:
-    """How far the Lagrangian may still fall, given its gradient.
+) -> tuple[Any, Floats]:
+    """How far the Lagrangian may still fall, given its gradient, in two parts.
 
-    For the squared loss this is exact along every direction that moves the fitted values. For
-    another, and along the other directions, the optimum is taken to be within the size of y.
+    The first is exact: the squared loss's, along every direction that moves the fitted values.
+    The rest holds for an optimum within the size of y.
     """
     design, unit = problem.design, gradient / allowance.lengths
     slopes, radius = unit[:, : design.p], problem.response_norm
@@ -126,12 +130,10 @@ def _remaining_descent(
     else:
         along, values = slopes @ design.spectrum.vectors.T, design.spectrum.values
         outside = slopes - along @ design.spectrum.vectors
+    unseen = radius * np.linalg.norm(outside, axis=1)
     if squared:
-        gain = np.square(along / values).sum(axis=1) / 2
-    else:  # a penalty keeps β from running off along a nearly dependent direction
-        moves = np.where(
-            shrunk[:, None], np.minimum(radius / values, 1e3 * distant), radius / values
-        )
-        of_intercept = np.abs(unit[:, design.p :]).sum(axis=1)
-        gain = np.linalg.norm(along * moves, axis=1) + radius * of_intercept
-    return gain + np.linalg.norm(outside, axis=1) * radius
+        return np.square(along / values).sum(axis=1) / 2, unseen
+    # A penalty keeps β from running off along a nearly dependent direction.
+    moves = np.where(shrunk[:, None], np.minimum(radius / values, 1e3 * distant), radius / values)
+    by_intercept = radius * np.abs(unit[:, design.p :]).sum(axis=1)
+    return 0.0, unseen + by_intercept + np.linalg.norm(along * moves, axis=1)

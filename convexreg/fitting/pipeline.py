@@ -23,7 +23,7 @@ from convexreg.fitting.responses import comes_apart, identify, solve_apart
 from convexreg.fitting.result import Result
 from convexreg.fitting.search import search
 from convexreg.model import Problem, Solution
-from convexreg.model.existence import require_optimum
+from convexreg.model.existence import hides_run_off, require_optimum
 from convexreg.solvers import CvxpySolver, Solver, active_set, candidates
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.registry import automatic_solvers
@@ -51,7 +51,7 @@ def solve(problem: Problem, levels: Floats, settings: Settings) -> Result:
     for solver in procedure.solvers(problem, settings.solver, len(levels)):
         if solver.stops_at_tol:
             solver = solver.within(settings.tol)
-        if not (exists or solver.detects_divergence):
+        if not exists and (not solver.detects_divergence or hides_run_off(problem)):
             weakest = levels.min() if problem.form == "lam" else levels.max()
             procedure.require_optimum(problem.at(problem.form, weakest).convex_surrogate())
             exists = True

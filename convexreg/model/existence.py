@@ -109,6 +109,12 @@ def require_no_run_off(problem: Problem, fits: Solution) -> None:
             require_optimum(problem)
 
 
+def hides_run_off(problem: Problem) -> bool:
+    """Whether the offset alone can take a row's curvature so low that no step would show one."""
+    offset = problem.risk.offset if isinstance(problem.risk, RowRisk) else None
+    return offset is not None and bool(np.exp(-np.ptp(offset)) < FADED)
+
+
 def is_coercive(term: Term) -> bool:
     """Whether it keeps every slope finite."""
     return _counts(term) and term.penalty.closed_form and term.penalty.null_space is None

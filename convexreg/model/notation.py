@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from convexreg.atoms import Atom
+from convexreg.atoms import Atom, Kinks
 from convexreg.model.dual import Piece, obstacle, pieces
 from convexreg.model.symbols import LINEAR, Formula, formulas, is_largest_size
 
@@ -66,7 +66,7 @@ class _Writer:
         self.subscripts = (_subscript(number) for number in count(1))
         risk, ((loss, own, *terms), rules) = declaration.model.risk, pieces(declaration)
         self.matrix, self.target = risk.symbols
-        self.response = getattr(risk, "y", None)
+        self.response, self.weights = getattr(risk, "y", None), getattr(risk, "weights", 1.0)
         self.fitted = f"{self.matrix}β" + " + β₀" * risk.has_intercept
         # Dantzig's level bounds the loss, so its multiplier needs another letter.
         self._add(loss, *(("μ", "λ") if loss.form == "t" else ("", "")), at="−θ", is_loss=True)
@@ -127,8 +127,9 @@ class _Writer:
         for index, (atom, formula) in enumerate(found):
             k = next(self.subscripts) if index else k
             if formula is LINEAR and not atom.offset.any():  # its dual vector is a constant
-                values.append(f"a{k}'{_bracketed(x)}")
-                shares.append(f"{lam}a{k}")
+                slopes = (is_loss and self._observed(atom)) or f"a{k}"
+                values.append(f"{slopes}'{_bracketed(x)}")
+                shares.append(f"{lam}{slopes}")
                 continue
             if is_largest_size(atom):
                 half = slice(len(atom) // 2)
@@ -150,12 +151,12 @@ class _Writer:
             domains += [domain] if domain else []
             shares.append(u if plain else f"A{k}'{u}")
         if at is not None and not direct:
-            domains.insert(0, f"{at} = {' + '.join(shares) or 0}")
+            domains.insert(0, f"{at} = {_sum(shares) or 0}")
         if function is not None and function.constant:
             values.append(f"c{k}")
             costs.append(f"+ {lam}c{k}")
 
-        total = " + ".join(values)
+        total = _sum(values)
         if piece.form == "t":
             self.primal.constraints.append((f"{total or 0} ≤ {budget}", piece.name))
             costs.append(f"− {lam}{budget}")
@@ -169,6 +170,14 @@ class _Writer:
         self.dual.constraints += [(domain, piece.name) for domain in domains]
         return shares
 
+    def _observed(self, linear: Atom) -> str | None:
+        """The slopes of a likelihood's linear part, if they are the weighted y's."""
+        assert isinstance(linear, Kinks)
+        y, weights, slopes = self.response, self.weights, linear.upper @ linear.matrix
+        if y is None or not np.allclose(-slopes, weights * y, 1e-12, 0):
+            return None
+        return "−y" if np.all(weights == 1) else "−(w∘y)"
+
     def _offset(self, atom: Atom, k: str, is_loss: bool) -> str:
         is_target = self.response is None or np.array_equal(atom.offset, self.response)
         return self.target if is_loss and is_target else f"b{k}"
@@ -180,6 +189,10 @@ def _filled(formula: Formula, v: str, u: str, lam: str, k: str) -> list[str]:
     symbols["levels"] = _bracketed(f"{lam}w{k}")
     filled = (template.format(**symbols) for template in formula[1:])
     return [re.sub(r"([‖|])−θ\1", r"\1θ\1", each).replace("(−θ)²", "θ²") for each in filled]
+
+
+def _sum(summands: list[str]) -> str:
+    return " + ".join(summands).replace("+ −", "− ")
 
 
 def _bracketed(text: str) -> str:

@@ -97,7 +97,8 @@ class RowRisk(Risk):
         if not self.loss.has_asymptote(self.y):
             return None
         # The best constant may have run off, so it serves only where 0 is outside the domain.
-        middle = 0.0 if np.isfinite(self._rows(0.0)).all() else self.null_intercept
+        zero = 0.0 if self.offset is None else -self.offset
+        middle = zero if np.isfinite(self._rows(zero)).all() else self.null_intercept
         step = DISTANT * self.response_norm / self._root_total
         down, at, up = (self._rows(middle + side * step) for side in (-1, 0, 1))
         sides, n = 1.0 * (up < at) - (down < at), len(self.y)

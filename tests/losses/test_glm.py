@@ -309,6 +309,19 @@ def test_separation_is_named_and_ends_a_path(solver, quasi):
         assert model.path(X, y, lams=[5, 0, 0.1]).lams.tolist() == [5, 0.1]
 
 
+@pytest.mark.parametrize("distance", [45, 800])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "cox", "multinomial"])
+def test_an_offset_does_not_hide_separation(loss, distance):
+    X, y = draw("logistic")
+    X[:, 0] = (y == 0) & (X[:, 0] > 0)
+    offset = -distance * (np.outer(X[:, 0], [0, 1]) if loss == "multinomial" else X[:, 0])
+    y = np.column_stack([1 + X[:, 1] ** 2, y]) if loss == "cox" else y
+    free = {"lam": 1, "penalty_weights": np.arange(X.shape[1]).clip(0, 1)}
+    for model in (cr.OLS(), cr.Lasso(**free), cr.Ridge(**free), cr.MCP(**free)):
+        with pytest.raises(ValueError, match=r"no finite optimum.*x0"):
+            model.set_params(loss=loss).fit(X, y, offset=offset)
+
+
 def test_an_automatic_path_ends_where_nothing_is_left_to_explain():
     X, y = draw("logistic")
     X[:, 4] = y + X[:, 4] / 100

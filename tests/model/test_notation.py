@@ -59,6 +59,14 @@ def test_each_part_stands_under_its_name(model, expected):
     assert set(expected) <= set(lines(model))
 
 
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize(("weights", "observed"), [(None, "y"), (1 + X[:, 0] ** 2, "(w∘y)")])
+def test_a_likelihood_shows_its_y(loss, weights, observed):
+    text = str(cr.Lasso(lam=1, loss=loss).declare(X, 1 * (y > y.mean()), weights))
+    assert f") − {observed}'(Zβ + β₀)" in text
+    assert f"−θ = u₀ − {observed} " in text
+
+
 @pytest.mark.parametrize("model", [*(at(row, t=1) for row in ROWS.values()), cr.BestSubset(k=1)])
 def test_the_latex_parses(model):
     latex = model.declare(X, y)._repr_latex_()
