@@ -3,35 +3,38 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-# First, so that it sees every other module imported.
-import convexreg.storage  # noqa: F401
-from convexreg import criteria, losses
-from convexreg.certificate import Certificate
-from convexreg.compare import (
-    Duality,
-    compare_forms,
-    plot_geometry,
-    plot_thresholding,
-    threshold,
-)
-from convexreg.errors import SeparationWarning, SolverError, UnsuitedSolverError
-from convexreg.estimators.base import estimator
-from convexreg.estimators.concave import MCP, SCAD, Bridge
-from convexreg.estimators.convex import ElasticNet, Lasso, Regression, Ridge, SmoothLasso
-from convexreg.estimators.dantzig import Dantzig
-from convexreg.estimators.ols import OLS
-from convexreg.estimators.shrinkage import Shrinkage
-from convexreg.estimators.structured import SLOPE, FusedLasso, GeneralizedLasso, GroupLasso
-from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
-from convexreg.model import Declaration, Problem, Solution, Term
-from convexreg.path import Path
-from convexreg.penalties import Penalty
-from convexreg.penalties.differences import differences, graph_differences, grid_differences
-from convexreg.solvers import Solver, available_solvers, register_solver
-from convexreg.subset.best_subset import BestSubset
-from convexreg.subset.comparison import SubsetComparison
-from convexreg.subset.path import SubsetPath
-from convexreg.subset.stepwise import Stepwise
+from convexreg.collector import collector_paused
+
+with collector_paused():
+    # First, so that it sees every other module imported.
+    import convexreg.storage  # noqa: F401
+    from convexreg import criteria, losses
+    from convexreg.certificate import Certificate
+    from convexreg.compare import (
+        Duality,
+        compare_forms,
+        plot_geometry,
+        plot_thresholding,
+        threshold,
+    )
+    from convexreg.errors import SeparationWarning, SolverError, UnsuitedSolverError
+    from convexreg.estimators.base import estimator
+    from convexreg.estimators.concave import MCP, SCAD, Bridge
+    from convexreg.estimators.convex import ElasticNet, Lasso, Regression, Ridge, SmoothLasso
+    from convexreg.estimators.dantzig import Dantzig
+    from convexreg.estimators.ols import OLS
+    from convexreg.estimators.shrinkage import Shrinkage
+    from convexreg.estimators.structured import SLOPE, FusedLasso, GeneralizedLasso, GroupLasso
+    from convexreg.estimators.two_stage import AdaptiveLasso, Garrote, RelaxedLasso
+    from convexreg.model import Declaration, Problem, Solution, Term
+    from convexreg.path import Path
+    from convexreg.penalties import Penalty
+    from convexreg.penalties.differences import differences, graph_differences, grid_differences
+    from convexreg.solvers import Solver, available_solvers, register_solver
+    from convexreg.subset.best_subset import BestSubset
+    from convexreg.subset.comparison import SubsetComparison
+    from convexreg.subset.path import SubsetPath
+    from convexreg.subset.stepwise import Stepwise
 
 if TYPE_CHECKING:
     from convexreg.benchmark import Benchmark, benchmark_solvers

@@ -18,6 +18,8 @@ import numba
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted, register_jitable
 
+from convexreg.collector import collector_paused
+
 ROOT = Path(__file__).parent
 IMPORT = re.compile(rb"from convexreg([\w.]*) import (\([^)]*\)|.*)|import convexreg([\w.]+)")
 
@@ -71,6 +73,7 @@ def _named_by_sources(function: Callable[..., Any]) -> Iterator[None]:
         function.__qualname__ = name
 
 
+@collector_paused()
 def _mending(kernel: Any, build: Callable[[Any], Any], argument: Any) -> Any:
     """Load or compile. Files of other sources are deleted first, and damaged ones on failure."""
     function, folder = kernel.py_func, Path(kernel.stats.cache_path)

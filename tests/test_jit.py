@@ -1,5 +1,6 @@
 """The kernels' disk cache, on a small package that is edited between processes."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from convexreg import jit
+from convexreg import collector, jit
 
 FILES = {
     "__init__.py": "",
@@ -42,7 +43,8 @@ def package(tmp_path):
     (tmp_path / "convexreg" / "deep").mkdir(parents=True)
     for name, source in FILES.items():
         (tmp_path / "convexreg" / name).write_text(source)
-    shutil.copy(jit.__file__, tmp_path / "convexreg")
+    for module in collector, jit:
+        shutil.copy(module.__file__, tmp_path / "convexreg")
     assert run(tmp_path / "convexreg") == [12, 12, 0]
     return tmp_path / "convexreg"
 
@@ -72,3 +74,15 @@ def test_a_damaged_cache_is_replaced(package):
             file.write_bytes(damage(file.read_bytes()))
         assert run(package) == [12, 12, 0]
     assert run(package) == [12, 12, 2]
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_the_collector_is_left_as_it_was_even_after_an_error(switch):
+    switch()
+    before = gc.isenabled()
+    with pytest.raises(ZeroDivisionError), collector.collector_paused():
+        assert not gc.isenabled()
+        _ = 1 / 0
+    after = gc.isenabled()
+    gc.enable()
+    assert after == before

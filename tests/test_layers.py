@@ -6,6 +6,7 @@ from pathlib import Path
 import convexreg
 
 LAYERS = [
+    ["collector"],
     ["arrays", "errors", "jit", "lazy_cvxpy", "storage", "threads"],
     ["summary", "parameters", "tolerances"],
     ["plots", "criteria", "atoms"],
@@ -54,4 +55,4 @@ def test_the_subset_search_knows_only_arrays():
     outside = {name for name in modules if not name.startswith("convexreg.subset.search")}
     used = {name.split(".")[1] for name in outside if name.startswith("convexreg")}
     assert used
-    assert all(DEPTH[name] == 0 for name in used)
+    assert all(DEPTH[name] <= DEPTH["arrays"] for name in used)
