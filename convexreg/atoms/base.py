@@ -32,6 +32,17 @@ class Response(NamedTuple):
     groups: Indices | None = None
 
 
+class Channels(NamedTuple):
+    """Rows that are entry·x[column]; or, as links, entry·(x[column + 1] − x[column])."""
+
+    rows: Indices
+    columns: Indices
+    entries: Floats
+
+    def where(self, kept: Mask) -> Channels:
+        return Channels(self.rows[kept], self.columns[kept], self.entries[kept])
+
+
 class Conjugate(NamedTuple):
     """A conjugate for CVXPY: the least `value` under the `constraints`, over any own variables."""
 
@@ -186,6 +197,35 @@ class Atom(ABC):
         pairs = (counts == 2) & (entries[starts] == -entries[starts + 1]) & (self.offset == 0)
         first = np.where((counts == 1) | pairs, columns[starts], -1)
         return first, np.where(pairs, columns[starts + 1], -1), self.offset / entries[starts] + 0.0
+
+    @cached_property
+    def own_rows(self) -> Channels:
+        """Of a sparse matrix: for each variable, the first row that is a multiple of it."""
+        return self._channels(linking=False)
+
+    @cached_property
+    def links(self) -> Channels:
+        """Likewise for each difference of neighbouring variables."""
+        return self._channels(linking=True)
+
+    def _channels(self, linking: bool) -> Channels:
+        if not sparse.issparse(self.matrix) or self.offset.all():
+            return Channels(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
+        first, second, _ = self.simple_rows
+        wanted = (second >= 0) & (np.abs(first - second) == 1) if linking else (second < 0)
+        rows = np.flatnonzero(wanted & (first >= 0) & (self.offset == 0) & self._can_hold)
+        columns, picked = np.unique(
+            (np.minimum(first, second) if linking else first)[rows], return_index=True
+        )
+        rows, odd = rows[picked], np.arange(self.matrix.shape[1]) % 2
+        if not linking:
+            return Channels(rows, columns, self.matrix.sum(axis=1)[rows])
+        return Channels(rows, columns, (self.matrix @ odd)[rows] * (1 - 2 * odd[columns]))
+
+    @property
+    def _can_hold(self) -> Any:
+        """Which rows may have more than one subgradient at 0."""
+        return True
 
     @property
     def has_identity_matrix(self) -> bool:

@@ -106,5 +106,9 @@ class Kinks(Atom):
     def into_domain(self, slopes: Floats) -> Floats:
         return np.minimum(np.maximum(slopes, self.lower), self.upper)
 
+    @property
+    def _can_hold(self) -> Mask:
+        return self.makes_zeros
+
     def kinked(self, v: Floats, noise: Floats) -> Mask:
         return (np.abs(v) <= noise) & (self.softness == 0) & (self.lower < self.upper)

@@ -269,6 +269,7 @@ def _reweight(
     beta, steps = _head_start(problem, solver) if known is None else (known.beta[0], MAX_STEPS)
     for _ in range(steps):
         tangent = problem.tangent(beta)
+        tangent.known["near"] = beta
         if known is not None:
             require_no_run_off(tangent, known)
         raw, known = known or CONVEX.raw_solution(tangent, level, solver, options), None

@@ -201,7 +201,9 @@ class Problem:
         design, best_intercept = self.risk.expansion(beta, intercept)
         if isinstance(self.risk, MultinomialRisk) and not (self.names or self.constraints):
             design = design.without(self.risk.redundant(self.penalty))
-        return replace(self, design=design, loss=SQUARED), best_intercept
+        model = replace(self, design=design, loss=SQUARED)
+        model.known["near"] = beta
+        return model, best_intercept
 
     # Scales.
 

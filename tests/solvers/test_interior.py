@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import convexreg as cr
-from convexreg.solvers.systems import system_for
+from convexreg.solvers.systems import Borders, system_for
+from convexreg.solvers.systems.iterative import Iterative
 
 LOSSES = {
     "squared": ("squared", lambda r: cp.square(r) / 2),
@@ -93,12 +94,32 @@ def test_every_system_solves_its_equations(matrix, intercept, full, rng):
     weights = rng.uniform(0, 5, len(A)) * (rng.random(len(A)) < 0.9)
     diagonal, forces = rng.uniform(0.1, 1, (2, A.shape[1]))
     targets = rng.normal(size=len(A))
-    system = system_for(thin, A[thin.shape[0] :], intercept)
+    system = system_for(thin, A[thin.shape[0] :], Borders(intercept))
+    assert_solves(system, A, weights, diagonal, forces, targets)
+
+
+def assert_solves(system, A, weights, diagonal, forces, targets):
     system.factor(weights, diagonal)
     x, u = system.solve(forces, targets)
     hessian = np.diag(diagonal) + A.T * weights @ A
     assert_close(x, np.linalg.solve(hessian, forces + (weights * targets) @ A))
     assert_close(u, weights * (A @ x - targets))
+
+
+@pytest.mark.parametrize("patience", [2, 500])
+@pytest.mark.parametrize(("n", "by_columns"), [(20, False), (400, True)])
+@pytest.mark.parametrize(("others", "full"), [(eye(120).tocsr()[::3], 0), (cr.differences(120), 2)])
+def test_iterating_solves_the_equations_or_hands_them_over(
+    others, full, n, by_columns, patience, rng
+):
+    data = sparse.random_array((n, 120), density=0.1, format="csr", rng=rng)
+    thin, full = sparse.vstack([data, others], format="csr"), rng.normal(size=(full, 120))
+    A = np.vstack([thin.toarray(), full])
+    systems = system_for(others, full), system_for(thin, full)
+    system = Iterative(data, others, *systems, patience, 1e-13)
+    weights = rng.uniform(0, 5, len(A)) * (rng.random(len(A)) < 0.9)
+    assert_solves(system, A, weights, *rng.uniform(0.1, 1, (2, 120)), rng.normal(size=len(A)))
+    assert (system.by_columns, bool(system.patience)) == (by_columns, patience > 2)
 
 
 @pytest.mark.parametrize(("n", "order"), [(20_000, 2), (2000, 3), (600, 4)])

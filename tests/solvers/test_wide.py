@@ -1,6 +1,7 @@
 """Working sets on atoms, wide norms and sifting, each against a route that takes every column."""
 
 from contextlib import nullcontext
+from itertools import product
 
 import cvxpy as cp
 import numpy as np
@@ -11,9 +12,10 @@ from scipy.optimize import linprog
 import convexreg as cr
 from convexreg.errors import NoOptimumError
 from convexreg.model.existence import require_optimum
-from convexreg.solvers import sifting
+from convexreg.solvers import sifting, systems
 from convexreg.solvers.interior import Interior
 from convexreg.solvers.newton import Newton, working_set
+from convexreg.solvers.systems import general
 
 N, P = 25, 600
 GROUPS = np.arange(P) // 4
@@ -49,6 +51,12 @@ SPARSE_MODELS = {
         lam=2, loss="absolute", penalty_weights=1.0 * (np.arange(P) > 2), solver="interior"
     ),
     "fused": cr.FusedLasso(lam=30, l1_ratio=0.8, solver="interior"),
+    "steps": cr.GeneralizedLasso(D=cr.differences(P), lam=40, loss="absolute", solver="interior"),
+    "steps, budget": cr.GeneralizedLasso(D=-3 * cr.differences(P), t=0.5, solver="newton"),
+    "rising steps": cr.FusedLasso(
+        lam=10, constraints=lambda b: [cp.diff(b[:400]) >= 0, b[400:] >= 0], solver="interior"
+    ),
+    "fused groups": cr.GroupLasso(groups=GROUPS, lam=6, terms={"tv": cr.Term(cp.tv, lam=6.0)}),
     "elastic budget": cr.ElasticNet(t=1, loss="absolute", solver="newton"),
 }
 
@@ -63,21 +71,31 @@ def assert_agrees_with_clarabel(model, X, y):
 
 @pytest.mark.parametrize("name", SPARSE_MODELS)
 def test_a_working_set_gives_the_optimum_on_all_columns(name, monkeypatch):
-    sizes, solve = [], working_set._on_columns
+    sizes, solve = [], working_set._on_working_set
 
-    def counted(method, parts, working, start):
-        sizes.append(working.sum())
-        return solve(method, parts, working, start)
+    def counted(method, parts, working, *rest):
+        sizes.append(len(working.leaders))
+        return solve(method, parts, working, *rest)
 
-    monkeypatch.setattr(working_set, "_on_columns", counted)
+    monkeypatch.setattr(working_set, "_on_working_set", counted)
     assert_agrees_with_clarabel(SPARSE_MODELS[name], *wide())
-    assert 0 < min(sizes) < P / 4
+    assert 0 < min(sizes) < P / 3
 
 
-@pytest.mark.parametrize("penalty", [cp.norm2, cp.norm_inf, lambda b: cp.sum_largest(cp.abs(b), 3)])
+def largest(b):
+    return cp.sum_largest(cp.abs(b), 3)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "solver"),
+    [
+        *product([cp.norm2, cp.norm_inf, largest], ["newton"]),
+        *product([cp.norm_inf, largest, lambda b: largest(b) + cp.max(b[:50])], ["interior"]),
+    ],
+)
 @pytest.mark.parametrize("level", [{"lam": 60.0}, {"t": 0.004}])
-def test_one_norm_over_all_columns(penalty, level):
-    assert_agrees_with_clarabel(cr.Regression(penalty=penalty, solver="newton", **level), *wide())
+def test_one_norm_over_all_columns(penalty, solver, level):
+    assert_agrees_with_clarabel(cr.Regression(penalty=penalty, solver=solver, **level), *wide())
 
 
 def test_a_path_on_working_sets_has_the_single_fits():
@@ -193,11 +211,21 @@ def test_a_slack_budget_on_wide_data_gives_the_least_penalty(share):
     np.testing.assert_allclose(fit.coef_, least.coef_, atol=1e-7)
 
 
-def test_a_dense_fit_to_a_vast_sparse_design_is_refused_with_the_limit():
+@pytest.mark.parametrize("solver", ["interior", "newton"])
+def test_a_dense_fit_to_a_wide_sparse_design_needs_no_factor(solver, monkeypatch):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((6500, 30_000), density=0.002, format="csc", rng=rng)
-    with pytest.raises(ValueError, match="order 6,500; the limit is 6,000"):
-        cr.Ridge(lam=1.0, loss="absolute").fit(X, rng.normal(size=6500))
+    X, y = (
+        sparse.random_array((150, 900), density=0.04, format="csc", rng=rng),
+        rng.normal(size=150),
+    )
+    model = cr.Ridge(lam=300.0, loss="absolute", solver=solver)
+    factored = model.fit(X, y).coef_
+    monkeypatch.setattr(general, "MAX_WIDE_ORDER", 100)
+    monkeypatch.setattr(systems, "_patience", lambda *_: 500)
+    np.testing.assert_allclose(model.fit(X, y).coef_, factored, atol=1e-9)
+    monkeypatch.setattr(systems, "_patience", lambda *_: 0)
+    with pytest.raises(ValueError, match=r"order 1\d\d; the limit is 100"):
+        model.fit(X, y)
 
 
 def test_a_budget_on_a_large_sparse_design_needs_no_tableau():
@@ -210,7 +238,7 @@ def test_a_budget_on_a_large_sparse_design_needs_no_tableau():
 
 
 def test_a_signal_takes_no_working_set(monkeypatch):
-    monkeypatch.delattr(working_set, "_on_columns")
+    monkeypatch.delattr(working_set, "_on_working_set")
     y = np.sin(np.arange(500) / 30) + np.random.default_rng(0).normal(size=500)
     model = cr.GeneralizedLasso(
         D=cr.differences(500, 2), lam=20.0, fit_intercept=False, constraints=lambda b: [b >= 0]

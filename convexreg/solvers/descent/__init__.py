@@ -32,6 +32,11 @@ class Descent(Solver):
             return f"on wide data it takes at most {MAX_WIDE_COLUMNS:,} columns where none is at 0"
         return "it takes no constraints" if problem.constraints else None
 
+    def slow(self, problem: Problem, points: int) -> bool:
+        """Where more ranks are free than X has rows, its clusters change one at a time."""
+        ranked = problem.penalty.ranked
+        return ranked is not None and int((ranked[0] == 0).sum()) > max(problem.design.n, 100)
+
     def needs_search(self, problem: Problem) -> bool:
         return True
 

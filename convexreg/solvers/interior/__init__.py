@@ -11,14 +11,19 @@ from convexreg.arrays import Floats, Indices
 from convexreg.atoms import Atom, Kinks, Squares
 from convexreg.model import Part, Problem, Solution
 from convexreg.solvers.base import Solver
+from convexreg.solvers.interior.epigraphs import Epigraphs, count_levels
 from convexreg.solvers.interior.method import minimize
 from convexreg.solvers.interior.program import Program
 from convexreg.solvers.interior.rows import Rows
 from convexreg.solvers.newton import working_set
 from convexreg.solvers.newton.faces import snapped
-from convexreg.solvers.newton.multipliers import Iterate
+from convexreg.solvers.newton.multipliers import Iterate, Scales
 from convexreg.solvers.newton.translation import as_solution, scales_of, solved_parts, too_large
+from convexreg.solvers.systems import Borders
 from convexreg.threads import one_blas_thread
+
+#: Each is a variable in so many rows that it has to be eliminated on its own.
+MAX_LEVELS = 4
 
 
 class Interior(Solver):
@@ -32,8 +37,12 @@ class Interior(Solver):
             return "it needs every part to be piecewise linear or quadratic"
         if reason := too_large(problem):
             return reason
-        for part in problem.parts():
-            for atom in part.function.atoms:
+        parts = problem.parts()
+        levels = [sum(map(count_levels, part.function.atoms)) for part in parts]
+        if levels[0] or sum(levels) > MAX_LEVELS:
+            return f"it takes at most {MAX_LEVELS} maxima or sums of the largest, outside the loss"
+        for part in parts:
+            for atom in (atom for atom in part.function.atoms if not count_levels(atom)):
                 if not isinstance(atom, Kinks | Squares):
                     return "it needs every part to be piecewise linear or quadratic"
                 if part.form == "t" and _shape(atom)[2].any():
@@ -58,13 +67,23 @@ class _Run:
 
     def solve(self, level: float) -> Solution:
         problem, parts = self.problem, solved_parts(self.problem, level)
-        first = working_set.first_columns(problem)
+        hints = working_set.hints(problem)
         self.last = working_set.minimize(
-            self._minimize, parts, scales_of(problem), self.null_point, self.last, first
+            self._minimize, parts, scales_of(problem), self.null_point, self.last, *hints
         )
         return as_solution(problem, self.last)
 
-    def _minimize(self, parts: list[Part], columns: Indices, _: Iterate | None) -> Iterate:
+    def _minimize(
+        self, parts: list[Part], columns: Indices, scales: Scales, _: Iterate | None
+    ) -> Iterate:
+        lifted = Epigraphs(parts, scales.lengths)
+        found = self._minimize_kinks(lifted.parts, columns, scales._replace(lengths=lifted.lengths))
+        x = found.x[: len(columns)]
+        if self.has_simple_rows:
+            x = snapped(x, parts, scales if lifted.tops else self.scales)
+        return found._replace(x=x, duals=lifted.duals(found.duals))
+
+    def _minimize_kinks(self, parts: list[Part], columns: Indices, scales: Scales) -> Iterate:
         used = [
             (index, atom)
             for index, part in enumerate(parts)
@@ -73,7 +92,7 @@ class _Run:
         ]
         used.sort(key=lambda pair: not sparse.issparse(pair[1].matrix))
         if (atoms := [atom for _, atom in used]) != self.atoms:
-            self._lay_out(atoms, parts[0].function.atoms, columns)
+            self._lay_out(atoms, parts[0].function.atoms, columns, scales)
         scales = self.scales
         limited = [index for index, part in enumerate(parts) if part.form == "t"]
         prices = np.array([part.level if part.form == "lam" else 1.0 for part in parts])
@@ -94,23 +113,29 @@ class _Run:
         u = np.clip(point.u, *program.bounds(point.prices))
         for (index, atom), dual in zip(used, np.split(u, np.cumsum(counts)[:-1]), strict=True):
             found.duals[index][parts[index].function.atoms.index(atom)] = dual
-        if self.has_simple_rows:
-            x = snapped(x, parts, scales)
-        return found._replace(x=x, prices=prices, steps=steps)
+        return found._replace(prices=prices, steps=steps)
 
-    def _lay_out(self, atoms: list[Atom], losses: tuple[Atom, ...], columns: Indices) -> None:
-        problem, design, self.atoms = self.problem, self.problem.design, atoms
-        self.origin = self.null_point[columns]
-        self.scales, size = scales_of(problem).on(columns), len(columns)
+    def _lay_out(
+        self, atoms: list[Atom], losses: tuple[Atom, ...], columns: Indices, scales: Scales
+    ) -> None:
+        design, self.atoms = self.problem.design, atoms
+        self.scales, size, levels = scales, len(scales.lengths), len(scales.lengths) - len(columns)
+        self.origin = np.append(self.null_point[columns], np.zeros(levels))
         others = [atom for atom in atoms if atom not in losses]
-        if design.is_identity and all(atom.ignores(1 / design.multiplier) for atom in others):
+        if (
+            design.is_identity
+            and not levels
+            and all(a.ignores(1 / design.multiplier) for a in others)
+        ):
             size = design.p  # the slopes can do whatever an intercept would
             if not design.fit_intercept:
                 self._start_from_the_level()
         # The other atoms do not move with the origin.
         offsets = [-a.argument(self.origin) if a in losses else a.offset for a in atoms]
         matrices, lengths = [atom.matrix for atom in atoms], self.scales.lengths[:size]
-        self.rows = Rows(matrices, np.concatenate(offsets), lengths, columns[size - 1] == design.p)
+        data_rows = sum(len(atom) for atom in losses if sparse.issparse(atom.matrix))
+        borders = Borders(bool(columns[size - levels - 1] == design.p), levels)
+        self.rows = Rows(matrices, np.concatenate(offsets), lengths, borders, data_rows)
         self.shapes = [np.concatenate(each) for each in zip(*map(_shape, atoms), strict=True)]
         self.has_simple_rows = any(
             not sparse.issparse(atom.matrix) or np.diff(atom.matrix.tocsr().indptr).min() <= 2

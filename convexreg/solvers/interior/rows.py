@@ -10,14 +10,19 @@ from scipy import sparse
 
 from convexreg.arrays import Floats, Indices, Matrix
 from convexreg.jit import njit
-from convexreg.solvers.systems import system_for
+from convexreg.solvers.systems import Borders, system_for
 
 
 class Rows:
     """v = Ax − offsets. The sparse matrices come first, and any may lack trailing columns."""
 
     def __init__(
-        self, matrices: list[Matrix], offsets: Floats, lengths: Floats, intercept: bool
+        self,
+        matrices: list[Matrix],
+        offsets: Floats,
+        lengths: Floats,
+        borders: Borders,
+        data_rows: int,
     ) -> None:
         self.offsets, self.lengths, size = offsets, lengths, len(lengths)
         thin = _joined([each.tocsr() for each in matrices if sparse.issparse(each)], size)
@@ -25,7 +30,8 @@ class Rows:
         blocks = [b if b.shape[1] == size else np.pad(b[:, :size], _pad(b, size)) for b in blocks]
         self.full = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.vstack(blocks)
         self.thin = thin.indptr.astype(np.uint32), thin.indices.astype(np.uint32), thin.data
-        self.count, self.system = thin.shape[0], system_for(thin, self.full, intercept)
+        self.count = thin.shape[0]
+        self.system = system_for(thin, self.full, borders, data_rows=data_rows)
         self.magnitudes = np.abs(self.full)
         #: The size of each row's terms, where every variable moves the fitted values by 1.
         self.sizes = self._terms(1 / lengths)

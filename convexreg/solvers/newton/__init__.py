@@ -14,7 +14,7 @@ from convexreg.model import Part, Problem, Solution
 from convexreg.solvers.base import Solver
 from convexreg.solvers.newton import working_set
 from convexreg.solvers.newton.faces import optimal_set, snapped
-from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers
+from convexreg.solvers.newton.multipliers import COLD, STIFF, WARM, Iterate, Multipliers, Scales
 from convexreg.solvers.newton.translation import (
     as_solution,
     first_reported,
@@ -65,11 +65,13 @@ class Newton(Solver):
         relaxed = problem.relaxed()
         run = _Run(relaxed)
         first = run.solve(relaxed.level, run.iterate(start))
-        parts = [Part(problem.penalty.atoms), *optimal_set(run.parts, first, run.scales)]
+        parts = [*optimal_set(run.parts, first, run.scales), Part(problem.penalty.atoms)]
         scales = run.scales._replace(curvature=2 * problem.penalty_scale / problem.response_norm**2)
 
-        def least(parts: list[Part], columns: Indices, near: Iterate | None) -> Iterate:
-            own, point = scales.on(columns), near or Iterate.at(first.x[columns], parts)
+        def least(
+            parts: list[Part], columns: Indices, own: Scales, near: Iterate | None
+        ) -> Iterate:
+            point = near or Iterate.at(first.x[columns], parts)
             found = Multipliers(parts, own).minimize(point, WARM if near else COLD)
             return found._replace(x=snapped(found.x, parts, own))
 
@@ -94,14 +96,19 @@ class _Run:
     def solve(self, level: float, start: Iterate | None, near: bool = False) -> Iterate:
         self.parts = solved_parts(self.problem, level)
         method = partial(self._minimize, near=near)
-        first = working_set.first_columns(self.problem)
         with one_blas_thread():
-            return working_set.minimize(method, self.parts, self.scales, self.origin, start, first)
+            return working_set.minimize(
+                method,
+                self.parts,
+                self.scales,
+                self.origin,
+                start,
+                *working_set.hints(self.problem),
+            )
 
     def _minimize(
-        self, parts: list[Part], columns: Indices, start: Iterate | None, near: bool
+        self, parts: list[Part], columns: Indices, scales: Scales, start: Iterate | None, near: bool
     ) -> Iterate:
-        scales = self.scales.on(columns)
         method = self.method = (
             self.method.at(parts, scales) if self.method else Multipliers(parts, scales)
         )

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import brentq
 
-from convexreg.arrays import EPSILON, Floats, Indices
+from convexreg.arrays import EPSILON, Floats
 from convexreg.design.allowance import rounding_sizes
 from convexreg.errors import ReportedUnbounded
 from convexreg.model import Part
@@ -35,9 +35,6 @@ class Scales(NamedTuple):
     curvature: float
     #: The least damping, which must stay below the design's weakest curvature.
     least_damping: float
-
-    def on(self, columns: Indices) -> Scales:
-        return self._replace(lengths=self.lengths[columns])
 
     def gross(self, x: Floats) -> float:
         return self.norm + float(np.linalg.norm(x * self.lengths))
@@ -127,7 +124,7 @@ class Multipliers:
                 break
             share = np.abs(gradient).max() / (scales.curvature * scales.norm)
             damping = max(1e-3 * self.caution * min(share, 1.0), scales.least_damping)
-            curved = [each for state in states for each in state.curvatures(self.system.is_sparse)]
+            curved = [list(state.curvatures(self.system.is_sparse)) for state in states]
             direction = self.system.solve(curved, damping * scales.curvature, -gradient)
             slope, self.steps = float(gradient @ direction), self.steps + 1
             if not slope < 0:

@@ -16,6 +16,8 @@ from convexreg.solvers.systems.general import LEAST_KEPT, Orthogonal, Pivoted
 SMALL = 150
 #: The least damping, over the loss's curvature, in a factor that dense rows are added to.
 LEAST_DAMPING, REFINEMENTS = 1e-7, 2
+#: The relative error at which a step is as good as an exact one.
+ACCURACY = 1e-5
 
 
 class NewtonSystem:
@@ -24,10 +26,14 @@ class NewtonSystem:
         full = sum(int(long_rows(block.matrix).sum()) for block in blocks)
         self.is_sparse = size > SMALL and 2 * full < size
 
-    def solve(self, parts: list[Curvature], damping: float, right: Floats) -> Floats:
+    def solve(self, curved: list[list[Curvature]], damping: float, right: Floats) -> Floats:
+        """From the curvatures of each part, of which the first is the loss."""
+        parts = [each for part in curved for each in part]
         if not self.is_sparse and (cholesky := self._cholesky(parts, damping)).kept > LEAST_KEPT:
             return cholesky.solve(right)
         parts = [part._replace(rows=getattr(part.rows, "matrix", part.rows)) for part in parts]
+        losses = parts[: len(curved[0])]
+        data_rows = sum(len(part.weights) for part in losses if sparse.issparse(part.rows))
         parts.sort(key=lambda part: not sparse.issparse(part.rows))
         rows, diagonal = [part.rows for part in parts], np.full(self.size, damping)
         weights = np.concatenate([[], *(part.weights for part in parts)])
@@ -36,7 +42,9 @@ class NewtonSystem:
         if not self.is_sparse:
             factor = Orthogonal(np.vstack([dense(thin), full]), weights, diagonal)
             return factor.solve(right, 0 * weights)[0]
-        system = system_for(thin.sorted_indices(), full, general=Pivoted)
+        system = system_for(
+            thin.sorted_indices(), full, general=Pivoted, data_rows=data_rows, accuracy=ACCURACY
+        )
         damped = bool(len(full)) or system.needs_damping
         # A free variable for each normal takes up the rows' part along it.
         normals = _normals(parts, len(weights))
@@ -51,7 +59,11 @@ class NewtonSystem:
         for _ in range(REFINEMENTS * damped):
             forces = right - damping * x[:size] - u[:count] @ thin - u[count:] @ full
             products = np.append(thin @ x[:size], full @ x[:size]) + x[size:] @ normals
-            dx, du = system.solve(np.append(forces, -normals @ u), ratio(u, weights) - products)
+            misses = ratio(u, weights) - products
+            balanced = forces @ forces <= ACCURACY**2 * (right @ right)
+            if balanced and weights @ misses**2 <= ACCURACY**2 * (right @ x[:size]):
+                break
+            dx, du = system.solve(np.append(forces, -normals @ u), misses)
             x, u = x + dx, u + du
         return x[:size]
 

@@ -1,37 +1,67 @@
-"""Any method on atoms, on a few columns at a time, where kinks hold most coefficients at 0.
+"""Any method on atoms, on a few variables at a time, where kinks hold most coefficients still.
 
-The rows that touch no working column are left out. Afterwards they get the dual vectors that take
-up as much of the other columns' gradient as they can, and a column with some left over enters.
+A variable is a column, or a run of columns that are tied. The rows that see no variable are left
+out. Afterwards they get the dual vectors that take up as much of the gradient as they can. A column
+with some left over enters, and a run with some left over is cut.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from convexreg.arrays import EPSILON, Floats, Indices, Mask
+from convexreg.arrays import EPSILON, Floats, Indices, Mask, selection
 from convexreg.atoms import Atom, AtomSum, Kinks, Norms
 from convexreg.errors import SolverError
 from convexreg.model import Part, Problem
+from convexreg.solvers.newton.flows import drain
 from convexreg.solvers.newton.multipliers import STATIONARY, Iterate, Scales
 
-#: Minimizes some parts, of these variables alone, from an optimum nearby or from nothing.
-Method = Callable[[list[Part], Indices, Iterate | None], Iterate]
+#: Minimizes some parts, of the variables that start at these columns, from an optimum nearby or
+#: from nothing.
+Method = Callable[[list[Part], Indices, Scales, Iterate | None], Iterate]
 
-#: The fewest columns that may enter in a round.
+#: The fewest variables that may enter in a round.
 BATCH = 100
 #: A column that would enter at this share of the prices comes in with those that must.
 NEARLY = 0.85
-#: Where neighbours are fused, a run of columns can enter one at a time.
-MAX_ROUNDS = 20
+MAX_ROUNDS = 40
 STIFF = 1e40
 
 
-def first_columns(problem: Problem) -> Indices | None:
-    """All of a signal's, since a step on them takes only linear time."""
-    return np.arange(problem.design.p) if problem.design.is_identity else None
+class WorkingSet(NamedTuple):
+    #: The columns that may leave 0, and those that must stay equal to the one before.
+    free: Mask
+    tied: Mask
+
+    @property
+    def leaders(self) -> Indices:
+        return np.flatnonzero(self.free & ~self.tied)
+
+    def opened(self, free: Mask, cuts: Mask) -> WorkingSet:
+        """With these columns free too, and these no longer tied."""
+        free = self.free | free
+        return WorkingSet(free, self.tied & ~cuts & ~_starts(free))
+
+    def allowing(self, x: Floats) -> WorkingSet:
+        return self.opened(x != 0, _starts(x))
+
+
+class Pulls(NamedTuple):
+    """How hard the run that each column is in wants to move, and where those runs start."""
+
+    sizes: Floats
+    starts: Mask
+
+
+def hints(problem: Problem) -> tuple[Indices | None, Floats | None]:
+    """`first` and `near`. A signal takes all its columns, since a step on them is linear."""
+    design = problem.design
+    return np.arange(design.p) if design.is_identity else None, problem.known.get("near")
 
 
 def minimize(
@@ -41,62 +71,68 @@ def minimize(
     origin: Floats,
     start: Iterate | None = None,
     first: Indices | None = None,
+    near: Floats | None = None,
 ) -> Iterate:
-    """On a growing set of columns, and on all of them once that is half.
+    """On a growing set of variables, and on all the columns once that is half.
 
-    The `first` columns are by default those that pull hardest: at the start, or else at the
-    origin, where the slopes are 0.
+    The `first` columns are by default those that the slopes `near` use, or else those that pull
+    hardest: at the start, or else at the origin, where the slopes are 0.
     """
     size, point, steps = len(origin), start, 0
     if size <= 4 * BATCH or (first is not None and 2 * len(first) >= size):
-        return method(parts, np.arange(size), start)
-    working = ~_held(parts, size) | ((origin if start is None else start.x) != 0)
+        return method(parts, np.arange(size), scales, start)
+    working = _least(parts, size).allowing(origin if start is None else start.x)
     if first is not None:
-        working[first] = True
-    elif 2 * working.sum() < size:
-        working |= _entering(parts, start or _at_origin(parts, origin), working, scales)
-        working[0] |= not working.any()
+        working = working.opened(np.isin(np.arange(size), first), np.ones(size, dtype=bool))
+    elif near is not None and near.any():
+        working = working.allowing(np.append(near, origin[len(near) :]))
+    elif 2 * len(working.leaders) < size:
+        at = start or _at_origin(parts, origin)
+        working = _grown(parts, at, working, scales, _completed(parts, at, working, scales)[1])
+    if not working.free.any():
+        working = working.allowing(1.0 * (np.arange(size) == 0))
     for _ in range(MAX_ROUNDS):
-        if 2 * working.sum() >= size:
+        if 2 * len(working.leaders) >= size:
             break
         try:
-            point = _on_columns(method, parts, working, point)
+            point = _on_working_set(method, parts, working, scales, point)
         except SolverError:  # such as where these columns cannot meet a constraint
             point = start
             break
         steps += point.steps
-        point, left = _completed(parts, point, working, scales)
-        if not left.any():
+        point, pulls = _completed(parts, point, working, scales)
+        if not pulls.sizes.any():
             return point._replace(steps=steps)
-        working |= _entering(parts, point, working, scales)
+        working = _grown(parts, point, working, scales, pulls)
         point = point if point.error <= 100 else start
-    point = method(parts, np.arange(size), point)
+    point = method(parts, np.arange(size), scales, point)
     return point._replace(steps=steps + point.steps)
 
 
-def _held(parts: list[Part], size: int) -> Mask:
-    """The columns that a kink of their own can hold at 0."""
-    held = np.zeros(size, dtype=bool)
+def _starts(values: Floats | Mask) -> Mask:
+    """Of the runs of equal values."""
+    return np.append(True, values[1:] != values[:-1])
+
+
+def _least(parts: list[Part], size: int) -> WorkingSet:
+    """With each column at 0, and tied to the one before, wherever a kink can hold it so."""
+    held, tied = np.zeros((2, size), dtype=bool)
     for part in parts:
         for atom in part.function.atoms if part.level or part.form == "t" else ():
-            rows, columns = _own_rows(atom)
+            rows, columns, _ = atom.own_rows
             held[columns[atom.makes_zeros[rows]]] = True
-    return held
+            if isinstance(atom, Kinks):
+                tied[atom.links.columns + 1] = True
+    return WorkingSet(~held, tied & ~_starts(held))
 
 
-def _own_rows(atom: Atom) -> tuple[Indices, Indices]:
-    """The rows that are a multiple of one variable, and those variables."""
-    if not sparse.issparse(atom.matrix):
-        return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    first, second, _ = atom.simple_rows
-    rows = np.flatnonzero((first >= 0) & (second < 0) & (atom.offset == 0))
-    return rows, first[rows]
-
-
-def _kept_rows(atom: Atom, working: Mask) -> Mask:
+def _kept_rows(atom: Atom, working: WorkingSet) -> Mask:
     if not sparse.issparse(atom.matrix):
         return np.ones(len(atom), dtype=bool)
-    return (atom.magnitudes @ working[: atom.matrix.shape[1]] > 0) | ~atom.removable
+    kept = (atom.magnitudes @ working.free[: atom.matrix.shape[1]] > 0) | ~atom.removable
+    if isinstance(atom, Kinks):
+        kept[atom.links.rows[working.tied[atom.links.columns + 1]]] = False
+    return kept
 
 
 def _at_origin(parts: list[Part], origin: Floats) -> Iterate:
@@ -112,14 +148,24 @@ def _slopes(atom: Atom, x: Floats, near: Floats, price: float) -> Floats:
     return atom.respond(near, atom.argument(x), np.full(len(atom), STIFF), price).slopes
 
 
-def _on_columns(method: Method, parts: list[Part], working: Mask, start: Iterate | None) -> Iterate:
-    """The optimum with the other variables at 0. The rows that are left out have no duals yet."""
-    columns, zero = np.flatnonzero(working), np.zeros(len(working))
+def _on_working_set(
+    method: Method, parts: list[Part], working: WorkingSet, scales: Scales, start: Iterate | None
+) -> Iterate:
+    """The optimum there. The rows that are left out have no duals yet."""
+    columns, leaders = np.flatnonzero(working.free), working.leaders
+    runs, zero = np.cumsum(~working.tied[columns]) - 1, np.zeros(len(working.free))
+
+    def restricted(atom: Atom, rows: Mask) -> Atom:
+        atom = atom.take(rows, columns)
+        if len(leaders) == len(columns) or not len(own := runs[: atom.matrix.shape[1]]):
+            return atom
+        return replace(atom, matrix=atom.matrix @ selection(own, own[-1] + 1))
+
     kept = [[_kept_rows(atom, working) for atom in part.function.atoms] for part in parts]
     smaller = []
     for part, masks in zip(parts, kept, strict=True):
         pairs = zip(part.function.atoms, masks, strict=True)
-        atoms = tuple(atom.take(rows, columns) for atom, rows in pairs if rows.any())
+        atoms = tuple(restricted(atom, rows) for atom, rows in pairs if rows.any())
         constant = float(part.function.value(zero) - AtomSum(atoms).value(zero))
         smaller.append(part._replace(function=AtomSum(atoms, constant)))
     if start is not None:
@@ -127,52 +173,72 @@ def _on_columns(method: Method, parts: list[Part], working: Mask, start: Iterate
             [dual[rows] for dual, rows in zip(given, masks, strict=True) if rows.any()]
             for given, masks in zip(start.duals, kept, strict=True)
         ]
-        start = Iterate(start.x[columns], start.prices, duals)
-    found, whole = method(smaller, columns, start), Iterate.at(zero, parts)
-    whole.x[columns] = found.x
-    for own, masks, solved in zip(whole.duals, kept, map(iter, found.duals), strict=True):
-        for dual, rows in zip(own, masks, strict=True):
+        start = Iterate(start.x[leaders], start.prices, duals)
+    own = scales._replace(lengths=np.sqrt(np.bincount(runs, scales.lengths[columns] ** 2)))
+    found, whole = method(smaller, leaders, own, start), Iterate.at(zero, parts)
+    whole.x[columns] = found.x[runs]
+    for given, masks, solved in zip(whole.duals, kept, map(iter, found.duals), strict=True):
+        for dual, rows in zip(given, masks, strict=True):
             dual[rows] = next(solved) if rows.any() else 0.0
     return found._replace(x=whole.x, duals=whole.duals)
 
 
 def _completed(
-    parts: list[Part], point: Iterate, working: Mask, scales: Scales, share: float = 1.0
-) -> tuple[Iterate, Floats]:
+    parts: list[Part], point: Iterate, working: WorkingSet, scales: Scales, share: float = 1.0
+) -> tuple[Iterate, Pulls]:
     """With duals for the rows that were left out; and the gradient that those cannot take up."""
-    duals = [[dual.copy() for dual in part] for part in point.duals]
-    gradient, open_rows = np.zeros(len(working)), []
+    x, duals = point.x, [[dual.copy() for dual in part] for part in point.duals]
+    gradient, kinks, others = np.zeros(len(x)), [], []
     for part, price, own in zip(parts, point.prices, duals, strict=True):
         price = part.level if part.form == "lam" else price
         for atom, dual in zip(part.function.atoms, own, strict=True):
             if (out := ~_kept_rows(atom, working)).any():
-                dual[out] = price and price * _slopes(atom, point.x, dual * ~out, price)[out]
-                open_rows += [(atom, dual, out, share * price)] * bool(price)
+                dual[out] = price and price * _slopes(atom, x, dual * ~out, price)[out]
+            if price and isinstance(atom, Kinks):
+                kinks.append((atom, dual, share * price))
+            elif price and out.any():
+                others.append((atom, dual, share * price, out))
             gradient[: atom.matrix.shape[1]] += dual @ atom.matrix
-    noise = EPSILON * scales.curvature * scales.gross(point.x) * scales.lengths
+    noise = EPSILON * scales.curvature * scales.gross(x) * scales.lengths
     allowed = STATIONARY * np.abs(gradient) + noise
     # Kinks go first: what a sparse group's norm must take up is least after their soft threshold.
-    for atom, dual, out, price in sorted(open_rows, key=lambda row: not isinstance(row[0], Kinks)):
-        (rows, columns), wanted = _own_rows(atom), dual.copy()
-        rows, columns = rows[out[rows]], columns[out[rows]]
+    ways = drain(gradient, x, kinks)
+    for atom, dual, price, out in others:
+        rows, columns, entries = atom.own_rows.where(out[atom.own_rows.rows])
         if len(rows):
-            wanted[rows] -= gradient[columns] / atom.matrix.sum(axis=1)[rows]
-            change = np.zeros(len(atom))
-            change[rows] = price * _slopes(atom, point.x, wanted, price)[rows] - dual[rows]
-            dual += change
-            gradient[: atom.matrix.shape[1]] += change @ atom.matrix
-    left = np.abs(gradient) * ((np.abs(gradient) > allowed) & ~working)
-    return point._replace(duals=duals), left / scales.lengths
+            wanted = dual.copy()
+            wanted[rows] -= gradient[columns] / entries
+            change = price * _slopes(atom, x, wanted, price)[rows] - dual[rows]
+            dual[rows] += change
+            gradient[columns] += change * entries
+
+    linked = np.zeros(len(x), dtype=bool)
+    for atom, _, _ in kinks:
+        linked[atom.links.columns + 1] = True
+    starts = _starts(ways) | _starts(x) | ~linked
+    runs, cuts = np.cumsum(starts) - 1, starts & working.tied
+    # What is left in a run of whole variables is the method's own error.
+    news = np.bincount(runs, ~working.free | cuts | np.roll(cuts, -1)) > 0
+    left = np.bincount(runs, np.abs(gradient) * (ways != 0))
+    left *= news & (left > np.bincount(runs, allowed))
+    sizes = left / np.sqrt(np.bincount(runs, scales.lengths**2))
+    return point._replace(duals=duals), Pulls(sizes[runs], starts)
 
 
-def _entering(parts: list[Part], point: Iterate, working: Mask, scales: Scales) -> Mask:
-    """The columns that pull hardest, with their whole groups: at most about as many as are in."""
-    pulls = np.add(*(_completed(parts, point, working, scales, s)[1] for s in (1.0, NEARLY)))
-    for atom in (atom for part in parts for atom in part.function.atoms):
-        if isinstance(atom, Norms):
-            (rows, columns), by_row = _own_rows(atom), np.zeros(len(atom))
-            rows, columns = rows[atom.makes_zeros[rows]], columns[atom.makes_zeros[rows]]
-            by_row[rows] = pulls[columns]
-            pulls[columns] = atom.pooled(by_row)[rows] * ~working[columns]
-    count = max(BATCH, int(working.sum()))
-    return (pulls > 0) & (pulls >= np.partition(pulls, -count)[-count])
+def _grown(
+    parts: list[Part], point: Iterate, working: WorkingSet, scales: Scales, pulls: Pulls
+) -> WorkingSet:
+    """By the runs that pull hardest, with their whole groups: at most about as many as are in."""
+    count, grown = max(BATCH, len(working.leaders)), working
+    for sizes, starts in pulls, _completed(parts, point, working, scales, NEARLY)[1]:
+        for atom in (atom for part in parts for atom in part.function.atoms):
+            if isinstance(atom, Norms):
+                rows, columns, _ = atom.own_rows.where(atom.makes_zeros[atom.own_rows.rows])
+                by_row, pooled = np.zeros(len(atom)), np.zeros(len(sizes))
+                by_row[rows] = sizes[columns]
+                pooled[columns] = atom.pooled(by_row)[rows] * ~working.free[columns]
+                sizes = np.maximum(sizes, pooled)
+        ranked = np.sort(sizes[starts & (sizes > 0)])[-count:]
+        chosen = sizes >= ranked.min(initial=np.inf)
+        grown = grown.opened(chosen, starts & (chosen | np.roll(chosen, 1)))
+    return grown

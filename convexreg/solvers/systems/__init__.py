@@ -2,61 +2,94 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
 from convexreg.arrays import Floats, Mask, Matrix, dense, stack
-from convexreg.errors import UnsuitedSolverError
 from convexreg.solvers.systems.banded import WIDTHS, Banded, spans
 from convexreg.solvers.systems.base import System
-from convexreg.solvers.systems.borders import LastColumn, LowRank, SingleEntries
+from convexreg.solvers.systems.borders import FreeColumn, LastColumn, LowRank, SingleEntries
 from convexreg.solvers.systems.general import Dense, Graph, Sparse, Wide
+from convexreg.solvers.systems.iterative import Iterative
 
-__all__ = ["MAX_DENSE_ORDER", "System", "long_rows", "system_for"]
+__all__ = ["MAX_DENSE_ORDER", "Borders", "System", "long_rows", "system_for"]
 
 #: The largest dense system.
 MAX_DENSE_ORDER = 4000
-#: The most rows of a wide sparse X that are factored densely.
-MAX_WIDE_ORDER = 6000
 #: A sparse factor fills in good part once its columns meet this many others, and wholly at this.
 MANY, MOST = 10, 300
 #: Up to this many variables, a dense system is as quick as a sparse one, and more accurate.
 SMALL = 100
 #: This many rows outside a band cost less than giving up the band.
 FEW_ROWS = 20
+#: Conjugate gradients seldom take fewer steps.
+FEW_STEPS = 40
+
+
+class Borders(NamedTuple):
+    """The last variables, which any row may hold: an intercept, and then those of maxima."""
+
+    intercept: bool = False
+    levels: int = 0
+
+
+NONE = Borders()
 
 
 def system_for(
-    thin: Matrix, full: Floats, intercept: bool = False, general: type[Sparse] = Sparse
+    thin: Matrix,
+    full: Floats,
+    borders: Borders = NONE,
+    general: type[Sparse] = Sparse,
+    data_rows: int = 0,
+    accuracy: float = 1e-10,
 ) -> System:
-    """For the rows of a CSR matrix and then those of a dense one. An intercept comes last."""
+    """For the rows of a CSR matrix and then those of a dense one.
+
+    The first `data_rows` are those of a sparse X. Iterating on them aims at this `accuracy`.
+    """
     size, counts = thin.shape[1], np.diff(thin.indptr)
     long = long_rows(thin)
     crowded = size <= MAX_DENSE_ORDER and 4 * np.square(counts[~long], dtype=float).sum() > size**2
     is_dense = 2 * (len(full) + long.sum()) > size
     is_dense |= size <= SMALL and bool(len(full))
-    if intercept and not is_dense:
+    if any(borders) and not is_dense:
         column = np.concatenate([dense(thin[:, [-1]])[:, 0], full[:, -1]])
-        return LastColumn(system_for(thin[:, :-1], full[:, :-1], general=general), column)
+        fewer = borders._replace(levels=borders.levels - 1) if borders.levels else NONE
+        inner = system_for(thin[:, :-1], full[:, :-1], fewer, general, data_rows, accuracy)
+        return (FreeColumn if borders.levels else LastColumn)(inner, column)
 
     several = np.flatnonzero(counts > 1)
     rows, long = thin[several], long[several]
     outside = spans(rows) > WIDTHS[-1]
     if not is_dense and outside.sum() <= (long.sum() + FEW_ROWS) * (size > SMALL):
-        inner = _with_low_rank(Banded, rows, full, outside)
+        inner, data_rows = _with_low_rank(Banded, rows, full, outside), 0
     elif is_dense or crowded or size <= SMALL or (size <= general.densest and _meet(rows) > MANY):
         inner = Dense(rows, full)
     elif 2 * (order := len(several) + len(full)) < size and _meet(rows.T) > min(order / 4, MOST):
-        if order > MAX_WIDE_ORDER:
-            raise UnsuitedSolverError(
-                f"This fit needs a dense factor of order {order:,}; the limit is "
-                f"{MAX_WIDE_ORDER:,}. Use a sparse penalty that keeps fewer columns, or fewer rows."
-            )
         inner = Wide(stack([rows, full]))
     else:
         is_graph = general is Sparse and (counts[several][~long] == 2).all()
         inner = _with_low_rank(Graph if is_graph else general, rows, full, long)
-    return SingleEntries(inner, np.append(several, len(counts) + np.arange(len(full))), thin)
+    direct = SingleEntries(inner, np.append(several, len(counts) + np.arange(len(full))), thin)
+    if data_rows and (patience := _patience(data := thin[:data_rows], inner.speed)) >= FEW_STEPS:
+        others = thin[data_rows:]
+        rest = system_for(others, full, general=general)
+        return Iterative(data, others, rest, direct, patience, accuracy)
+    return direct
+
+
+def _patience(data: Matrix, speed: float) -> int:
+    """How many steps of conjugate gradients take as long as half a factor of these rows."""
+    rows = np.count_nonzero(np.diff(data.indptr))
+    columns = np.count_nonzero(np.bincount(data.indices))
+    # Without a cycle among the entries nothing fills in, and each cycle fills at most a row.
+    order = float(np.clip(data.nnz - rows - columns, 0, min(rows, columns)))
+    factor = order**3 / 3 / speed + 1e-8 * order**2
+    step = 5e-5 + 2e-9 * data.nnz + 5e-9 * data.shape[1]
+    return int(min(factor / 2 / step, 10 * order))
 
 
 def _meet(matrix: Matrix) -> float:

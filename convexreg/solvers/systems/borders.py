@@ -75,10 +75,15 @@ class LastColumn(System):
 class FreeColumn(LastColumn):
     """One that stiff rows hold, and whose curvature is what little they leave."""
 
+    def __init__(self, inner: System, column: Floats) -> None:
+        super().__init__(inner, column)
+        # Their multipliers are their weights times a difference that cancels.
+        self.stiffest = min(self.stiffest, 1e11)
+
     def factor(self, weights: Floats, diagonal: Floats) -> None:
         super().factor(weights, diagonal)
         # As a sum of squares it does not cancel.
-        self.curvature = diagonal[:-1] @ self.x**2 + ratio(self.u**2, weights).sum()
+        self.curvature = diagonal[-1] + diagonal[:-1] @ self.x**2 + ratio(self.u**2, weights).sum()
 
 
 @njit(cache=True)

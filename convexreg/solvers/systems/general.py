@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,19 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
 from convexreg.arrays import Floats, Matrix, dense
+from convexreg.errors import UnsuitedSolverError
 from convexreg.solvers.systems.base import Breakdown, Cholesky, System
 
 #: A Cholesky factor that keeps less of a diagonal entry has lost too many digits.
 LEAST_KEPT = 1e-10
+#: The most rows of a wide sparse X that are factored densely.
+MAX_WIDE_ORDER = 6000
 
 
 class Dense(System):
     """Some sparse rows and then some dense ones: by the normal equations while those suffice."""
 
-    gentle = 1e9
+    gentle, speed = 1e9, 3e10
 
     def __init__(self, thin: Matrix, full: Floats) -> None:
         if 8 * thin.nnz > thin.shape[0] * thin.shape[1]:  # BLAS is quicker on so many entries
@@ -57,16 +61,30 @@ class Dense(System):
 class Wide(System):
     """Fewer sparse rows than variables, all meeting: by a dense factor of their number."""
 
-    needs_damping = True
+    needs_damping, speed = True, Dense.speed
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.transposed = matrix, matrix.T.tocsr()
+        self.matrix = matrix
+
+    @cached_property
+    def transposed(self) -> Matrix:
+        return self.matrix.T.tocsr()
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
+        if len(weights) > MAX_WIDE_ORDER:
+            raise UnsuitedSolverError(
+                f"This fit is too ill-conditioned to iterate on, and its dense factor would be of "
+                f"order {len(weights):,}; the limit is {MAX_WIDE_ORDER:,}. Shrink more, or use "
+                "fewer rows."
+            )
         self.roots, self.diagonal = np.sqrt(weights), diagonal
-        schur = dense(self.matrix @ (sparse.diags_array(1 / diagonal) @ self.transposed))
-        schur *= self.roots * self.roots[:, None]
-        self.cholesky = Cholesky(schur + np.eye(len(schur)), 1e-14)
+        scaled = self.matrix.copy()
+        scaled.data /= diagonal[scaled.indices]
+        schur = dense(scaled @ self.transposed)
+        schur *= self.roots
+        schur *= self.roots[:, None]
+        np.fill_diagonal(schur, schur.diagonal() + 1)
+        self.cholesky = Cholesky(schur, 1e-14)
         if not self.cholesky.kept > 0:
             raise Breakdown
 
