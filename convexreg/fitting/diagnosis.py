@@ -8,9 +8,16 @@ import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.certificate import Assessment
-from convexreg.errors import InfeasibleError, NoOptimumError, ReportedUnbounded, SolverError
+from convexreg.errors import (
+    InfeasibleError,
+    NoOptimumError,
+    OutOfDigits,
+    ReportedUnbounded,
+    SolverError,
+)
 from convexreg.fitting.ends import least_budget
-from convexreg.model import Problem
+from convexreg.fitting.precision import only_rounding_is_left
+from convexreg.model import Problem, Solution
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 
 # Squared, this condition number leaves a proof four digits.
@@ -57,7 +64,21 @@ def _is_bounded_below(problem: Problem) -> bool:
     return bool(problem.declare().problem.objective.expr.is_nonneg())
 
 
-def figures(problem: Problem, levels: Floats, found: Assessment, tol: float) -> str:
+def require_certified(
+    problem: Problem, levels: Floats, solution: Solution, found: Assessment, tol: float
+) -> None:
+    if not (failed := ~(found.error <= tol)).any():
+        return
+    figures = _figures(problem, levels, found, tol)
+    if only_rounding_is_left(problem, solution, found)[failed].all():
+        raise OutOfDigits(
+            f"The fit could not be certified: {figures}. That is the rounding of the "
+            "coefficients to float64, times so large a λ. Shrink less, or raise tol."
+        )
+    raise SolverError(f"its answer could not be certified: {figures}")
+
+
+def _figures(problem: Problem, levels: Floats, found: Assessment, tol: float) -> str:
     worst = int(np.argmax(found.error))
     where = f"at {problem.form} = {levels[worst]:.6g}"
     if found.dual[worst] > found.primal[worst]:

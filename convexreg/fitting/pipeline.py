@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from convexreg.arrays import Floats, Indices, ratio
 from convexreg.certificate import Assessment, assess
@@ -17,7 +15,6 @@ from convexreg.certificate.assessment import allowance_of, constraint_violation
 from convexreg.errors import OutOfDigits, SolverError, UnsuitedSolverError
 from convexreg.fitting import diagnosis, irls, lockstep, scaled
 from convexreg.fitting.ends import with_ends
-from convexreg.fitting.precision import only_rounding_is_left
 from convexreg.fitting.refinement import refine
 from convexreg.fitting.responses import comes_apart, identify, solve_apart
 from convexreg.fitting.result import Result
@@ -143,29 +140,29 @@ class Procedure:
         if found and solver.stops_at_tol and len(levels) > 1:
             exact |= found.error <= tol
         if found is None or np.count_nonzero(exact) < len(levels):
-            points = [solution.take([point]) for point in range(len(levels))]
-            for point in np.flatnonzero(~exact):
-                at = problem.at(problem.form, levels[point])
-                points[point] = self.refine(at, points[point], tol)
-                # An exact solver's miss is rare, and one that stays rejects the whole path.
-                if found and self.assess(at, levels[point, None], points[point]).error[0] > tol:
-                    break
-            solution = Solution.join(points)
+            solution = self._refined(problem, levels, solution, np.flatnonzero(~exact), tol)
             found, proved = self.assess(problem, levels, solution), False
         if len(hidden := _hidden_penalties(problem, levels, found)):
             solution = _from_least_penalty(problem, levels, solution, found, hidden)
             found, proved = self.assess(problem, levels, solution), False
-        if not (proved or found.error.max() <= tol or found.status == "heuristic"):
-            figures = diagnosis.figures(problem, levels, found, tol)
-            if only_rounding_is_left(problem, solution, found)[~(found.error <= tol)].all():
-                raise OutOfDigits(
-                    f"The fit could not be certified: {figures}. That is the rounding of the "
-                    "coefficients to float64, times so large a λ. Shrink less, or raise tol."
-                )
-            if found.status != "limit":
-                raise SolverError(f"its answer could not be certified: {figures}")
-            warnings.warn(f"The search stopped at its limit: {figures}.", ConvergenceWarning, 2)
+        if not proved:
+            diagnosis.require_certified(problem, levels, solution, found, tol)
         return Result(problem, levels, solution, found, raw, solver.name, tol)
+
+    def _refined(
+        self, problem: Problem, levels: Floats, solution: Solution, inexact: Indices, tol: float
+    ) -> Solution:
+        """The least shrunk point goes first. It is the likeliest to fail, and spares the rest."""
+        points = [solution.take([point]) for point in range(len(levels))]
+        order = inexact[np.argsort(levels[inexact] * (1 if problem.form == "lam" else -1))]
+        for point in order:
+            at, level = problem.at(problem.form, levels[point]), levels[point, None]
+            points[point] = self.refine(at, points[point], tol)
+            if point == order[0] and len(order) > 1:
+                found = self.assess(at, level, points[point])
+                if not len(_hidden_penalties(at, level, found)):
+                    diagnosis.require_certified(at, level, points[point], found, tol)
+        return Solution.join(points)
 
     def with_evidence(
         self, problem: Problem, levels: Floats, raw: Solution, solver: Solver

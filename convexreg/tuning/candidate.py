@@ -16,6 +16,10 @@ from convexreg.model import Form, Problem
 
 # A failure is slow, and weaker penalties are harder still: after this many in a row, stop.
 MAX_SOLVER_FAILURES = 3
+# Every solver tries each piece that holds a faulty point, so few cuts must isolate it.
+PIECES = 10
+#: Rows with an entry for each level, NaN where there is no valid fit; and why not.
+Measured = tuple[Floats, Exception | None]
 
 
 def split_level(over: str | None) -> tuple[str | None, str | None]:
@@ -42,13 +46,8 @@ class Candidate:
             return posed.form, np.array([posed.level])
         return self.model.levels(self.problem, self.level, values)
 
-    def measure(
-        self, values: Floats, read: Callable[[Result], Floats], width: int
-    ) -> tuple[Floats, Exception | None]:
-        """`width` rows read from one path, with NaN where there is no valid fit; and why not.
-
-        A path that fails is halved until its faulty points stand alone.
-        """
+    def measure(self, values: Floats, read: Callable[[Result], Floats], width: int) -> Measured:
+        """`width` rows read from one path. One that fails is cut until its faults stand alone."""
         form, levels = self.levels(values)
         rows, failed_in_a_row = np.full((width, len(values)), np.nan), 0
         failure: Exception | None = None
@@ -64,7 +63,7 @@ class Candidate:
                     rest = (each[levels[each] > error.lam] for each in [*pending, points])
                     pending, failure = [each for each in rest if len(each)], failure or error
                 elif len(points) > 1:
-                    pending += np.array_split(points, 2)[::-1]
+                    pending += np.array_split(points, min(len(points), PIECES))[::-1]
                 else:
                     failure = failure or error
                     failed_in_a_row += isinstance(error, SolverError)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,11 +14,11 @@ from joblib import Parallel, delayed, effective_n_jobs
 from convexreg.arrays import EPSILON, Floats
 from convexreg.criteria import EXACT_FIT
 from convexreg.design import Design
-from convexreg.errors import NoOptimumError
+from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting import Result
 from convexreg.losses import get_loss
 from convexreg.threads import one_core
-from convexreg.tuning.candidate import Candidate
+from convexreg.tuning.candidate import Candidate, Measured
 from convexreg.tuning.folds import Fold, own_loss
 from convexreg.tuning.leverage import left_out_errors
 from convexreg.tuning.metric import Metric
@@ -57,11 +57,11 @@ class CrossValidation:
             self._folds[design, needs_rows] = self.make_folds(design, needs_rows)
         folds, total = self._folds[design, needs_rows], design.centred.total_weight
         metric = self.metric
-        score = _score_fold if effective_n_jobs(self.n_jobs) == 1 else _score_fold_on_worker
-        scored = Parallel(self.n_jobs)(
-            delayed(score)(model, candidate.over, values, fold, total, kept_scale, metric)
-            for fold in folds
-        )
+        score = partial(_score_fold, model, candidate.over, total, kept_scale, metric)
+        if effective_n_jobs(self.n_jobs) == 1:
+            scored = list(_in_turn(score, folds, values))
+        else:
+            scored = Parallel(self.n_jobs)(delayed(_on_worker)(score, f, values) for f in folds)
         failure = next((failure for _, failure in scored if failure), None)
         weights = np.array(
             [metric.weight(fold.split.test) if metric else fold.weight for fold in folds]
@@ -96,12 +96,12 @@ class LeaveOneOut:
 def _score_fold(
     model: Any,
     over: str | None,
-    values: Floats,
-    fold: Fold,
     total: float,
     scale: Floats | None,
     metric: Metric | None,
-) -> tuple[Floats, Exception | None]:
+    fold: Fold,
+    values: Floats,
+) -> Measured:
     design = fold.design()
     if scale is not None:
         design = design.scaled_by(scale)
@@ -122,9 +122,23 @@ def _score_fold(
         raise NoOptimumError(f"The training rows of a fold cannot be fitted. {error}") from None
 
 
-def _score_fold_on_worker(*arguments: Any) -> tuple[Floats, Exception | None]:
+def _in_turn(
+    score: Callable[..., Measured], folds: list[Fold], values: Floats
+) -> Iterator[Measured]:
+    """A point that the solvers fail at has no score, so the later folds are spared it."""
+    scorable = np.ones(len(values), dtype=bool)
+    for fold in folds:
+        rows, failure = np.full((2, len(values)), np.nan), None
+        if scorable.any():
+            rows[:, scorable], failure = score(fold, values[scorable])
+        if isinstance(failure, SolverError):
+            scorable &= ~np.isnan(rows[0])
+        yield rows, failure
+
+
+def _on_worker(score: Callable[..., Measured], fold: Fold, values: Floats) -> Measured:
     with one_core():
-        return _score_fold(*arguments)
+        return score(fold, values)
 
 
 def _pooled(

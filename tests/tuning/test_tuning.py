@@ -394,6 +394,26 @@ def test_a_solver_failure_is_missing_and_reported(criterion):
     assert tuned.lam_ == 40
 
 
+def test_failing_points_are_isolated_in_few_attempts_and_in_one_fold():
+    failures, grid = [], np.geomspace(100, 0.1, 100)
+
+    class Fragile(Homotopy):
+        def path(self, problem, levels):
+            if np.isclose(grid[7], levels * 1.25).any() or levels.min() * 1.25 < grid[64] * (
+                1 - 1e-9
+            ):
+                failures.append(len(levels))
+                raise cr.SolverError("too weak")
+            return super().path(problem, levels)
+
+    X, y = make_data(40, 5)
+    with pytest.warns(FitFailedWarning, match="36 of the grid points"):
+        scores = Tuned(cr.Lasso(solver=Fragile()), grid=grid).fit(X, y).scores_["score"]
+    assert failures == [100, 10, 1, 10, 1, 1, 1]
+    whole = Tuned(cr.Lasso(), grid=grid).fit(X, y).scores_["score"]
+    assert_close(scores.dropna(), whole[:65].drop(7))
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("kind", [cr.Lasso, cr.Ridge])
