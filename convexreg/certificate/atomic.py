@@ -128,8 +128,7 @@ def _remaining_descent(
     if design.is_identity or not design.can_factor:
         along, values, outside = slopes, np.ones(design.p), slopes * (not design.is_identity)
     else:
-        along, values = slopes @ design.spectrum.vectors.T, design.spectrum.values
-        outside = slopes - along @ design.spectrum.vectors
+        (along, outside), values = design.spectrum.split(slopes), design.spectrum.values
     unseen = radius * np.linalg.norm(outside, axis=1)
     if squared:
         return np.square(along / values).sum(axis=1) / 2, unseen

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, ratio
 from convexreg.certificate import tangent
+from convexreg.design import iterative
 from convexreg.design.allowance import Allowance
 from convexreg.model import Problem, Solution
 from convexreg.tolerances import CANCELLING, EXACT_GAP, ROUNDING
@@ -107,6 +108,9 @@ def _bound(
     noise = EXACT_GAP * problem.response_norm**2
     if np.count_nonzero(loose := primal - dual > 0.1 * noise):
         loose &= ((1 - kept) * loss > 0.01 * noise) | (lams * values < 1e3 * noise)
+        for point in np.flatnonzero(loose & (lams * values < noise) & (duals is None)):
+            dual[point] = max(dual[point], iterative.least_loss(problem.design, betas[point]))
+            loose[point] = primal[point] - dual[point] > 0.1 * noise
         if loose.any() and problem.design.can_factor:
             slopes = penalty.into_domain(correlations, shrink, lams)
             conjugate = penalty.conjugate(slopes, np.ones(len(lams)), lams)
@@ -144,9 +148,7 @@ def _least_lagrangian(problem: Problem, duals: Floats | None, slopes: Floats) ->
     spectrum, constant = problem.design.spectrum, np.zeros(len(slopes))
     if problem.rows is not None and duals is not None:
         slopes, constant = slopes + duals @ problem.rows.matrix, duals @ problem.rows.bound
-    unit_slopes = slopes * problem.design.inverse_norms
-    inside = unit_slopes @ spectrum.vectors.T
-    outside = np.abs(unit_slopes - inside @ spectrum.vectors).max(axis=1)
-    shift = inside / spectrum.values
+    inside, outside = spectrum.split(slopes * problem.design.inverse_norms)
+    shift, outside = inside / spectrum.values, np.abs(outside).max(axis=1)
     least = spectrum.least_loss + shift @ spectrum.projection - 0.5 * np.vecdot(shift, shift)
     return np.where(outside <= 0.01 * EXACT_GAP * problem.response_norm, least - constant, -np.inf)

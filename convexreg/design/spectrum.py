@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
-from convexreg.threads import product
 
 # A Gram matrix is trusted while its eigenvalues span less than this, which leaves 11 digits.
 MAX_GRAM_CONDITION = 1e5
@@ -26,7 +25,7 @@ class Spectrum:
     explicit: Floats
     projection: Floats
     least_loss: float
-    #: For a wide A: its left singular vectors as rows, and A itself.
+    #: For a wide A: its left singular vectors as rows, and A itself, which may be an operator.
     left: Floats | None = None
     matrix: Any = None
     #: A is this multiple of `matrix`.
@@ -39,7 +38,9 @@ class Spectrum:
             factor = np.asarray(np.linalg.qr(np.column_stack([matrix, response]), mode="r"))
             matrix, response = factor[:, :-1], factor[:, -1]
         left, values, vectors = np.linalg.svd(matrix, full_matrices=False)
-        rank = np.count_nonzero(values > _noise(max(rows, *matrix.shape), values.max(initial=0.0)))
+        rank = np.count_nonzero(
+            values > rank_threshold(max(rows, *matrix.shape), values.max(initial=0.0))
+        )
         return cls(values[:rank], vectors[:rank], *_project(response, left[:, :rank].T))
 
     @classmethod
@@ -57,12 +58,12 @@ class Spectrum:
         return cls(values, vectors, projection, least_loss)
 
     @classmethod
-    def of_wide(cls, matrix: Floats, response: Floats, rank: int) -> Spectrum | None:
+    def of_wide(cls, matrix: Any, gram: Floats, response: Floats, rank: int) -> Spectrum | None:
         """From AA', for an A of at most this rank; None where an SVD would do better."""
-        values, left, trusted = _eigenpairs(product(matrix, matrix.T, symmetric=True))
+        values, left, trusted = _eigenpairs(gram)
         if 0 < rank <= trusted:
-            explicit = matrix[:0]
-        elif len(matrix) < MIN_ROWS_TO_MEND or 2 * trusted < len(matrix):
+            explicit = np.zeros((0, matrix.shape[1]))
+        elif len(gram) < MIN_ROWS_TO_MEND or 2 * trusted < len(gram):
             return None
         else:
             explicit = _mend(matrix, values, left, trusted)[: rank - trusted]
@@ -74,10 +75,16 @@ class Spectrum:
         """Orthonormal rows, one for each value."""
         if self.left is None:
             return self.explicit
-        vectors, first = np.empty((self.rank, self.explicit.shape[1])), len(self._mixtures)
-        np.matmul(self._mixtures, self.matrix, out=vectors[:first])
-        vectors[first:] = self.explicit
-        return vectors
+        vectors = self._mixtures @ self.matrix
+        return np.vstack([vectors, self.explicit]) if len(self.explicit) else vectors
+
+    def split(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Each row's coordinates along the vectors, and what is left of it outside them."""
+        if self.left is None or rows.size > self.rank**2:
+            along = rows @ self.vectors.T
+        else:
+            along = np.hstack([rows @ self.matrix.T @ self._mixtures.T, rows @ self.explicit.T])
+        return along, rows - self.combine(along)
 
     def combine(self, weights: Floats) -> Floats:
         """weights @ vectors. For a few rows of weights, that need not make the vectors."""
@@ -112,8 +119,8 @@ class Spectrum:
         return (right_sides @ self.vectors.T / self.values**2) @ self.vectors
 
 
-def _noise(size: int, largest: float) -> float:
-    """Of a singular value. Rounding errors add up like a random walk, not all in one direction."""
+def rank_threshold(size: int, largest: float) -> float:
+    """The noise in a singular value. Rounding errors add up like a random walk."""
     return 8 * EPSILON * np.sqrt(size) * largest
 
 
@@ -130,7 +137,7 @@ def _eigenpairs(gram: Floats) -> tuple[Floats, Floats, int]:
     return np.sqrt(np.abs(squares[::-1])), np.ascontiguousarray(vectors.T[::-1]), trusted
 
 
-def _mend(matrix: Floats, values: Floats, left: Floats, trusted: int) -> Floats:
+def _mend(matrix: Any, values: Floats, left: Floats, trusted: int) -> Floats:
     """Correct the untrusted eigenpairs of AA' from A, and return their right vectors, to its rank.
 
     Their span is off by at most ε·MAX_GRAM_CONDITION, so a first-order rotation sets it right.
@@ -145,7 +152,7 @@ def _mend(matrix: Floats, values: Floats, left: Floats, trusted: int) -> Floats:
 
     rest, angles = outside(small @ matrix)
     rotation, values[trusted:], right = np.linalg.svd(rest, full_matrices=False)
-    right = right[values[trusted:] > _noise(max(matrix.shape), values[0])]
+    right = right[values[trusted:] > rank_threshold(max(matrix.shape), values[0])]
     right = outside(right)[0]  # dividing by a small value has magnified the rounding
     left[:trusted], left[trusted:] = large + angles.T @ small, rotation.T @ (small - angles @ large)
     return right

@@ -165,7 +165,7 @@ class StackedDesign(Design):
         least = sum(part.spectrum.least_loss if part.p else part.null_loss for part in self.parts)
         return Spectrum(values[order], vectors, projection[order], least)
 
-    @property
+    @cached_property
     def full_rank(self) -> bool:
         return all(part.full_rank for part in self.parts if part.p)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg.arrays import Floats, Indices, Mask, Matrix
+from convexreg.design import iterative
 from convexreg.design.centring import SMALL, Centred, centre
 from convexreg.design.columns import Columns
 from convexreg.design.dense_products import few_products, gather, read_only, residual_products
@@ -250,6 +251,12 @@ class Design:
         require_room(rows.shape[0], self.p, "A dense copy of X", limit)
         return self._standardized(rows, self.centred.root_weights, self.multiplier * scales)
 
+    def with_row_gram(self, scales: Floats) -> tuple[Any, Floats]:
+        """Z with its columns times these, dense unless X is thin; and that times its transpose."""
+        if iterative.is_thin(self):
+            return (operator := iterative.Scaled(self, scales)), operator.row_gram()
+        return (matrix := self.matrix(scales)), product(matrix, matrix.T, symmetric=True)
+
     def factor(self) -> Floats:
         """The triangular factor of [Z, y], by QR on a block of rows at a time."""
         rows, roots = self.centred.rows, self.centred.root_weights
@@ -268,6 +275,12 @@ class Design:
         dense = dense - (offset if (root_weights == 1).all() else np.outer(root_weights, offset))
         dense *= scales
         return dense
+
+    @property
+    def factor_fits(self) -> bool:
+        """Whether `spectrum` is allowed the room that it needs."""
+        entries = min(self.n, self.p) * self.p
+        return entries <= MAX_SPARSE_FACTOR_ENTRIES or not sparse.issparse(self.centred.rows)
 
     @property
     def can_factor(self) -> bool:
@@ -294,15 +307,22 @@ class Design:
             factor = self.factor()
             found = Spectrum.of_matrix(factor[:, :-1] * unit, factor[:, -1], self.n)
         if found is None:
-            matrix = self.matrix(unit)
-            found = Spectrum.of_wide(matrix, self.response, self.max_rank)
-            found = found or Spectrum.of_matrix(matrix, self.response, self.n)
+            found = Spectrum.of_wide(*self.with_row_gram(unit), self.response, self.max_rank)
+            found = found or Spectrum.of_matrix(self.matrix(unit), self.response, self.n)
         found.explicit[:, self.norms == 0] = 0.0
         return found
 
     @property
+    def rank(self) -> int:
+        return self.max_rank if iterative.has_max_rank(self) else self.spectrum.rank
+
+    @cached_property
     def full_rank(self) -> bool:
         """Whether least squares is unique, the constant columns aside."""
+        if self.max_rank < self.n_live:
+            return False
+        if iterative.patience(self) and (found := iterative.dependent_columns(self)) is not None:
+            return not found[self.norms > 0].any()
         return self.spectrum.rank == self.n_live
 
     @cached_property

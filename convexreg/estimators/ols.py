@@ -9,7 +9,7 @@ import pandas as pd
 
 from convexreg import fitting
 from convexreg.arrays import Floats, ratio
-from convexreg.design import Design
+from convexreg.design import Design, iterative
 from convexreg.estimators.base import Estimator, estimator
 from convexreg.estimators.information import SquaresInformation, is_least_squares
 from convexreg.estimators.standard_errors import wald_tests
@@ -28,7 +28,8 @@ class OLS(Estimator):
     """min ½ Σ wᵢ (yᵢ − β₀ − xᵢ'β)²; where many β do that, the one of least norm.
 
     Standard errors are NaN for a coefficient that the data do not determine, and with
-    constraints, terms or a loss that is no likelihood, where the classical formulas fail.
+    constraints, terms or a loss that is no likelihood, where the classical formulas fail. So are
+    they and `vif_` for a sparse X too large to factor, and then `rank_` too unless it is full.
 
     Attributes:
         rank_: The rank of the centred columns.
@@ -74,11 +75,14 @@ class OLS(Estimator):
                 "The classical standard errors do not hold under constraints, with further terms "
                 "or for this loss. infer() gives valid ones."
             )
-        elif self.rank_ < len(self.vif_):
+        elif np.isinf(self.vif_).any():
+            rank = f"rank {self.rank_} of" if self.rank_ >= 0 else "a rank below"
             summary.notes.append(
-                f"The columns have rank {self.rank_} of {len(self.vif_)}, so the solution is not "
-                "unique. This one has the least norm."
+                f"The columns have {rank} {len(self.vif_)}, so the solution is not unique. This "
+                "one has the least norm."
             )
+        if np.isnan(self.vif_).any():
+            summary.notes.append("X is too large for the factor that standard errors need.")
         return summary
 
     @property
@@ -91,36 +95,49 @@ class OLS(Estimator):
     def _store(self, result: fitting.Result) -> None:
         super()._store(result)
         whole = result.problem.design
-        design, spectrum = whole.shared, whole.shared.spectrum
+        design = whole.shared
+        factored = self._store_collinearity(design)
         loss: Any = float(result.residual_squares()[0]) / 2
         null_loss: Any = design.null_loss
         if whole is not design:
             residuals = whole.response - whole.fitted(result.solution.beta[0])
             tables = np.reshape([residuals, whole.response], (2, whole.n_responses, -1))
             loss, null_loss = np.vecdot(tables, tables) / 2
-        elif self._classical:
-            loss = spectrum.least_loss  # the same, without the cancellation in y − Xβ
+        elif self._classical and factored:
+            loss = design.spectrum.least_loss  # the same, without the cancellation in y − Xβ
             self._recover_last_digits(design)
-        self.t_, self.rank_ = 0.0, spectrum.rank
-        self.df_resid_ = design.n - spectrum.rank - design.fit_intercept
+        self.t_, self.df_resid_ = 0.0, design.n - self.rank_ - design.fit_intercept
         rss = 2 * loss / result.problem.loss.multiple
         self.sigma_ = (rss / (self.df_resid_ if self.df_resid_ > 0 else np.nan)) ** 0.5
         self.r_squared_ = 1 - ratio(loss, null_loss, np.nan)[()]
 
-        information = SquaresInformation(design)
-        self.vif_, errors = information.inflation, information.unit_errors()
-        factor = result.problem.loss.multiple**0.5 if self._classical else np.nan
-        errors = np.multiply.outer(self.sigma_ * factor, errors)
+        errors = np.full(1 + design.p, np.nan)
+        if factored and self._classical:
+            errors = SquaresInformation(design).unit_errors() * result.problem.loss.multiple**0.5
+        errors = np.multiply.outer(self.sigma_, errors)
         if self._wald is not None:
             errors, self.sigma_ = self._wald.errors, self._wald.dispersion**0.5
         self.intercept_std_error_, self.std_errors_ = errors[..., 0][()], errors[..., 1:]
         tests = self._tests(self.coef_, self.std_errors_).values()
         _, self.t_scores_, self.p_values_ = map(whole.columns.shaped, tests)
 
+    def _store_collinearity(self, design: Design) -> bool:
+        """Says whether that took a factor of X, as it does unless X is sparse and large."""
+        self.rank_: Any = design.max_rank
         self._correlations = None
+        if iterative.patience(design) and (design.p > design.n or not design.factor_fits):
+            known, dependent = iterative.has_max_rank(design), iterative.dependent_columns(design)
+            self.vif_ = np.where(False if dependent is None else dependent, np.inf, np.nan)
+            self.vif_ = np.resize(self.vif_, design.p)
+            if not design.factor_fits or (known and np.isinf(self.vif_).all()):
+                self.rank_ = self.rank_ if known else np.nan
+                return False
+        spectrum = design.spectrum
+        self.rank_, self.vif_ = spectrum.rank, SquaresInformation(design).inflation
         if design.p <= MAX_CORRELATED_COLUMNS:
             factor = spectrum.values[:, None] * spectrum.vectors
             self._correlations = factor.T @ factor
+        return True
 
     def _recover_last_digits(self, design: Design) -> None:
         """Undo the rounding of centring, by one correction from residuals in extended precision."""

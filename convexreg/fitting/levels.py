@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from convexreg.arrays import Floats, ratio
-from convexreg.design import Design
+from convexreg.design import Design, iterative
 from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.fitting import scaled
 from convexreg.fitting.ends import INTERIOR, least_budget
 from convexreg.fitting.pipeline import CONVEX, Settings, solve
 from convexreg.fitting.precision import value_noise
 from convexreg.fitting.responses import one_at_a_time
+from convexreg.fitting.result import Result
 from convexreg.losses import Loss
 from convexreg.model import Problem, Term
 from convexreg.model.root import RootRisk
@@ -33,10 +34,7 @@ HAIR = 1e-10
 def budget_range(problem: Problem) -> tuple[float, float]:
     """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
     free = problem.unpenalized()
-    if _needs_krylov(problem):  # only a factorization could bound the least loss, and t₀ is no fit
-        most = float(problem.penalty.value(KRYLOV.least_squares(free))[0])
-    else:
-        most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
+    most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
     problem.known["t0"] = most
     return min(least_budget(problem.convex_surrogate()), most), most
 
@@ -111,14 +109,23 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
 
 def pilot(design: Design, loss: Loss, shrunk: bool = False) -> Floats:
     """The unpenalized fit; where that is not unique or not finite, ridge with 1% more curvature."""
-    if loss.squared:
+    if loss.squared and not iterative.patience(design.shared):
         return design.pilot(shrunk)
-    problem = Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
     if design.full_rank and not shrunk:
         with suppress(NoOptimumError):
-            return solve(problem, np.zeros(1), FASTEST).solution.beta[0]
+            return unpenalized_fit(design, loss).solution.beta[0]
+    problem = _evenly_ridged(design, loss)
     lam = 0.01 * problem.loss_scale / problem.response_norm**2
     return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
+
+
+def unpenalized_fit(design: Design, loss: Loss) -> Result:
+    """Of the loss alone. Among several optima, the shortest for columns of length 1."""
+    return solve(_evenly_ridged(design, loss), np.zeros(1), FASTEST)
+
+
+def _evenly_ridged(design: Design, loss: Loss) -> Problem:
+    return Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
 
 
 def _needs_krylov(problem: Problem) -> bool:

@@ -2,8 +2,9 @@
 
 ‖r‖ + λP and ½‖r‖² + σλP have the same minimizer when σ = ‖r‖ there, and their dual vectors differ
 by that factor. Along a lasso's path ‖r‖² is piecewise linear in the square of the price, so the
-secant method in those squares ends exactly. If ‖r‖ stays below σ however small that is, the fit
-interpolates, and is the limit of those fits.
+secant method in those squares ends exactly. Without kinks, as for ridge, it is σ/‖r‖ that is nearly
+linear in σ. If ‖r‖ stays below σ however small that is, the fit interpolates, and is the limit of
+those fits.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
 
 from convexreg.arrays import Floats, Indices, ratio
+from convexreg.design import iterative
 from convexreg.errors import SolverError
 from convexreg.fitting.ends import PathSolver
 from convexreg.losses import SQUARED
@@ -24,6 +27,8 @@ MAX_ROUNDS = 60
 SETTLED = 1e-11
 #: σ falls by no more than this in a round.
 STEEPEST = 1e-2
+#: Below this share of y, the rounding in a residual would show in its correlations.
+FEW_DIGITS = 1e-3
 DUALS = ("lam", "duals", "prices", "subgradients")
 
 
@@ -61,6 +66,9 @@ class _Curve:
     def __init__(self, problem: Problem, least_squares: PathSolver) -> None:
         self.problem, self.least_squares = problem, least_squares
         self.sigmas, self.norms, self.fits = np.zeros(0), np.zeros(0), list[Solution]()
+        self.smooth = not problem.penalty.sparse and problem.penalty.blocks() is not None
+        #: Whether a limit has come within rounding of y, so that the next is as good as any.
+        self.arrived = False
 
     def at(self, factors: Floats) -> Solution:
         """The square-root fits at these multiples of the prices, where σ = factor·‖r‖."""
@@ -99,10 +107,14 @@ class _Curve:
         """The next σ for each factor: through its two nearest fits, or else halving its bracket."""
         order, x, y = np.argsort(np.abs(misses), axis=1), self.sigmas**2, self.norms**2
         first, second = order[:, 0], order[:, min(1, len(x) - 1)]
-        slopes = np.maximum(ratio(np.abs(y[first] - y[second]), np.abs(x[first] - x[second])), 0.0)
-        trials = np.sqrt(
-            ratio(np.maximum(y[first] - slopes * x[first], 0.0), factors**-2.0 - slopes)
-        )
+        if self.smooth and len(x) > 1:
+            x, y = self.sigmas, ratio(self.sigmas, self.norms)
+        slopes = ratio(np.abs(y[first] - y[second]), np.abs(x[first] - x[second]))
+        if x is self.sigmas:
+            trials = x[first] + ratio(factors - y[first], slopes)
+        else:
+            crossing = np.maximum(y[first] - slopes * x[first], 0.0)
+            trials = np.sqrt(ratio(crossing, factors**-2.0 - slopes))
         low = np.where(misses > 0, self.sigmas, 0.0).max(axis=1)
         high = np.where(misses < 0, self.sigmas, np.inf).min(axis=1)
         with np.errstate(invalid="ignore"):
@@ -128,8 +140,10 @@ class _Curve:
             if (values := getattr(known, name)) is not None:
                 setattr(limit, name, values[:1] + share * (values[:1] - values[1:]))
         limit.beta[np.abs(limit.beta) <= 1e3 * ROUNDING * np.abs(limit.beta).max()] = 0.0
-        norm = self.problem.risk.value(limit.beta, limit.intercept)
-        return limit if norm[0] <= _noise(self.problem, limit)[0] else None
+        norm = self.problem.risk.value(limit.beta, limit.intercept)[0]
+        noise = _noise(self.problem, limit)[0]
+        allowed, self.arrived = noise if self.arrived else noise / 50, norm <= noise
+        return limit if norm <= allowed else None
 
 
 def _noise(problem: Problem, found: Solution) -> Floats:
@@ -152,11 +166,24 @@ def _with_evidence(
     if (duals := found.subgradients) is None:
         if not squares.closed_form:
             raise SolverError("least squares gave no dual vectors")
+        if iterative.is_thin(design) and squares.penalty.blocks() and not squares.constraints:
+            _restore_digits(squares, found.beta, lams, residuals)
         duals = _subgradients(squares, levels, found, lams, design.correlate(residuals))
     intercept = np.full(len(levels), design.centred.y_mean) if design.fit_intercept else None
     evidence = {"subgradients": np.hstack([-residuals, duals]), "bound": None, "residual": None}
     solution = replace(found, intercept=intercept, lam=lams, prices=prices, **evidence)  # type: ignore[arg-type]
     return solution, np.linalg.norm(residuals, axis=1)
+
+
+def _restore_digits(squares: Problem, betas: Floats, lams: Floats, residuals: Floats) -> None:
+    """Correct in place each residual so small that it has lost digits: Z'r = λ∇P on the support."""
+    design = squares.design
+    small = np.linalg.norm(residuals, axis=1) < FEW_DIGITS * design.y_norm
+    for point in np.flatnonzero(small & (lams > 0)):
+        units = design.inverse_norms * (betas[point] != 0)
+        matrix = iterative.Scaled(design, units).T
+        wanted = lams[point] * squares.penalty.gradient(betas[[point]])[0] * units
+        residuals[point] += lsqr(matrix, wanted - matrix @ residuals[point], 0, 1e-9, 1e-9)[0]
 
 
 def _subgradients(

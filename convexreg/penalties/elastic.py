@@ -162,7 +162,7 @@ def _scaled_spectrum(design: Design, scales: Floats) -> Spectrum:
         return design.spectrum.times(stretch[0])
     if all_penalized and design.n <= design.p and design.n_responses == 1:
         # Where the columns' units hide none of the rank, they need no spectrum of their own.
-        found = Spectrum.of_wide(design.matrix(scales), design.response, design.max_rank)
+        found = Spectrum.of_wide(*design.with_row_gram(scales), design.response, design.max_rank)
         if found and found.rank == design.max_rank and found.values[0] < 1e6 * found.values[-1]:
             found.explicit[:, design.norms == 0] = 0.0
             return found

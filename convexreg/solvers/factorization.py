@@ -13,11 +13,11 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from convexreg.arrays import Floats
 from convexreg.certificate import assess
 from convexreg.design import Design
-from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
+from convexreg.design.iterative import Scaled
 from convexreg.model import Problem, Solution
 from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.solvers.base import NOT_PLAIN, Solver
-from convexreg.threads import one_blas_thread, product
+from convexreg.threads import one_blas_thread
 
 #: With fewer rows or columns than this, the spectrum costs too little to avoid.
 MIN_ORDER = 300
@@ -74,35 +74,42 @@ def takes_cholesky(problem: Problem) -> bool:
     design = problem.design
     if problem.form == "t" or problem.penalty.null_space is not None or spectrum_is_cheap(design):
         return False
-    fits = min(design.n, design.p) * design.p <= MAX_SPARSE_FACTOR_ENTRIES
-    return design.n_responses == 1 and (fits or isinstance(design.centred.rows, np.ndarray))
+    return design.n_responses == 1 and design.factor_fits
+
+
+def ridge_cholesky(design: Design, l2: Floats, lam: float) -> tuple[Any, Floats] | None:
+    """A = Z/√l2, and the lower factor of the smaller of A'A + λI and AA' + λI, if that is safe."""
+    scales = l2**-0.5
+    if not np.square(design.norms * scales).sum() < MAX_CONDITION * lam:
+        return None
+    if design.p > len(design.response):
+        matrix, gram = design.with_row_gram(scales)
+    else:
+        matrix, gram = Scaled(design, scales), design.gram()
+        gram *= scales
+        gram *= scales[:, None]
+    gram.flat[:: len(gram) + 1] += lam
+    with one_blas_thread():  # SciPy's pool would compete with NumPy's
+        factor, failed = dpotrf(gram.T, lower=True, clean=False, overwrite_a=True)
+    return None if failed else (matrix, factor)
 
 
 def _by_cholesky(design: Design, l2: Floats, lam: float) -> Solution | None:
-    """Of A'A + λI or AA' + λI, whichever is smaller, with one step of refinement."""
-    scales, wide = l2**-0.5, design.p > len(design.response)
-    if not np.square(design.norms * scales).sum() < MAX_CONDITION * lam:
+    """With one step of refinement."""
+    if (found := ridge_cholesky(design, l2, lam)) is None:
         return None
-    if wide:
-        matrix = design.matrix(scales)
-        gram = product(matrix, matrix.T, symmetric=True)
-    else:
-        gram = design.gram()
-    gram.flat[:: len(gram) + 1] += lam if wide else lam * l2
-    with one_blas_thread():  # SciPy's pool would compete with NumPy's
-        factor, failed = dpotrf(gram.T, lower=True, clean=False, overwrite_a=True)
-    if failed:
-        return None
+    (matrix, factor), scales = found, l2**-0.5
 
     def solve(right_side: Floats) -> Floats:
         return dpotrs(factor, right_side, lower=True)[0]
 
-    if wide:
+    if len(factor) < design.p:
         dual = solve(design.response)
         dual += solve(design.response - matrix @ (dual @ matrix) - lam * dual)
         return Solution(dual @ matrix * scales, lam)
-    beta = solve(design.xty)
-    return Solution(beta + solve(design.evaluate(beta[None])[1][0] - lam * l2 * beta), lam)
+    beta = solve(design.xty * scales) * scales
+    excess = design.evaluate(beta[None])[1][0] - lam * l2 * beta
+    return Solution(beta + solve(excess * scales) * scales, lam)
 
 
 def _least_squares(design: Design) -> Floats:

@@ -16,11 +16,12 @@ from scipy.linalg.lapack import dgtsv
 
 from convexreg.arrays import Floats, Indices, ratio
 from convexreg.certificate import assess
+from convexreg.design import iterative
 from convexreg.design.allowance import Allowance
-from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
-from convexreg.errors import SolverError
+from convexreg.errors import OutOfDigits, SolverError
 from convexreg.jit import njit
 from convexreg.model import Problem, Solution
+from convexreg.penalties import Elastic
 from convexreg.solvers.base import Solver
 from convexreg.solvers.factorization import (
     Factorization,
@@ -30,7 +31,6 @@ from convexreg.solvers.factorization import (
 )
 from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
-MAX_STEPS = 10_000
 #: The most entries of the basis that are kept. Later vectors are computed a second time.
 MAX_BASIS_ENTRIES = 50_000_000
 #: "auto" tries it where a factorization would cost this many steps: for one fit, and for a path.
@@ -39,7 +39,6 @@ WORTH_A_FIT, WORTH_A_PATH = 50, 2000
 SURVEY = 100
 #: Convergence in so few steps shows a condition number at which rounding does no harm.
 FEW_STEPS = 50
-NEEDS_SPECTRUM = "only a factorization can prove least squares that leaves a residual"
 
 
 class Krylov(Solver):
@@ -71,17 +70,18 @@ class Krylov(Solver):
         self.refuse_options(options)
         design = problem.design
         patience = _factorization_steps(problem, len(levels)) if self.on_trial else np.inf
-        if patience < np.inf and problem.form == "lam" and levels[-1] == 0:
-            raise SolverError(NEEDS_SPECTRUM)
+        unpenalized = problem.form == "lam" and levels[-1] == 0
+        if unpenalized and patience < np.inf and not (patience := iterative.patience(design)):
+            raise SolverError("the proof of least squares would need a factorization anyway")
+        uneven = unpenalized and len(levels) == 1 and not design.standardize
+        if uneven and iterative.patience(design) and design.full_rank:
+            # The penalty has no choice to make, and columns of one length take far fewer steps.
+            problem = Problem.of(design, Elastic.ridge(design.lengths**2))
         found = _solve(problem, levels, patience)
-        unproved = found.lam[-1] == 0 and not design.can_factor
-        if unproved and design.evaluate(found.beta[-1:])[0][0] > EXACT_GAP * design.null_loss:
-            raise SolverError(NEEDS_SPECTRUM)
+        # The normal equations can hold to rounding while a weak direction is still unfitted.
+        if found.lam[-1] == 0 and assess(problem, levels[-1:], found.take([-1])).gap[0] > EXACT_GAP:
+            raise _failure(problem, "it could not prove the least loss")
         return found
-
-    def least_squares(self, problem: Problem) -> Floats:
-        """The β of least penalty, as a row. It meets the normal equations, but has no bound."""
-        return _solve(problem.at("lam"), np.zeros(1), np.inf).beta
 
     def extreme_squares(self, problem: Problem) -> tuple[Floats, bool]:
         """Estimates of A's squared singular values, largest first; and whether the last is sure."""
@@ -94,7 +94,7 @@ class Krylov(Solver):
 def _solve(problem: Problem, levels: Floats, patience: float) -> Solution:
     if (lanczos := _lanczos(problem)).is_empty:
         return Solution(np.tile(problem.null_fit[0], (len(levels), 1)), 0 * levels)
-    converged = lanczos.converge(problem.form, levels[-1], MAX_STEPS, patience)
+    converged = lanczos.converge(problem.form, levels[-1], iterative.MAX_STEPS, patience)
     if converged:
         lams = levels if problem.form == "lam" else lanczos.multipliers(levels)
         betas = lanczos.coefficients(lams)
@@ -109,23 +109,33 @@ def _solve(problem: Problem, levels: Floats, patience: float) -> Solution:
         # The part of y that nothing fits grows in u, and its rounding has spoilt A'u.
         problem.known["lanczos"] = _Lanczos(problem, wide=False)
         return _solve(problem, levels, patience)
-    raise SolverError(f"it had not converged in {lanczos.steps:,} steps. Shrink more")
+    raise _failure(problem, f"it had not converged in {lanczos.steps:,} steps")
+
+
+def _failure(problem: Problem, what: str) -> SolverError:
+    """It ends the fit where no factorization could take over."""
+    if problem.design.factor_fits:
+        return SolverError(f"{what}. Shrink more")
+    return OutOfDigits(
+        f"The solver 'krylov' failed: {what}, and X is too large to factor. The columns are nearly "
+        "collinear: drop some, or shrink more."
+    )
 
 
 def _factorization_steps(problem: Problem, points: int) -> float:
     """How many steps take as long as a factorization does; infinite if that is refused."""
     if spectrum_is_cheap(design := problem.design):
         return 0.0
-    (short, long), rows = sorted((len(design.response), design.p)), design.centred.rows
-    if sparse.issparse(rows) and short * design.p > MAX_SPARSE_FACTOR_ENTRIES:
+    if not design.factor_fits:
         return np.inf
     if design.has_gram:
         return 0.0
-    gram = short**2 * long if design.p == long or not sparse.issparse(rows) else 0
+    short, long = sorted((len(design.response), design.p))
+    # A product of sparse matrices takes as long as 500 dense operations for each term or entry.
+    terms = design.centred.rows.size**2 / long + short**2
+    gram = 500 * terms if iterative.is_thin(design) else short**2 * long
     factor = short**3 * (0.5 if points == 1 and takes_cholesky(problem) else 12)
-    # An entry of a product with a vector takes about as long as 20 of those operations.
-    step = rows.size * (4 if sparse.issparse(rows) else 2) + 10 * long + 200_000
-    return (gram + factor) / 20 / step
+    return iterative.steps_in(design, gram + factor)
 
 
 def _lanczos(problem: Problem) -> _Lanczos:

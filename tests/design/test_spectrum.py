@@ -14,7 +14,7 @@ def test_small_values_keep_the_accuracy_of_an_svd(columns, tail):
     values = np.append(np.geomspace(1, 2e-2, 80 - len(tail)), tail)
     left, right = (np.linalg.qr(rng.normal(size=(size, 80)))[0] for size in (80, columns))
     matrix, y = left * values @ right.T, rng.normal(size=80)
-    found, rank = Spectrum.of_wide(matrix, y, 80), np.count_nonzero(values)
+    found, rank = Spectrum.of_wide(matrix, matrix @ matrix.T, y, 80), np.count_nonzero(values)
 
     np.testing.assert_allclose(found.values, values[:rank], rtol=1e-10, atol=1e-15)
     np.testing.assert_allclose(found.vectors @ found.vectors.T, np.eye(rank), atol=1e-10)

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 
 import convexreg as cr
-from convexreg.solvers import krylov
+from convexreg.design import Design, iterative, standardized
+from convexreg.model import risk
+from convexreg.solvers import factorization, krylov
 
 
 def sparse_data(n, p, density, seed=0):
@@ -69,9 +72,82 @@ def test_a_small_lam_is_exact_where_much_of_y_cannot_be_fitted():
     assert np.abs((y - Z @ beta) @ Z - 2e-5 * beta).max() < 1e-9
 
 
-def test_least_squares_beyond_any_factor_is_refused():
-    with pytest.raises(ValueError, match="dense factor"):
-        cr.Ridge(lam=0).fit(*sparse_data(30_000, 8000, 1e-3))
+@pytest.fixture
+def no_factor(monkeypatch):
+    """Small sparse data is treated as if it were too large to factor."""
+    monkeypatch.setattr(iterative, "FEW_COLUMNS", 0)
+    monkeypatch.setattr(standardized, "MAX_SPARSE_FACTOR_ENTRIES", 0)
+    monkeypatch.setattr(Design, "can_factor", property(lambda d: d.factor_fits))
+    monkeypatch.setattr(factorization, "MIN_ORDER", 0)
+    monkeypatch.setattr(risk, "MANY_COLUMNS", 0)
+    monkeypatch.setattr(risk, "MAX_DENSITY", 1)
+
+
+def awkward(n, p, dependent):
+    X, y = sparse_data(n, p, 0.1)
+    if dependent:  # a repeated column, and a repeated row that nothing can interpolate
+        X = sparse.hstack([X, X[:, :1]], format="csr")
+        X, y = sparse.vstack([X, X[:1]], format="csc"), np.append(y, 0.0)
+    return X, y, np.random.default_rng(2).uniform(0.5, 2, len(y))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [cr.OLS(), cr.Ridge(s=0.5), cr.AdaptiveLasso(lam=1), cr.Ridge(lam=0.1, loss="sqrt")],
+    ids=repr,
+)
+@pytest.mark.parametrize("shape", [(200, 60), (60, 200)])
+@pytest.mark.parametrize("dependent", [False, True])
+def test_without_a_factor_the_fit_is_that_of_dense_data(no_factor, model, shape, dependent):
+    X, y, weights = awkward(*shape, dependent)
+    fit, dense = clone(model).fit(X, y, weights), clone(model).fit(X.toarray(), y, weights)
+    np.testing.assert_allclose(fit.coef_, dense.coef_, atol=1e-8)
+    assert fit.certificate_.gap < 1e-9
+    if isinstance(model, cr.OLS):
+        np.testing.assert_equal(fit.rank_, np.nan if dependent else dense.rank_)
+        np.testing.assert_array_equal(np.isinf(fit.vif_), np.isinf(dense.vif_))
+        assert dependent or fit.sigma_ == pytest.approx(dense.sigma_, nan_ok=True)
+        assert ("least norm" in str(fit.summary())) == ("least norm" in str(dense.summary()))
+
+
+def test_the_units_of_independent_columns_do_not_matter(no_factor):
+    X, y = sparse_data(200, 60, 0.1)
+    units, exact = np.geomspace(1e-6, 1e6, 60), cr.OLS().fit(X.toarray(), y).coef_
+    np.testing.assert_allclose(cr.OLS(standardize=False).fit(X * units, y).coef_ * units, exact)
+
+
+@pytest.mark.parametrize("distance", [1e-3, 1e-6, 1e-9, 1e-12])
+def test_nearly_collinear_columns_give_the_least_loss_or_an_error(no_factor, distance):
+    X, y = sparse_data(200, 60, 0.1)
+    apart = X[:, [0]] * np.random.default_rng(1).normal(size=(200, 1))
+    exact = cr.OLS().fit(sparse.hstack([X, apart]).toarray(), y).certificate_.primal
+    X = sparse.hstack([X, X[:, [0]] + distance * apart], format="csc")
+    if distance > 1e-8:
+        assert cr.OLS().fit(X, y).certificate_.primal == pytest.approx(exact, rel=1e-9)
+    else:
+        with pytest.raises(cr.SolverError, match="nearly collinear"):
+            cr.OLS().fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [(200, 60), (60, 200)])
+def test_standard_errors_need_one_square_alone(no_factor, shape):
+    X, y, weights = awkward(*shape, dependent=True)
+    Z = (X.toarray() - weights @ X / weights.sum()) * weights[:, None] ** 0.5
+    expected = np.linalg.norm(np.linalg.solve(Z.T @ Z + np.eye(Z.shape[1]), Z.T), axis=1)
+    found = cr.standard_errors(cr.Ridge(lam=0.5, standardize=False), X, y, weights, sigma=1)
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("dependent", [False, True])
+def test_the_spectrum_of_a_thin_x_needs_no_dense_copy(monkeypatch, dependent):
+    X, y, weights = awkward(60, 200, dependent)
+    dense = Design.of(X.toarray(), y, weights).spectrum
+    monkeypatch.setattr(iterative, "is_thin", lambda design: True)
+    monkeypatch.delattr(Design, "matrix")
+    found, row = Design.of(X, y, weights).spectrum, np.ones((1, X.shape[1]))
+    np.testing.assert_allclose(found.values, dense.values)
+    np.testing.assert_allclose(found.solution, dense.solution, atol=1e-10)
+    np.testing.assert_allclose(found.split(row)[1], row - row @ dense.vectors.T @ dense.vectors)
 
 
 def test_tuning_needs_no_factor():
