@@ -12,8 +12,8 @@ from itertools import product
 import cvxpy as cp
 import numpy as np
 from common import SHAPES, best_time, make_data, standardized
+from peers import lasso_by_hand
 from scipy import sparse
-from sections import round_trip_by_hand
 from sklearn.base import clone
 from sklearn.linear_model import Ridge, RidgeCV
 from tables import figure, heading, row, verdict
@@ -78,6 +78,12 @@ def leave_one_out():
         alphas = 2 * fit.scores_["lam"].to_numpy()
         theirs = timed(RidgeCV(alphas[alphas > 0]).fit, *standardized(X, y))[0]
         row(f"{n:,}×{p:,}, ρ = {rho}", figure(ours), figure(theirs), *verdict(theirs / ours, 2))
+
+
+def round_trip_by_hand(Z, y, budgets):
+    for budget in budgets:
+        lam = lasso_by_hand(Z, y, "t", budget, "clarabel")[1]
+        lasso_by_hand(Z, y, "lam", lam, "clarabel")
 
 
 def forms():

@@ -59,8 +59,6 @@ def main():
     sections = {section.__name__: section for section in SECTIONS}
     options = read_options(sections)
     warnings.simplefilter("ignore")
-    if options.rscript:  # tuning.py looks for it on the search path
-        os.environ["PATH"] = os.path.dirname(options.rscript) + os.pathsep + os.environ["PATH"]
     with Worker() as worker:
         facts = worker.call(describe_environment) | {"seed": options.seed}
         print("; ".join(f"{name} {value}" for name, value in facts.items()))

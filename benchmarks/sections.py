@@ -21,7 +21,6 @@ from declared import declared
 from race import Time, fastest
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.linear_model import LassoCV, RidgeCV
 from slope import slope
 from tables import against, at_most, figure, heading, listing, mean, milliseconds, row, verdict
 
@@ -209,26 +208,6 @@ def startup(race):
     row("the difference", figure(warm - baseline), at_most(warm - baseline, 0.7, " s"))
 
 
-def round_trip_by_hand(Z, y, budgets):
-    for budget in budgets:
-        lam = peers.lasso_by_hand(Z, y, "t", budget, "clarabel")[1]
-        peers.lasso_by_hand(Z, y, "lam", lam, "clarabel")
-
-
-def forms(race):
-    """compare_forms against the round trip written by hand in CVXPY"""
-    columns = "data", "ours, ms", "DataFrame, ms", "by hand, ms", "ratio", "target"
-    heading("compare_forms: 20 round trips through Clarabel", *columns)
-    for n, p in ((442, 10), (1000, 40), (50, 200)):
-        X, y = make_data(n, p, 0.5, race.options.seed)
-        ours, found = best_time(partial(cr.compare_forms, cr.Lasso(), X, y), 0.5)
-        frame = best_time(partial(cr.compare_forms, cr.Lasso(), *datasets.as_frame(X, y)), 0.5)[0]
-        work = partial(round_trip_by_hand, *standardized(X, y), found.to_frame()["t"])
-        theirs = best_time(work, 0.5)[0]
-        cells = (figure(1e3 * seconds) for seconds in (ours, frame, theirs))
-        row(f"{n:,}×{p}", *cells, *verdict(theirs / ours, None))
-
-
 def fit_time(race, name, model, X, y, limit=60.0):
     """By tuning.py's clock, whose runs of a quick model take at most 3.5 s together."""
 
@@ -245,42 +224,6 @@ def fit_time(race, name, model, X, y, limit=60.0):
 def has_package(rscript, package):
     command = [rscript, "-e", f"library({package})"]
     return rscript is not None and not subprocess.call(command, stderr=subprocess.DEVNULL)
-
-
-def tuned(race):
-    """Tuned against LassoCV, cv.glmnet and RidgeCV, with tuning.py"""
-    columns = "data", "ours, ms", "DataFrame, ms", "peer", "ms", "ratio", "target"
-
-    def rows(label, model, X, y, rivals):
-        ours, frame = (fit_time(race, "", model, *d) for d in ((X, y), datasets.as_frame(X, y)))
-        limit = max(race.options.cap, 3.5, 6 * ours.seconds)
-        for name, (rival, target) in rivals.items():
-            if rival is None:
-                theirs = Time(name, tuning.glmnet_time(X, y) / 1e3)
-            else:
-                theirs = fit_time(race, name, rival, *standardized(X, y), limit)
-            cells = milliseconds(ours), milliseconds(frame), name, milliseconds(theirs)
-            row(label, *cells, *against(ours, theirs, target))
-            pairs.setdefault(name, []).append((ours, theirs))
-
-    heading("Five-fold lasso, against peers at their defaults", *columns)
-    pairs, rivals = {}, {"LassoCV": (LassoCV(), 5), "cv.glmnet": (None, 2)}
-    if not has_package(race.options.rscript, "glmnet"):
-        race.skipped["cv.glmnet"] = "--rscript names no Rscript that has glmnet"
-        del rivals["cv.glmnet"]
-    for label, X, y in data_sets(race):
-        rows(label, cr.Tuned(cr.Lasso()), X, y, rivals)
-
-    heading("Leave-one-out ridge", *columns)
-    pairs.clear()
-    for label, X, y in data_sets(race):
-        model = cr.Tuned(cr.Ridge(), "loo")
-        alphas = 2 * clone(model).fit(X, y).scores_["lam"].to_numpy()
-        same, default = RidgeCV(alphas[alphas > 0]), RidgeCV()
-        rivals = {"RidgeCV, same grid": (same, None), "RidgeCV, its 3 alphas": (default, None)}
-        rows(label, model, X, y, rivals)
-    for name, found in pairs.items():
-        mean(name, found, 2)
 
 
 def simulate(race):
@@ -320,4 +263,4 @@ def subset(race):
 
 SECTIONS = [path, sklearn, loose, fit, cvxpy, family, signal, memory, startup]
 SECTIONS += [tall, smooth, sparse_tuned, busy]
-SECTIONS += [slope, debiased, declared, forms, tuned, simulate, subset]
+SECTIONS += [slope, debiased, declared, simulate, subset]

@@ -1,6 +1,6 @@
 """Tuning and simulation against scikit-learn and glmnet. Times are in milliseconds.
 
-Run all the parts, or name some: python benchmarks/tuning.py lasso ridge examples
+Run all the parts, or name some: python benchmarks/tuning.py lasso examples
 The lasso part needs glmnet, through the Rscript on the PATH.
 """
 
@@ -56,21 +56,6 @@ def lasso():
             "convexreg": fit_time(cr.Tuned(cr.Lasso()), X, y),
             "LassoCV": fit_time(LassoCV(), *standardized(X, y)),
             "cv.glmnet": glmnet_time(X, y),
-        }
-    return rows
-
-
-def ridge():
-    rows = {}
-    for shape in SHAPES:
-        X, y = make_data(*shape)
-        tuned = cr.Tuned(cr.Ridge(), "loo")
-        own = fit_time(tuned, X, y)
-        alphas = 2 * tuned.scores_["lam"].to_numpy()
-        rows[str(shape)] = {
-            "convexreg": own,
-            "RidgeCV, same grid": fit_time(RidgeCV(alphas[alphas > 0]), *standardized(X, y)),
-            "RidgeCV, its 3 alphas": fit_time(RidgeCV(), *standardized(X, y)),
         }
     return rows
 
@@ -140,7 +125,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     parts = {
         "lasso": ("Five-fold lasso", lasso),
-        "ridge": ("Leave-one-out ridge", ridge),
         "examples": ("Six methods, for each data set", examples),
     }
     for name in sys.argv[1:] or parts:

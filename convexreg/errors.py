@@ -1,5 +1,8 @@
 """What can go wrong beyond bad input, which raises ValueError or TypeError."""
 
+import sys
+import warnings
+
 
 class SolverError(RuntimeError):
     """The solver failed, or its answer could not be certified."""
@@ -38,3 +41,11 @@ class SeparationWarning(UserWarning):
 
 class Unrecognized(Exception):
     """Why an expression is not made of the library's own atoms. It then goes through CVXPY."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """At the line that called the library, however deep in it this is."""
+    frame, level = sys._getframe(1), 2
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "convexreg":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level)

@@ -31,9 +31,12 @@ def check_count(value: Any, name: str) -> int:
 
 
 def check_levels(values: Any, name: str) -> Floats:
-    levels = np.array(values, dtype=float, ndmin=1)
+    try:
+        levels = np.array(values, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        levels = np.zeros(0)
     if levels.ndim != 1 or len(levels) == 0:
-        raise ValueError(f"{name} must be a non-empty list of numbers.")
+        raise ValueError(f"{name} must be a non-empty list of numbers; got {values!r}.")
     if not (levels.min() >= 0 and levels.max() < np.inf):
         raise ValueError(f"{name} must be finite and non-negative; got {values!r}.")
     return levels

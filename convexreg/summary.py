@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
@@ -55,6 +56,21 @@ class Summary(Stored):
         blocks += [f"<p>{escape(note)}</p>" for note in self.notes]
         # The classes keep MathJax from reading dollar signs in column names.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks)}</div>'
+
+
+class Reported:
+    """Prints as its `summary()`, or as another `_report`, in a terminal and in a notebook."""
+
+    summary: Callable[..., Any]
+
+    def _report(self) -> Summary:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        return repr(self._report())
+
+    def _repr_html_(self) -> str:
+        return self._report()._repr_html_()
 
 
 def number(value: float) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from convexreg.benchmark.trial import Trial
 from convexreg.plots import benchmarks as plots
 from convexreg.storage import Stored
-from convexreg.summary import Summary
+from convexreg.summary import Reported, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ KEYS = ["data", "n", "p", "model", "form", "level", "solver", "tolerance"]
 SOLVED = ["optimal", "stationary"]
 
 
-class Benchmark(Stored):
+class Benchmark(Reported, Stored):
     """The outcome of `benchmark_solvers`.
 
     Attributes:
@@ -112,12 +112,6 @@ class Benchmark(Stored):
         ):
             report.notes.append(f"{solver} ({status}): {reason}")
         return report
-
-    def __repr__(self) -> str:
-        return repr(self._report())
-
-    def _repr_html_(self) -> str:
-        return self._report()._repr_html_()
 
 
 def _shown(rows: pd.DataFrame) -> pd.DataFrame:

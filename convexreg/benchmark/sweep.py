@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -20,8 +18,10 @@ from convexreg.benchmark.tasks import Task, find_reference
 from convexreg.benchmark.trial import Schedule, Trial, measure
 from convexreg.benchmark.worker import Worker
 from convexreg.design.tables import as_table
+from convexreg.errors import warn
 from convexreg.parameters import check_choice, check_count, check_levels, check_number
 from convexreg.solvers import Solver, available_solvers
+from convexreg.summary import readable
 
 FORMS = {"lam": "penalized", "t": "constrained"}
 SECONDS_BEFORE_PROGRESS = 2.0
@@ -69,7 +69,7 @@ def benchmark_solvers(
     schedule = Schedule(repeats, check_number(time_limit, "time_limit", most=1e6, open_below=True))
     if tolerances is not None:
         tolerances = check_levels(tolerances, "tolerances").tolist()
-    models = _by_name(models, "models", _label)
+    models = _by_name(models, "models", readable)
     tasks = {
         (data_name, name): Task.of(model, *data, n_points=n_points)
         for data_name, data in _data_sets(X, y, sample_weight, offset, sizes).items()
@@ -96,7 +96,7 @@ def benchmark_solvers(
             if not rows:
                 raise
             interrupted = True
-            warnings.warn(f"Interrupted: kept {len(rows)} rows.", stacklevel=2)
+            warn(f"Interrupted: kept {len(rows)} rows.")
     return Benchmark(rows, environment, interrupted)
 
 
@@ -212,8 +212,3 @@ def _leading(values: Any, *counts: int) -> Any:
     if isinstance(values, pd.DataFrame | pd.Series):
         return values.iloc[part]
     return (values if len(counts) == 2 else np.asanyarray(values))[part].copy()
-
-
-def _label(model: Any) -> str:
-    """The model's repr on one line, with a function shown by its name alone."""
-    return re.sub(r"<function (\S+) at 0x\w+>", r"\1", " ".join(repr(model).split()))

@@ -144,10 +144,11 @@ def _judge(task: Task, entrant: Entrant, attempt: Attempt) -> dict[str, Any]:
         found = attempt.result.assessment
     error = found.error.max()
     if error <= tol or found.status == "heuristic":
-        earned = "optimal" if found.status == "limit" else found.status
-        return figures | {"status": earned, "reached": reached and earned != "heuristic"}
-    status = "limit" if found.status == "limit" and found.violation.max() <= tol else "inaccurate"
-    return figures | {"status": status, "reason": f"Its error is {error:.1e}; tol is {tol:g}."}
+        status = "optimal" if found.status == "limit" else found.status
+        return figures | {"status": status, "reached": reached and status != "heuristic"}
+    stopped = found.status == "limit" and found.violation.max() <= tol
+    reason = f"Its error is {error:.1e}; tol is {tol:g}."
+    return figures | {"status": "limit" if stopped else "inaccurate", "reason": reason}
 
 
 def _own_error(raw: Assessment) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ import pandas as pd
 from convexreg.arrays import Indices, Mask, Matrix
 from convexreg.design.coding import Coded, side_by_side
 from convexreg.design.tables import as_categories, as_floats, convert_columns, frame_as_floats
+from convexreg.errors import warn
 from convexreg.storage import Stored
 
 
@@ -60,11 +60,10 @@ class Columns(Stored):
         """For a fit without a penalty, in which nothing says that such a coefficient is 0."""
         if self.absent:
             more = f" and {len(self.absent) - 5} more" if len(self.absent) > 5 else ""
-            warnings.warn(
+            warn(
                 f"No training row has the level {', '.join(self.absent[:5])}{more}, so the data "
                 "do not determine its coefficient, which is set to 0. To drop such levels, use "
                 "cat.remove_unused_categories().",
-                stacklevel=2,
             )
 
     @property
@@ -131,7 +130,7 @@ class Columns(Stored):
         """One value for each column of the model, from values given by name or by position."""
         sources = self.sources
         if isinstance(values, pd.Series) and self.labels is None:
-            values = values.tolist()
+            values = values if values.index.isin(self.names).all() else values.tolist()
         if isinstance(values, Mapping | pd.Series):
             return self._spread_by_name(dict(values.items()), name, default)
         if not np.iterable(values) or isinstance(values, str):

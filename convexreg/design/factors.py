@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ import pandas as pd
 from convexreg.arrays import Floats, Indices
 from convexreg.design import columns, tables
 from convexreg.design.coding import Coded
+from convexreg.errors import warn
 from convexreg.storage import Stored
 
 #: On how many rows a factor is evaluated again, to show that it does not depend on the others.
@@ -261,11 +261,10 @@ def _transforms() -> dict[str, Any]:
         )
         low, high = _state["lower_bound"], _state["upper_bound"]
         if "extrapolation" not in options and (rows := np.count_nonzero((x < low) | (x > high))):
-            warnings.warn(
+            warn(
                 f"{getattr(x, 'name', None) or 'A variable'} is outside its spline's range, "
                 f"{low:g} to {high:g}, in {rows} of the rows, so the end pieces are extended. To "
                 "choose, give bs() extrapolation='extend', 'clip' or 'raise'.",
-                stacklevel=2,
             )
         return basis
 

@@ -7,7 +7,6 @@ coding is ours, so that it has the names, the errors and the sparsity of any oth
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -23,6 +22,7 @@ from convexreg.design.columns import Columns, require_labels
 from convexreg.design.factors import Factor, Variables
 from convexreg.design.order import is_dask
 from convexreg.design.tables import as_table, attempt_all
+from convexreg.errors import warn
 
 #: A product of factors: the position of each, and whether it gives up a column to the intercept.
 Product = list[tuple[int, bool]]
@@ -153,10 +153,9 @@ def response(formula: Any, X: Any, y: Any) -> Any:
     if y is None:
         return parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)
     if parts and not _same(pd.concat(parts, axis=1), y):
-        warnings.warn(
+        warn(
             f"y differs from the left side of the formula {formula!r}, which is ignored. "
             "Leave y out to use the left side.",
-            stacklevel=2,
         )
     return y
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from convexreg.arrays import Indices, Matrix
 from convexreg.design.columns import Columns
+from convexreg.design.tables import in_order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,17 +83,7 @@ class StackedColumns(Columns):
 
     def aligned(self, table: Any) -> Any:
         """A table with a column for each response, in their order if it has their names."""
-        if not isinstance(table, pd.DataFrame):
-            return table
-        if set(labels := table.columns.tolist()) == set(self.responses):
-            return table[self.responses]
-        pairs = zip(labels, self.responses, strict=False)
-        moved = any(label != own and label in self.responses for label, own in pairs)
-        if moved and not isinstance(table.columns, pd.RangeIndex):
-            raise ValueError(
-                f"The labels {labels} match {self.responses} neither by name nor by position."
-            )
-        return table
+        return in_order(table, self.responses) if isinstance(table, pd.DataFrame) else table
 
 
 def _is_table(values: Any) -> bool:

@@ -44,6 +44,17 @@ def require_unique_names(frame: pd.DataFrame) -> None:
         raise ValueError(f"X repeats the column names {repeated}.")
 
 
+def in_order(frame: pd.DataFrame, wanted: list[Any]) -> pd.DataFrame:
+    """Its columns by name if it has these, or else by position if no name says otherwise."""
+    if set(labels := frame.columns.tolist()) == set(wanted):
+        return frame[wanted]
+    pairs = zip(labels, wanted, strict=False)
+    moved = any(label != own and label in wanted for label, own in pairs)
+    if moved and not isinstance(frame.columns, pd.RangeIndex):
+        raise ValueError(f"The labels {labels} match {wanted} neither by name nor by position.")
+    return frame
+
+
 def attempt_all(convert: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Convert every item, and only then raise what was wrong with any."""
     converted, faults = [], list[Exception]()

@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 PATH_POINTS = 100
 
 
-def explain(model: Estimator, design: Design) -> Summary:
-    problem, points = _posed(model, design)
+def explain(model: Estimator, design: Design, path: Problem | None = None) -> Summary:
+    """Of the model at its own level, or of this `path` of it."""
+    problem, points = _posed(model, design) if path is None else (path, PATH_POINTS)
     facts = _parts(problem) | _solvers(model, problem, points)
     facts["certificate"] = model._proof or _proof(problem)
-    task = "one fit" if points == 1 else "a path, as no level is given"
+    task = "one fit" if points == 1 else "a path" + ", as no level is given" * (path is None)
     shape = f"{design.shared.n:,} × {design.shared.p:,}"
     shape += f", with {design.n_responses} rows of coefficients" * (design.n_responses > 1)
     return Summary(f"{type(model).__name__} on {shape}: {task}", facts)

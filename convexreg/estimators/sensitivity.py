@@ -12,7 +12,7 @@ from convexreg.tolerances import SAME_BUDGET
 
 # A conic solver leaves every multiplier a little above 0. A limit counts as slack if a change of
 # this relative size in the coefficients does not reach it.
-REACH = 1e-4
+PERTURBATION = 1e-4
 #: A name; the column of each entry, or −1; and the entries' slacks and multipliers.
 Entries = tuple[Any, np.ndarray, Any, Any]
 NO_COLUMN = np.array([-1])
@@ -30,7 +30,7 @@ def entries(result: Result) -> list[Entries]:
             # A multiplier is the term's λ, unless the problem means something else by that.
             own = solution.lam is not None and part == problem.varied_part
             price = solution.lam[0] if own else found.lams[0, part - 1]
-            if inexact and level - value > REACH * problem.part_scales[part]:
+            if inexact and level - value > PERTURBATION * problem.part_scales[part]:
                 price = 0.0
             slack = 0.0 if abs(level - value) < SAME_BUDGET * abs(level) else level - value
             listed.append((name, NO_COLUMN, [slack], [price]))
@@ -42,7 +42,9 @@ def entries(result: Result) -> list[Entries]:
         prices = [np.ravel(each, "F") for each in constraints.split(duals)]
         if inexact:
             step = (
-                REACH * problem.coef_scale * np.random.default_rng(0).normal(size=problem.design.p)
+                PERTURBATION
+                * problem.coef_scale
+                * np.random.default_rng(0).normal(size=problem.design.p)
             )
             moved = constraints.slacks(solution.beta[0] + step)
             prices = [

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from convexreg.arrays import Floats, ratio
 from convexreg.design import Design
+from convexreg.design.tables import in_order
 from convexreg.estimators.base import estimator
 from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.estimators.two_stage import pilot_fit
@@ -54,19 +55,18 @@ class GroupLasso(Shrinkage):
         if (unequal := by_group[labels] != weights).any():
             name = design.columns.names[int(unequal.argmax())]
             raise ValueError(f"penalty_weights must be equal within the group of {name!r}.")
+        check_choice(self.adaptive, "adaptive", (True, False))
         if not self.adaptive:
             return weights
         pilot = pilot_fit(self, design, weights)
         if self.orthonormalize:
             pilot = GroupBases(design, labels).exact @ pilot
         norms = np.sqrt(np.bincount(labels, pilot**2))
-        return ratio(weights, norms[labels], np.inf)
+        return np.where(weights == 0, 0.0, ratio(weights, norms[labels], np.inf))
 
     def _penalty(self, design: Design, weights: Floats) -> Penalty:
-        share, labels = (
-            check_number(self.l1_ratio, "l1_ratio", most=1),
-            design.columns.groups(self.groups),
-        )
+        share = check_number(self.l1_ratio, "l1_ratio", most=1)
+        labels = design.columns.groups(self.groups)
         check_choice(self.orthonormalize, "orthonormalize", (True, False))
         if share == 1:
             return Elastic.lasso(weights)
@@ -128,8 +128,8 @@ class GeneralizedLasso(Shrinkage):
             return Elastic.lasso(weights)
         p, columns = design.shared.p, design.shared.columns
         D = self.D(p) if callable(self.D) else self.D
-        if isinstance(D, pd.DataFrame) and set(map(str, D.columns)) == set(columns.names):
-            D = D.rename(columns=str)[columns.names]
+        if isinstance(D, pd.DataFrame):
+            D = in_order(D.rename(columns=str), columns.names)
         D = D if sparse.issparse(D) else np.asarray(D, dtype=float)
         if D.ndim != 2 or D.shape[1] != p:
             raise ValueError(f"D must be a matrix with {p} columns; its shape is {D.shape}.")

@@ -124,7 +124,8 @@ class Result:
                 duals[f"{name}__t"] = float(raw.prices[point, part])
         if problem.constraints and raw.duals is not None:
             parts = problem.constraints.split(raw.duals[point])
-            duals |= zip(problem.constraints.names, parts, strict=True)
+            for name, dual in zip(problem.constraints.names, parts, strict=True):
+                duals[f"constraint[{name}]" if name == "budget" or name in duals else name] = dual
         figures = (found.primal, found.dual, found.gap, found.kkt, found.violation)
         primal, dual, gap, kkt, violation = [figure.item(point) for figure in figures]
         status = found.status

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from convexreg.arrays import Floats
-from convexreg.errors import NoOptimumError, SeparationWarning
+from convexreg.errors import NoOptimumError, SeparationWarning, warn
 from convexreg.fitting.result import Result
 from convexreg.model import Form, Problem
 
@@ -35,7 +34,7 @@ def up_to_separation(
     if reason is not None:
         left = f"λ ≤ {reason.lam:.4g}" if reason.lam else "λ = 0"
         message = f"The path stops at λ = {levels.min():.4g}, and leaves out {left}. {reason}"
-        warnings.warn(message, SeparationWarning, 3)
+        warn(message, SeparationWarning)
     return result
 
 
@@ -46,11 +45,10 @@ def up_to_saturation(result: Result) -> Result:
     saturated = np.flatnonzero(result.deviance_explained()[:-1] >= SATURATED)
     if not len(saturated):
         return result
-    warnings.warn(
+    warn(
         f"The path stops at λ = {result.levels[saturated[0]]:.4g}, where the classes are "
         f"separated: {SATURATED:.1%} of the deviance is explained, and a smaller λ would only "
         "scale the coefficients up. Give lams to go on.",
         SeparationWarning,
-        3,
     )
     return result.take(slice(saturated[0] + 1))

@@ -17,7 +17,7 @@ from convexreg.errors import SolverError
 from convexreg.inference.submodel import Submodel
 
 # Shares of a rate, and of a threshold, that are rounding.
-STILL, TIED = 1e-11, 1e-9
+ZERO_RATE, TIED = 1e-11, 1e-9
 
 
 class LassoEvent:
@@ -29,7 +29,7 @@ class LassoEvent:
         self.signs, self.thresholds = np.sign(beta[chosen]), thresholds[chosen]
         self.links = submodel.inverse @ submodel.gram_rows
         self.correlations = submodel.correlations - submodel.estimate @ submodel.gram_rows
-        self.limits = thresholds * (1 + TIED) + STILL * submodel.design.y_norm
+        self.limits = thresholds * (1 + TIED) + ZERO_RATE * submodel.design.y_norm
         self.limits[chosen] = np.inf
 
     def region(self, index: int, given_signs: bool) -> Floats:
@@ -56,17 +56,17 @@ class LassoEvent:
         otherwise whatever makes βⱼ zero.
         """
         inverse, thresholds, signs = self.submodel.inverse, self.thresholds, self.signs.copy()
-        start, still = 0.0, STILL * np.abs(velocity).max()
+        start, zero_rate = 0.0, ZERO_RATE * np.abs(velocity).max()
         for _ in range(1000 + 100 * len(signs)):
             line = np.array([self.submodel.estimate - inverse @ (signs * thresholds), velocity])
             if len(idle := np.flatnonzero(signs == 0)):
-                pulls = np.linalg.solve(inverse[np.ix_(idle, idle)], line[:, idle].T).T
-                line -= pulls @ inverse[idle]
-                line[:, idle] = pulls
+                multipliers = np.linalg.solve(inverse[np.ix_(idle, idle)], line[:, idle].T).T
+                line -= multipliers @ inverse[idle]
+                line[:, idle] = multipliers
             value, rate = line
             heading = np.sign(rate)
             distances = np.where(signs == 0, thresholds, 0.0) - heading * value
-            crosses = (heading != signs) & (np.abs(rate) > still) & (thresholds > 0)
+            crosses = (heading != signs) & (np.abs(rate) > zero_rate) & (thresholds > 0)
             knots = np.maximum(ratio(distances, np.abs(rate) * crosses, np.inf), start)
             column = int(knots.argmin())
             yield start, knots[column], signs

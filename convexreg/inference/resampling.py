@@ -22,10 +22,10 @@ from convexreg.criteria import is_crowded
 from convexreg.design.formula import FormulaColumns
 from convexreg.estimators.nested import parts
 from convexreg.inference.sample import Sample
-from convexreg.parameters import check_number
+from convexreg.parameters import check_count, check_number
 from convexreg.plots.inference import MAX_INTERVALS, intervals
 from convexreg.storage import Stored
-from convexreg.summary import WIDTH, Summary
+from convexreg.summary import WIDTH, Reported, Summary
 from convexreg.threads import one_core
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ SPREAD = (
 
 
 @dataclass(repr=False)
-class Bootstrap(Stored):
+class Bootstrap(Reported, Stored):
     """The fit's slopes, and a row of `samples` for each resample."""
 
     coef: pd.Series
@@ -76,12 +76,6 @@ class Bootstrap(Stored):
             table = table.nlargest(MAX_INTERVALS, "selected")
         return intervals(table, title, ax)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def _middle(confidence: float) -> str:
     return f"the middle {100 * confidence:g}% of the resamples"
@@ -105,7 +99,7 @@ def bootstrap(
     offsets, and the copies of a row share a fold wherever the model has folds.
     Of a `Pipeline`, the slopes are those of the last step. The result is the same for any `n_jobs`.
     """
-    check_number(n_resamples, "n_resamples", least=2)
+    check_number(check_count(n_resamples, "n_resamples"), "n_resamples", least=2)
     sample = Sample.of(model, X, y, sample_weight, offset, groups)
     sample = sample.in_memory("The bootstrap draws rows, so it")
     model = sample.with_fixed_coding(model)

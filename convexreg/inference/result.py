@@ -17,7 +17,7 @@ from convexreg.inference.truncated import Truncated
 from convexreg.parameters import check_choice, check_number
 from convexreg.plots.inference import MAX_INTERVALS, intervals
 from convexreg.storage import Stored
-from convexreg.summary import SHORT_TABLE, WIDTH, Summary
+from convexreg.summary import SHORT_TABLE, WIDTH, Reported, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ TITLES = {
 
 
 @dataclass(repr=False, eq=False)
-class Inference(Stored):
+class Inference(Reported, Stored):
     """Estimates with intervals and p-values, in the user's units.
 
     Attributes:
@@ -126,12 +126,6 @@ class Inference(Stored):
             title += f"\nthe {MAX_INTERVALS} least of {len(table):,} p-values"
             table = table.sort_values("p_value").head(MAX_INTERVALS)
         return intervals(table, title, ax, "coefficient" + " per standard deviation" * standardize)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def check_reporting(confidence: float, adjust: str | None) -> None:

@@ -22,6 +22,9 @@ from convexreg.model.rows import LinearRows
 from convexreg.model.terms import Part
 from convexreg.penalties.base import coef_scale
 
+#: The name of the estimator's own constraint, which none of the user's can equal.
+IMPLIED = object()
+
 
 class KnownRows(NamedTuple):
     """Linear constraints as they were read on one design."""
@@ -247,7 +250,7 @@ class Constraints:
         if not (keyed := isinstance(given, Mapping)):
             listed = given if isinstance(given, list | tuple) else [given]
             given = {f"constraint_{index}": each for index, each in enumerate(listed)}
-        return dict(given) | ({} if self.implied is None else {None: self.implied(coef)}), keyed
+        return dict(given) | ({} if self.implied is None else {IMPLIED: self.implied(coef)}), keyed
 
     def _finite(self, given: dict[Any, cp.Constraint]) -> list[cp.Constraint]:
         return [expressions.without_infinities(c, self._label(name)) for name, c in given.items()]

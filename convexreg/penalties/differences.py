@@ -29,6 +29,7 @@ def differences(positions: Any, order: int = 1) -> sparse.csr_array:
     at = np.asarray(positions)
     if at.ndim != 1 or at.dtype.kind not in "iuf" or not np.isfinite(at).all():
         raise ValueError("positions must be a count, or a vector of finite numbers.")
+    at = at.astype(np.result_type(at, np.int64))  # a narrow integer's differences would overflow
     if (at[1:] <= at[:-1]).any():
         raise ValueError(
             "positions must increase strictly. Sort them, and replace repeated ones by their "

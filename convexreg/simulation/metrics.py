@@ -38,9 +38,9 @@ def judge(fit: Any, law: Population, X: Floats, test_seed: int) -> tuple[Floats,
     values = predict(np.vstack([law.means, rows]))
 
     def is_linear(slopes: Floats) -> bool:
-        misses = values[1:] - values[0] - (rows - law.means) @ slopes
+        deviations = values[1:] - values[0] - (rows - law.means) @ slopes
         rounding = np.abs(law.means) @ np.abs(slopes) + abs(values[0])
-        return bool(np.abs(misses).max() <= 1e-6 * np.ptp(values) + 1e3 * EPSILON * rounding)
+        return bool(np.abs(deviations).max() <= 1e-6 * np.ptp(values) + 1e3 * EPSILON * rounding)
 
     slopes = np.asarray(getattr(fit, "coef_", ()), dtype=float).ravel()
     if len(slopes) != law.p or not is_linear(slopes):

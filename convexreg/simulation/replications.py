@@ -13,6 +13,7 @@ from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 
+from convexreg.errors import warn
 from convexreg.parameters import check_count
 from convexreg.simulation.metrics import judge, metrics_of
 from convexreg.simulation.results import Replication, Simulation
@@ -70,23 +71,21 @@ def simulate(
     except KeyboardInterrupt:
         if not finished:
             raise
-        warnings.warn(f"Interrupted: kept {len(finished)} of {n_reps} replications.", stacklevel=2)
+        warn(f"Interrupted: kept {len(finished)} of {n_reps} replications.")
 
     simulation = Simulation(scenario, law, list(methods), finished, len(finished) < n_reps)
     if len(failed := simulation.failures):
         first = failed.iloc[0]
-        warnings.warn(
+        warn(
             f"{len(failed)} of {len(simulation.results)} fits failed; `failures` lists them. "
             f"The first, by {first['method']!r}: {first['failure']}",
             FitFailedWarning,
-            stacklevel=2,
         )
     if len(warned := simulation.warnings):
         first = warned.iloc[0]
-        warnings.warn(
+        warn(
             f"{len(warned)} of {len(simulation.results)} fits gave a warning; `warnings` lists "
             f"them. The first, by {first['method']!r}: {first['warning']}",
-            stacklevel=2,
         )
     return simulation
 

@@ -12,7 +12,7 @@ from convexreg.plots import simulation as plots
 from convexreg.simulation.metrics import METRICS, metrics_of
 from convexreg.simulation.scenarios import Population, Scenario
 from convexreg.storage import Stored
-from convexreg.summary import Summary
+from convexreg.summary import Reported, Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +29,7 @@ class Replication(NamedTuple):
     warnings: list[str | None]
 
 
-class Simulation(Stored):
+class Simulation(Reported, Stored):
     """The outcome of `simulate`. Summaries cover the fits that succeeded, and count the others.
 
     Attributes:
@@ -103,9 +103,9 @@ class Simulation(Stored):
         """For each method and slope: truth, mean, bias, variance, and mse = bias² + variance."""
         tables = []
         for coefs in self.coefs.values():
-            misses = coefs - self.truth
-            parts = {"truth": self.truth, "mean": coefs.mean(), "bias": misses.mean()}
-            parts |= {"variance": misses.var(ddof=0), "mse": (misses**2).mean()}
+            errors = coefs - self.truth
+            parts = {"truth": self.truth, "mean": coefs.mean(), "bias": errors.mean()}
+            parts |= {"variance": errors.var(ddof=0), "mse": (errors**2).mean()}
             tables.append(pd.DataFrame(parts))
         return pd.concat(tables, keys=self._methods)
 
@@ -146,17 +146,11 @@ class Simulation(Stored):
             f"Simulation of {self.scenario.name}", facts, {"Methods": self.summary()[shown]}
         )
 
-    def __repr__(self) -> str:
-        return repr(self._report())
-
-    def _repr_html_(self) -> str:
-        return self._report()._repr_html_()
-
 
 def _median_standard_error(values: pd.Series) -> float:
     """From the order statistics that bound the median with probability 0.95."""
     if (count := values.count()) < 2:
         return np.nan
-    reach = min(1.96 * 0.5 / count**0.5, 0.5)
-    low, high = np.nanquantile(values, [0.5 - reach, 0.5 + reach])
-    return float((high - low) / (2 * reach) * 0.5 / count**0.5)
+    half_width = min(1.96 * 0.5 / count**0.5, 0.5)
+    low, high = np.nanquantile(values, [0.5 - half_width, 0.5 + half_width])
+    return float((high - low) / (2 * half_width) * 0.5 / count**0.5)

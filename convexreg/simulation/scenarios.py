@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.linalg import toeplitz
 
-from convexreg.arrays import Floats
+from convexreg.arrays import Floats, dense
 from convexreg.design import Columns
 from convexreg.design.inputs import read_new_rows
 from convexreg.design.standardized import require_room
@@ -135,7 +134,7 @@ class Population:
         columns = Columns.learn(table, None, fit_intercept=True)
         rows = read_new_rows(table, columns, "the scenario")
         require_room(rows.shape[0], rows.shape[1], "A dense copy of X")
-        self.fixed = rows = np.array(rows.toarray() if sparse.issparse(rows) else rows)
+        self.fixed = rows = np.array(dense(rows))
         self.n, self.names, self.labelled = len(rows), columns.names, columns.labels is not None
         if rows.shape[1] != self.p:
             raise ValueError(f"beta has {self.p} values, but X has {rows.shape[1]} coded columns.")

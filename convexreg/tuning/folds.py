@@ -7,6 +7,7 @@ another subclass.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Centred, Data, Design, centre
+from convexreg.design.stacked import design_of
 from convexreg.fitting import Result
 from convexreg.losses import Loss, Squared
 from convexreg.model import Problem
@@ -22,6 +24,8 @@ from convexreg.tuning.splits import Split
 
 # With fewer entries than this, copying the training rows is quicker than factoring.
 MIN_ENTRIES_TO_REDUCE = 30_000
+#: The share of its weight that a held-out point of a signal keeps, on an interpolated value.
+HELD_OUT_WEIGHT = 1e-7
 
 
 class Fold(ABC):
@@ -49,6 +53,10 @@ def own_loss(problem: Problem) -> Loss | None:
 def make_folds(splits: list[Split], whole: Design, needs_rows: bool) -> list[Fold]:
     """One fold for each split. Unless the model `needs_rows`, tall data is never copied."""
     assert whole.data is not None
+    if whole.n_responses > 1:
+        return [StackedFold(whole, split) for split in splits]
+    if whole.is_identity:
+        return _signal_folds(splits, whole)
     tall = whole.n >= 4 * whole.p and whole.n * whole.p >= MIN_ENTRIES_TO_REDUCE
     dense = not sparse.issparse(whole.data.X)
     if needs_rows or not (tall and dense) or any(split.train is not None for split in splits):
@@ -68,6 +76,17 @@ def make_folds(splits: list[Split], whole: Design, needs_rows: bool) -> list[Fol
     ]
 
 
+def _signal_folds(splits: list[Split], whole: Design) -> list[Fold]:
+    """The two ends stay in training, since a trend extrapolates wildly."""
+    folds: list[Fold] = []
+    for train, test in splits:
+        inner = test[(test > 0) & (test < whole.n - 1)] if train is None else test
+        folds += [SignalFold(whole, Split(train, inner))] if len(inner) else []
+    if not folds:
+        raise ValueError("Cross-validation of a signal needs a point between its two ends.")
+    return folds
+
+
 class RowFold(Fold):
     """Trains on a copy of its rows."""
 
@@ -85,10 +104,12 @@ class RowFold(Fold):
     def errors(self, result: Result) -> Floats:
         if (loss := own_loss(result.problem)) is not None:
             sides = self._train(), self.split.test
-            return loss.held_out(self.data, *sides, partial(predictor, result)) / self.weight
+            return loss.held_out(self.data, *sides, partial(_predictor, result)) / self.weight
         held = self.data.take(self.split.test)
         moved, at_means = _moves(result, held)
-        terms = (held.y - at_means - moved) ** 2
+        return self._mean((held.y - at_means - moved) ** 2, held)
+
+    def _mean(self, terms: Floats, held: Data) -> Floats:
         return (terms.sum(axis=1) if held.weights is None else terms @ held.weights) / self.weight
 
     def _train(self) -> Indices:
@@ -124,7 +145,55 @@ class MomentFold(RowFold):
         return super().errors(result)
 
 
-def predictor(result: Result, rows: Data) -> Floats:
+class SignalFold(RowFold):
+    """Where X is the identity, the penalty fills in a held-out point from its neighbours.
+
+    The point stays, all but weightless, with the value that its neighbours in order interpolate.
+    So X is still the identity, and that value settles what the penalty leaves open, as at a jump.
+    """
+
+    def __init__(self, whole: Design, split: Split) -> None:
+        super().__init__(whole, split)
+        self.to_user = whole.to_user
+
+    def design(self) -> Design:
+        data, places = self.data, np.arange(len(self.data.y))
+        counts = np.bincount(self._train(), minlength=len(places))
+        y = np.interp(places, places[counts > 0], data.y[counts > 0])
+        weights = np.maximum(counts, HELD_OUT_WEIGHT) * (
+            1.0 if data.weights is None else data.weights
+        )
+        data = replace(data, y=y, weights=weights)
+        return self._standardized(centre(data, self.fit_intercept), data).scaled_by(self.to_user)
+
+
+class StackedFold(RowFold):
+    """A row is held out with all its responses, and its error is the sum of theirs."""
+
+    def design(self) -> Design:
+        return design_of(self.data.take(self._train()), self.fit_intercept, self.standardize)
+
+    def errors(self, result: Result) -> Floats:
+        held, loss = self.data.take(self.split.test), result.problem.loss
+        etas = _stacked_predictor(result, held)
+        if loss.squared:
+            return self._mean(((held.y - etas) ** 2).sum(axis=-1), held)
+        return self._mean(2 * loss.value(held.y, etas), held)
+
+
+def _stacked_predictor(result: Result, rows: Data) -> Floats:
+    """η, with axes over the points, the rows and the responses."""
+    (coefs, intercepts), means = result.coefficients(), result.problem.design.shared.centred.means
+    used = np.flatnonzero(coefs.any(axis=(0, 1)))
+    X, slopes = rows.X[:, used], coefs[:, :, used]
+    if not sparse.issparse(X):  # centring keeps the digits of a column whose mean dwarfs its spread
+        X, intercepts = X - means[used], intercepts + slopes @ means[used]
+    moves = X @ slopes.reshape(intercepts.size, len(used)).T
+    etas = (moves.reshape(-1, *intercepts.shape) + intercepts).swapaxes(0, 1)
+    return etas if rows.offset is None else etas + rows.offset
+
+
+def _predictor(result: Result, rows: Data) -> Floats:
     """η of any rows, at each point."""
     moved, at_means = _moves(result, rows)
     return moved + at_means + (0.0 if rows.offset is None else rows.offset)

@@ -30,7 +30,7 @@ from convexreg.tuning.scorers import Scores, rounding_rss
 
 
 @dataclass
-class Information:
+class InformationScorer:
     """`variance` is the user's σ² or dispersion, or the estimate once one is used."""
 
     criterion: Criterion
@@ -115,9 +115,8 @@ class Information:
         design, floor = problem.design, _rounding_deviance(problem)
         if not (is_crowded(design.n, design.n_live) or _can_interpolate(design)):
             with suppress(NoOptimumError):
-                return max(
-                    pearson_dispersion(problem), floor
-                ), "Pearson's, from the unpenalized fit"
+                pearson = max(pearson_dispersion(problem), floor)
+                return pearson, "Pearson's, from the unpenalized fit"
         error = self.least_cv_error() * design.centred.total_weight / design.n
         return max(error, floor), "the least cross-validated deviance"
 

@@ -54,12 +54,12 @@ def left_out_errors(candidate: Candidate, values: Floats) -> Iterator[tuple[Floa
     if exact.any() and (np.square(shrunk[:, exact]).sum(axis=0) < EXACT_LEVERAGE).any():
         return None  # free columns alone fit the row, and are not determined without it
     inverses = 1 / (spectrum.values[:, None] ** 2 + lams)
-    pulls = inverses * (shrunk @ design.response)[:, None]
+    components = inverses * (shrunk @ design.response)[:, None]
 
     def block(rows: slice) -> tuple[Floats, Floats]:
         vectors, inexact = shrunk[:, rows].T, ~exact[rows, None]
         factors = np.where(inexact, lams, 1.0)
-        top = vectors @ pulls * factors + residuals[rows, None] * inexact
+        top = vectors @ components * factors + residuals[rows, None] * inexact
         top /= vectors**2 @ inverses * factors + slack[rows, None] * inexact
         return top**2 / weights[rows, None], weights[rows]
 

@@ -19,10 +19,9 @@ from convexreg.fitting import Result
 from convexreg.losses import get_loss
 from convexreg.threads import one_core
 from convexreg.tuning.candidate import Candidate, Measured
-from convexreg.tuning.folds import Fold, own_loss
+from convexreg.tuning.folds import Fold, make_folds, own_loss
 from convexreg.tuning.leverage import left_out_errors
 from convexreg.tuning.metric import Metric
-from convexreg.tuning.signals import folds_of
 from convexreg.tuning.splits import leave_one_out
 
 #: Columns with an entry for each value, "score" among them; and why any entries are missing.
@@ -87,7 +86,7 @@ class LeaveOneOut:
         ):
             return _pooled(candidate, blocks, np.full(len(values), float(design.n_live))), None
         refits = CrossValidation(
-            partial(folds_of, leave_one_out(design.shared.n)), self.n_jobs, metric
+            partial(make_folds, leave_one_out(design.shared.n)), self.n_jobs, metric
         )
         errors, weights, sizes, failure = refits.fold_errors(candidate, values, design.to_user)
         return _pooled(candidate, [(errors, weights)], sizes, metric), failure

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -23,7 +22,8 @@ from convexreg.compare import compare_forms
 from convexreg.design import Design, Stream, is_streamed
 from convexreg.design.formula import response
 from convexreg.design.inputs import paired
-from convexreg.errors import SolverError
+from convexreg.errors import SolverError, warn
+from convexreg.estimators import explanation
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.fitted import OPTIONAL
 from convexreg.estimators.nested import at_chosen_level, require_movable_rows
@@ -37,12 +37,12 @@ from convexreg.storage import Stored
 from convexreg.summary import Summary, number, readable, title_of
 from convexreg.threads import sparing_threads
 from convexreg.tuning.candidate import Candidate, split_level
+from convexreg.tuning.folds import make_folds
 from convexreg.tuning.grids import read_grid
-from convexreg.tuning.information import Information
+from convexreg.tuning.information import InformationScorer
 from convexreg.tuning.metric import Metric
 from convexreg.tuning.scorers import CrossValidation, LeaveOneOut, Scorer
 from convexreg.tuning.search import Curve, choose, trace
-from convexreg.tuning.signals import folds_of
 from convexreg.tuning.splits import make_splits
 from convexreg.tuning.stream_folds import StreamSplits
 
@@ -146,7 +146,7 @@ class Tuned(Supervised, Stored, BaseEstimator):
             kept = movable_y()
             kinds = get_loss(models[0].loss).fold_labels(kept)
             splits = make_splits(self.cv, len(kept), shuffle, X, y, sample_weight, groups, kinds)
-            return CrossValidation(partial(folds_of, splits), self.n_jobs, metric())
+            return CrossValidation(partial(make_folds, splits), self.n_jobs, metric())
 
         if isinstance(X, Stream) and self.criterion == "cv":
             folds()  # divided before it is read, so that one pass serves the folds and the refit
@@ -175,11 +175,22 @@ class Tuned(Supervised, Stored, BaseEstimator):
         self.best_score_ = self._sign * float(curves[index].columns["score"][point])
         self.best_index_ = sum(len(curve.values) for curve in curves[:index]) + point
         self.noise_variance_, self._variance_source = None, ""
-        if isinstance(scorer, Information):
+        if isinstance(scorer, InformationScorer):
             self.noise_variance_, self._variance_source = scorer.variance, scorer.variance_source
         if any(isinstance(curve.failure, SolverError) for curve in curves):
-            warnings.warn(self._missing_note(), FitFailedWarning, 2)
+            warn(self._missing_note(), FitFailedWarning)
         return self
+
+    def explain(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Summary:
+        """The model's `explain`, for the path that is tuned, at the grid's first setting."""
+        self._check_parameters(None)
+        over, _, settings = read_grid(self.model, self.over, self.grid)
+        model = self._model(settings[0], over)
+        tried = Candidate(model, over, model.prepare(X, y, sample_weight, offset))
+        path = tried.problem.at("lam" if tried.level == "lam" else "t", 1.0) if over else None
+        return explanation.explain(model, tried.design, path)
 
     @property
     def scores_(self) -> pd.DataFrame:
@@ -316,7 +327,7 @@ class Tuned(Supervised, Stored, BaseEstimator):
         if self.criterion == "loo":
             return LeaveOneOut(self.n_jobs, metric())
         criterion = self.criterion if callable(self.criterion) else criteria.NAMED[self.criterion]
-        return Information(criterion, self.noise_variance, least_cv_error)
+        return InformationScorer(criterion, self.noise_variance, least_cv_error)
 
     def _adopt(self, fit: Estimator) -> None:
         self.best_estimator_ = fit

@@ -129,3 +129,45 @@ def test_an_excluded_column_has_no_interval_for_any_response():
     found = cr.infer(cr.Lasso(lam=0, penalty_weights=[1, np.inf, 1]), X, TWO).to_frame()
     without = cr.infer(cr.OLS(), X[["a", "c"]], TWO).to_frame()
     np.testing.assert_allclose(found.dropna(), without)
+
+
+def test_an_adaptive_group_of_weight_0_is_free_whatever_its_pilot():
+    given = {"lam": 3.0, "penalty_weights": [0, 1, 1], "pilot": [0, 1, 2]}
+    grouped = cr.GroupLasso(adaptive=True, **given).fit(X, TWO["y"])
+    assert grouped.coef_ == pytest.approx(cr.AdaptiveLasso(**given).fit(X, TWO["y"]).coef_)
+    assert grouped.coef_[0] > 0.5
+
+
+def test_labels_in_another_order_are_never_taken_by_position():
+    def fit(weights):
+        return cr.Lasso(lam=9, penalty_weights=weights).fit(X.to_numpy(), ETA).coef_
+
+    assert fit(pd.Series({"x2": 3, "x1": 2, "x0": 0})) == pytest.approx(fit([0, 2, 3]))
+    with pytest.raises(ValueError, match="neither by name nor by position"):
+        cr.GeneralizedLasso(lam=1, D=pd.DataFrame(np.eye(3), columns=list("baz"))).fit(X, ETA)
+
+
+def test_a_constraints_name_displaces_nothing_of_the_estimators_own():
+    fit = cr.Lasso(t=0.5, constraints=lambda b: {"budget": cp.sum(b) == 0.1}).fit(X, ETA)
+    assert fit.certificate_.duals["budget"] == pytest.approx(fit.lam_)
+    assert fit.certificate_.duals["constraint[budget]"] == pytest.approx(fit.multipliers_["budget"])
+    assert cr.Garrote(lam=1, constraints=lambda b: {None: b <= 0.5}).fit(X, ETA).coef_[0] < 0.51
+
+
+def test_differences_of_narrow_integers_do_not_overflow():
+    D = cr.differences(np.array([-100, 100, 110], np.int8), 2)
+    assert D.toarray()[0] == pytest.approx([1 / 200, -1 / 200 - 1 / 10, 1 / 10])
+
+
+def test_a_warning_names_the_line_that_called_the_library():
+    frame = X.assign(site=pd.Categorical(["u", "v"] * (N // 2), list("uvw")))
+    with pytest.warns(UserWarning, match="No training row") as caught:
+        cr.OLS().fit(frame, ETA)
+    assert caught[0].filename == __file__
+
+
+def test_a_wrong_kind_of_grid_or_count_is_named():
+    with pytest.raises(ValueError, match="grid must be a non-empty list of numbers"):
+        cr.Tuned(cr.Lasso(), grid=[{"lam": LAMS}]).fit(X, ETA)
+    with pytest.raises(ValueError, match="n_resamples must be a positive integer"):
+        cr.bootstrap(cr.Lasso(lam=1), X, ETA, n_resamples=1e3)

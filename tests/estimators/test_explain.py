@@ -60,3 +60,19 @@ def test_an_unsuited_solver_is_reported_and_two_levels_are_refused():
     assert "cannot do" in cr.Lasso(lam=1, solver="factorization").explain(X, y).facts["solver"]
     with pytest.raises(ValueError, match="exactly one"):
         cr.Lasso(lam=1, t=1).explain(X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "over"),
+    [
+        (cr.Lasso(lam=1), None),
+        (cr.Ridge(), None),
+        (cr.BestSubset(), None),
+        (cr.Ridge(lam=1, terms={"smooth": cr.Term(cp.tv, t=1)}), "smooth"),
+    ],
+)
+def test_tuned_explains_the_path_that_it_takes(model, over):
+    said = cr.Tuned(model, over=over).explain(X, y)
+    path = model.path(X, y, over=over, n_points=20) if over else model.path(X, y)
+    assert "a path" in said.title
+    assert said.facts["solver"].startswith(path.solver)

@@ -67,7 +67,7 @@ def ols_normality(
     for n in sizes:
         methods = {"OLS": OLS(**AS_DRAWN)}
         runs[n] = simulate_whole(replace(scenario, n=n), methods, n_reps, random_state, n_jobs)
-        scores[n] = z = n**0.5 * _misses(runs[n], "OLS")[:, 0] / spread
+        scores[n] = z = n**0.5 * _errors(runs[n], "OLS")[:, 0] / spread
         rows[n] = {
             "variance_over_limit": z.var(ddof=1),
             "share_within_1.96": np.mean(np.abs(z) < 1.96),
@@ -117,7 +117,7 @@ def lasso_limit_law(
     for n in sizes:
         methods = {"lasso": Lasso(lam=lam0 * n**0.5 / 2, **AS_DRAWN)}
         runs[n] = simulate_whole(replace(SMALL_MODEL, n=n), methods, n_reps, random_state, n_jobs)
-        finite[n] = n**0.5 * _misses(runs[n], "lasso")
+        finite[n] = n**0.5 * _errors(runs[n], "lasso")
     limit = sample_limit_law(SMALL_MODEL, lam0, n_reps, random_state)
     tables = {
         n: pd.DataFrame(
@@ -135,5 +135,5 @@ def lasso_limit_law(
     return Study(pd.concat(tables, names=["n", "coefficient"]), figure, runs)
 
 
-def _misses(simulation: Simulation, method: str) -> Floats:
+def _errors(simulation: Simulation, method: str) -> Floats:
     return (simulation.coefs[method] - simulation.truth).to_numpy()
