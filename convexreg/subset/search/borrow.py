@@ -43,7 +43,7 @@ def borrow_data(data: SearchData) -> SearchData:
 @kernel
 def borrow_restrictions(given: Restrictions | None) -> Restrictions | None:
     if given is None:
-        return None
+        return given  # a plain None would make the type optional, and compile each callee twice
     slopes = borrow(given.pointers), borrow(given.indices), borrow(given.entries)
     rules = borrow(given.rules), borrow(given.allowed)
     return Restrictions(*slopes, borrow(given.bounds), *rules, borrow(given.response), given.offset)
