@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 matplotlib.use("Agg")
 threadpool_limits(1)  # the tests run on all cores, and then threaded BLAS crawls
+gc.set_threshold(700, 10, 1000)  # a full collection searches all that Numba and pytest have built
 
 settings.register_profile(
     "seeded",

@@ -1,8 +1,6 @@
 """Formulas: their columns, their names, their replay, and what they refuse."""
 
 import pickle
-import subprocess
-import sys
 import tracemalloc
 
 import cvxpy as cp
@@ -270,11 +268,9 @@ def test_data_beyond_memory_is_refused():
             model.fit(lazy)
 
 
-def test_formulaic_is_neither_pickled_nor_imported_early():
+def test_formulaic_is_not_pickled():
     fit = cr.OLS(formula=f"{FORMULA} + C(job, contr.sum) + poly(children, 2)").fit(DATA)
     assert b"formulaic" not in pickle.dumps(fit)
-    code = "import sys, convexreg; sys.exit('formulaic' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_one_error_lists_all_the_bad_columns():

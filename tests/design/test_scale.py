@@ -1,8 +1,6 @@
 """Dask input, memory maps and sparse X give what the same data gives as an array in memory."""
 
 import re
-import subprocess
-import sys
 import tracemalloc
 
 import cvxpy as cp
@@ -365,12 +363,3 @@ def test_a_dense_factor_of_large_sparse_data_is_refused(model, rng):
     X = sparse.random_array((5_000, 20_000), density=1e-3, rng=rng)
     with pytest.raises(ValueError, match="the limit is 50,000,000"):
         model.fit(X, rng.normal(size=5_000))
-
-
-def test_a_plain_fit_does_not_import_dask():
-    code = (
-        "import sys, numpy as np, convexreg as cr; X = np.vander(np.arange(9.0), 3); "
-        "cr.Tuned(cr.Ridge()).fit(X, X[:, 0]).predict(X); "
-        "assert not {'dask', 'distributed'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -164,11 +164,14 @@ def test_a_budget_below_what_the_constraints_need():
     assert model.coef_.min() >= 0
 
 
-def test_a_plain_fit_imports_neither_cvxpy_nor_matplotlib():
-    script = (
-        "import sys, convexreg; convexreg.Lasso(s=0.5).fit([[0], [1], [3]], [0, 1, 2]);"
-        "print({'cvxpy', 'matplotlib'} & set(sys.modules))"
-    )
+def test_a_plain_fit_imports_no_library_that_it_does_not_use():
+    script = """
+import sys, numpy as np, convexreg as cr
+cr.Lasso(s=0.5).fit([[0], [1], [3]], [0, 1, 2])
+X = np.vander(np.arange(9.0), 3)
+cr.Tuned(cr.Ridge()).fit(X, X[:, 0]).predict(X)
+print({'cvxpy', 'dask', 'distributed', 'formulaic', 'matplotlib'} & set(sys.modules))
+"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
