@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, reduce, wraps
+from operator import iadd
 from threading import Lock, RLock
 from typing import Any, TypeVar, cast
 
@@ -18,18 +19,21 @@ import numpy as np
 from joblib import parallel_config
 from threadpoolctl import ThreadpoolController
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: The multiply-adds, about a millisecond's, that are worth a thread and the wait for it.
-WORK_FOR_A_THREAD = 50_000_000
+#: The multiply-adds, about half a millisecond's, that are worth a thread and the wait for it.
+WORK_FOR_A_THREAD = 25_000_000
+#: Reading an entry from memory takes as long as so many multiply-adds.
+READ = 16
 #: A fit is small while n·p·min(n, p) is less than this.
 LARGE_FIT = 4_000_000_000
 #: BLAS starts no thread for an X of so few entries.
 TINY_FIT = 5000
 
 _TURN, _CHANGING_LIMITS = RLock(), Lock()
-#: The threads that a large product may use after all.
-_spared = ContextVar("spared", default=1)
+#: The threads that a large product may use after all; 0 while BLAS is left to itself.
+_spared = ContextVar("spared", default=0)
 
 
 @contextmanager
@@ -39,12 +43,14 @@ def one_blas_thread(but_for_large_products: bool = False) -> Iterator[None]:
     A pool may belong to the whole process. If another thread has limited it, that thread restores
     it: saving its size of 1 here, and putting that back later, would leave it so for good.
     """
-    with _CHANGING_LIMITS:
-        pools = _thread_pools()
-        wide = [pool for pool in pools.lib_controllers if pool.num_threads != 1]
-        sizes = [pool.num_threads for pool in wide if pool.user_api == "blas"]
-        limit = pools.select(filepath=[pool.filepath for pool in wide]).limit(limits=1)
-    token = _spared.set(min(sizes, default=_spared.get()) if but_for_large_products else 1)
+    limit: Any = nullcontext()
+    if not (spared := _spared.get()):
+        with _CHANGING_LIMITS:
+            pools = _thread_pools()
+            wide = [pool for pool in pools.lib_controllers if pool.num_threads != 1]
+            spared = min((pool.num_threads for pool in wide if pool.user_api == "blas"), default=1)
+            limit = pools.select(filepath=[pool.filepath for pool in wide]).limit(limits=1)
+    token = _spared.set(spared if but_for_large_products else 1)
     try:
         with limit:
             yield
@@ -52,34 +58,30 @@ def one_blas_thread(but_for_large_products: bool = False) -> Iterator[None]:
         _spared.reset(token)
 
 
-def product(left: Any, right: Any, symmetric: bool = False) -> Any:
-    """left @ right, shared among the threads that were spared if it is large.
+def in_parts(work: Callable[[slice], T], length: int, cost: int) -> list[T]:
+    """`work` on slices of range(length): one for each spared thread that the cost is worth.
 
-    These meet once, at the end. BLAS's own would meet after every few hundred terms of a sum.
+    These threads meet once, at the end. BLAS's own would meet after every few hundred terms.
     """
-    threads = _spared.get()
-    if threads > 1 and isinstance(right, np.ndarray) and left.ndim == 2:
-        threads = min(threads, left.size * right.shape[1] // (1 + symmetric) // WORK_FOR_A_THREAD)
-    else:
-        threads = 1
-    if threads < 2:
-        return left @ right
-    by_terms = symmetric or len(right) >= right.shape[1]
-    ends = np.linspace(0, right.shape[not by_terms], threads + 1).astype(int)
-    first, *others = map(slice, ends[:-1], ends[1:])
-    out = np.empty((len(left), right.shape[1]))
-
-    def multiply(part: slice) -> Any:
-        if by_terms:
-            return np.matmul(left[:, part], right[part], out=out if part is first else None)
-        return np.matmul(left, right[:, part], out=out[:, part])
-
+    if (threads := min(_spared.get(), cost // WORK_FOR_A_THREAD)) < 2:
+        return [work(slice(0, length))]
+    first, *others = (
+        slice(k * length // threads, (k + 1) * length // threads) for k in range(threads)
+    )
     with ThreadPoolExecutor(len(others)) as pool:
-        parts = pool.map(multiply, others)
-        multiply(first)
-        for part in parts:
-            if by_terms:
-                out += part
+        parts = pool.map(work, others)
+        return [work(first), *parts]
+
+
+def product(left: Any, right: Any, symmetric: bool = False) -> Any:
+    """left @ right, `in_parts`."""
+    if _spared.get() < 2 or not isinstance(right, np.ndarray) or left.ndim < 2:
+        return left @ right
+    cost = left.size * right.shape[1] // (1 + symmetric)
+    if symmetric or len(right) >= right.shape[1]:
+        return reduce(iadd, in_parts(lambda terms: left[:, terms] @ right[terms], len(right), cost))
+    out = np.empty((len(left), right.shape[1]))
+    in_parts(lambda j: np.matmul(left, right[:, j], out=out[:, j]), right.shape[1], cost)
     return out
 
 

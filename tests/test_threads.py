@@ -90,6 +90,17 @@ def test_a_large_product_is_shared_only_among_spared_threads(two_threads, monkey
     assert pools == [1, 1]
 
 
+@pytest.mark.parametrize("shape", [(2701, 200), (101, 6000)])
+@pytest.mark.parametrize("order", "CF")
+def test_passes_in_parts_give_the_fit_of_one_thread(two_threads, monkeypatch, shape, order):
+    X, y = make_data(*shape)
+    X, model = np.asarray(X, order=order), cr.Lasso(t=2.0)
+    with one_blas_thread():
+        alone = model.fit(X, y).coef_
+    monkeypatch.setattr(threads, "WORK_FOR_A_THREAD", 100)
+    assert_close(model.fit(X, y).coef_, alone, 1e-11)
+
+
 def test_a_refused_fit_leaves_the_pool_as_it_was(two_threads):
     X, y = make_data(200, 40)
     with pytest.raises(ValueError, match="inconsistent"):

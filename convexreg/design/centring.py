@@ -14,6 +14,7 @@ from convexreg.design.inputs import Data, require_finite
 from convexreg.design.survival import Times
 from convexreg.design.timeline import Timeline
 from convexreg.jit import njit
+from convexreg.threads import READ, in_parts
 
 # Subtracting a mean after multiplying loses a factor 1 + (mean / spread)² of accuracy.
 MAX_IMPLICIT_LOSS = 16.0
@@ -108,13 +109,19 @@ def _measure_in_place(
     if X.size <= SMALL or not X.flags.forc:
         return None
     by_rows = X.flags.c_contiguous
-    sums, raw, products = _moments(read_only(X if by_rows else X.T), response, by_rows)
+    table = read_only(X if by_rows else X.T)
+    parts = in_parts(
+        lambda part: _moments(table[part], response[part] if by_rows else response, by_rows),
+        len(table),
+        READ * X.size,
+    )
+    sums, raw, products = np.sum(parts, axis=0) if by_rows else np.hstack(parts)
     means = sums * (fit_intercept / len(X))
     squares = raw - sums * means
     return (means, squares, products) if (raw <= MAX_IMPLICIT_LOSS * squares).all() else None
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _moments(table: Floats, response: Floats, by_rows: bool) -> tuple[Floats, Floats, Floats]:
     """Σx, Σx² and Σxy of each column of X, reading `table` (X or its transpose) in order."""
     p = table.shape[1] if by_rows else table.shape[0]

@@ -6,6 +6,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, Indices
 from convexreg.jit import njit
+from convexreg.threads import READ, in_parts
 
 #: BLAS first copies the operands of a product that has more multiply-adds than this.
 UNPACKED = 1_000_000
@@ -16,9 +17,29 @@ def few_products(residuals: Floats, X: Floats) -> Floats:
     products, step = np.empty((len(residuals), X.shape[1])), UNPACKED // residuals.size // 16 * 16
     if step < 128:
         return residuals @ X
-    for first in range(0, X.shape[1], step):
-        np.matmul(residuals, X[:, first : first + step], out=products[:, first : first + step])
+
+    def multiply(part: slice) -> None:
+        for first in range(part.start, part.stop, step):
+            block = slice(first, min(first + step, part.stop))
+            np.matmul(residuals, X[:, block], out=products[:, block])
+
+    in_parts(multiply, X.shape[1], READ * X.size)
     return products
+
+
+def gather(X: Floats, columns: Indices) -> Floats:
+    """X[:, columns], reading X by rows. `take` checks each index at every row."""
+    X, part = read_only(X), np.empty((len(X), len(columns)))
+    cost = READ * min(X.size, 8 * part.size)  # memory comes in lines of eight entries
+    in_parts(lambda rows: _gather(X[rows], columns, part[rows]), len(X), cost)
+    return part
+
+
+def residual_products(X: Floats, coef: Floats, response: Floats) -> tuple[float, Floats]:
+    """r'r and X'r for r = response − X·coef, in one pass over the rows."""
+    X = read_only(X)
+    parts = in_parts(lambda i: _residual_products(X[i], coef, response[i]), len(X), READ * X.size)
+    return sum(part[0] for part in parts), np.sum([part[1] for part in parts], axis=0)
 
 
 def read_only(X: Floats) -> Floats:
@@ -28,17 +49,15 @@ def read_only(X: Floats) -> Floats:
     return view
 
 
-@njit(cache=True)
-def gather(X: Floats, columns: Indices, out: Floats) -> None:
-    """Set `out` to X[:, columns], reading X by rows. `take` checks each index at every row."""
+@njit(cache=True, nogil=True)
+def _gather(X: Floats, columns: Indices, out: Floats) -> None:
     for i in range(len(X)):
         for k in range(len(columns)):
             out[i, k] = X[i, np.uintp(columns[k])]
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
-def residual_products(X: Floats, coef: Floats, response: Floats) -> tuple[float, Floats]:
-    """r'r and X'r for r = response − X·coef, in one pass over the rows."""
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _residual_products(X: Floats, coef: Floats, response: Floats) -> tuple[float, Floats]:
     n, p = X.shape
     squares, products, quarter = 0.0, np.zeros(p), n // 4
     for i in range(quarter):  # four rows at a time, each the next of its own run through memory

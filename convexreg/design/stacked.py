@@ -203,7 +203,9 @@ class StackedDesign(Design):
             means=self.centred.means[columns],
         )
         rest = self.to_user[columns], self._y_means, self.owners[columns], sources
-        return StackedDesign(shared, centred, Columns(len(columns)), None, *rest)
+        part = StackedDesign(shared, centred, Columns(len(columns)), None, *rest)
+        part.chosen = columns
+        return part
 
     def _to_rows(self, betas: Floats) -> Floats:
         """Coefficients of the shared columns: a row for each response, at each point in turn."""

@@ -13,8 +13,9 @@ from scipy import sparse
 from convexreg.arrays import Floats, Indices, Mask, Matrix
 from convexreg.design import iterative
 from convexreg.design.centring import SMALL, Centred, centre
+from convexreg.design.checks import Checks
 from convexreg.design.columns import Columns
-from convexreg.design.dense_products import few_products, gather, read_only, residual_products
+from convexreg.design.dense_products import few_products, gather, residual_products
 from convexreg.design.inputs import Data, read_data
 from convexreg.design.locator import Locator, locator_of
 from convexreg.design.moments import QRMoments
@@ -48,6 +49,10 @@ class Design:
     #: How many rows of coefficients there are, one after another in β.
     n_responses = 1
 
+    #: For a design that `restrict` made, its columns in the one that it came from.
+    chosen: Indices
+    #: Of the path that was solved last, until it is evaluated.
+    checks: Checks
     _evaluated: tuple[Floats, Floats, Floats] | None = None
 
     def __init__(
@@ -190,6 +195,8 @@ class Design:
                 losses = self.null_loss - 0.5 * np.vecdot(betas, correlations + self.xty)
                 if losses.min() >= MIN_GRAM_LOSS * self.null_loss:
                     return losses, correlations
+        if len(betas) > 1 and (checks := self.__dict__.pop("checks", None)):
+            return checks.complete(betas, self._evaluate_on_rows)
         if len(betas) > 1 or self.n * self.p <= SMALL:
             return self._evaluate_on_rows(betas)
         # A solver's last check and the certificate ask for the same pass over X.
@@ -204,7 +211,7 @@ class Design:
             coef = betas[0] * self.multiplier
             level = 0.0 if offset is None else coef @ offset
             response = self.response + level * self.centred.root_weights
-            squares, products = residual_products(read_only(rows), coef, response)
+            squares, products = residual_products(rows, coef, response)
             return np.array([squares / 2]), products[None] * self.multiplier
         used = np.flatnonzero(betas.any(axis=0)) if self.p > 100 else np.arange(self.p)
         if len(used) * (8 if len(betas) < 8 else 2) < self.p:
@@ -378,6 +385,7 @@ class Design:
         settings = self.fit_intercept, self.standardize, None, self.to_user[columns]
         design = Design(part, Columns(len(columns)), *settings)
         design.full_gram = None if self.full_gram is None else self.gram(columns)
+        design.chosen = columns
         return design
 
     def excluding(self, weights: Floats) -> tuple[Design, Floats]:
@@ -401,9 +409,7 @@ def _columns_of(rows: Matrix, columns: Indices) -> Matrix:
         return rows[:, columns]
     if rows.size <= SMALL:
         return rows.take(columns, axis=1)
-    part = np.empty((len(rows), len(columns)))
-    gather(read_only(rows), np.arange(rows.shape[1])[columns], part)
-    return part
+    return gather(rows, np.arange(rows.shape[1])[columns])
 
 
 def _by_rows(rows: Matrix) -> bool:

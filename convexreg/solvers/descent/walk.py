@@ -10,6 +10,7 @@ from scipy import sparse
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Design
+from convexreg.design.checks import Checks
 from convexreg.model import Problem, Solution
 from convexreg.penalties.blocks import Blocks
 from convexreg.solvers.descent.clusters import ClusterSet
@@ -34,15 +35,18 @@ class Continuation:
 
     def through(self, lams: Floats) -> Solution:
         betas, self.sweeps = np.zeros((len(lams), self.design.p)), 0
+        self.checks = Checks(len(lams))
         if self.penalty.sticks_at_zero:
             for point, lam in enumerate(lams):
                 self._restart(lam)
                 self._walk(lams[[point]], np.array([point]), betas)
         else:
             # The null fit is set, not solved for, since rounding could let a column in at λ_max.
-            null = np.count_nonzero(lams >= (self.problem.lam_max or 0.0))
+            null = int(np.count_nonzero(lams >= (self.problem.lam_max or 0.0)))
             betas[:null] = self.problem.null_fit[0]
-            self._walk(*self._with_stepping_stones(lams[null:]), betas[null:])
+            self._walk(*self._with_stepping_stones(lams, null), betas)
+        if len(lams) > 1:
+            self.design.checks = self.checks
         if self.penalty.null_space is not None:  # no λ gives their conditions any leeway
             betas += self.problem.free_step(self.design.evaluate(betas)[1])
         return Solution(betas, lams, iterations=self.sweeps)
@@ -53,10 +57,10 @@ class Continuation:
         first = problem.at("lam", lam).tangent(problem.start)
         self.beta, self.working = Homotopy().path(first, np.array([lam])).beta[0], None
 
-    def _with_stepping_stones(self, lams: Floats) -> tuple[Floats, Indices]:
+    def _with_stepping_stones(self, lams: Floats, first: int) -> tuple[Floats, Indices]:
         """More λ where they fall steeply, and for each its row in the answer, or −1."""
         steps, rows = [], []
-        for row, (high, low) in enumerate(pairwise([self.lam, *lams.tolist()])):
+        for row, (high, low) in enumerate(pairwise([self.lam, *lams[first:].tolist()]), first):
             if low < LARGEST_FALL * high < np.inf:
                 count = min(int(np.log(low / high) / np.log(LARGEST_FALL)), 40)
                 steps += np.geomspace(high, low, count + 2)[1:-1].tolist()
@@ -88,8 +92,10 @@ class Continuation:
                 valid, scores = self._check(working, betas, these)
                 batch = 3 * batch // 2 + 1 if valid == len(these) else max(valid + 1, 2)
                 spare = usual if valid else 3 * spare // 2
+            wanted = np.flatnonzero(rows[done : done + valid] >= 0)
+            if not working.whole:
+                self.checks.keep(wanted, rows[done + wanted])
             if valid:
-                wanted = np.flatnonzero(rows[done : done + valid] >= 0)
                 out[rows[done + wanted, None], working.columns] = betas[wanted]
                 self.beta[working.columns], self.lam = betas[valid - 1], these[valid - 1]
                 done += valid
@@ -102,15 +108,18 @@ class Continuation:
         used = np.add.reduceat(self.beta[blocks.columns] != 0, blocks.starts[:-1]) > 0
         scores[blocks.columns[np.repeat(used, np.diff(blocks.starts))]] = np.inf
         # The columns of a block share their score, so the cut keeps blocks whole.
-        chosen = (scores >= np.partition(scores, -size)[-size]) & (scores > 0)
-        return np.flatnonzero(chosen) if chosen.any() else blocks.columns[: blocks.starts[1]]
+        chosen = np.flatnonzero((scores >= np.partition(scores, -size)[-size]) & (scores > 0))
+        if self.penalty.elastic and stays_sparse(self.design):
+            # In order of their entries, so that the processor foresees where each loop ends.
+            entries = np.diff(self.design.centred.rows.tocsc().indptr)
+            chosen = chosen[np.argsort(entries[chosen], kind="stable")]
+        return chosen if len(chosen) else blocks.columns[: blocks.starts[1]]
 
     def _check(
         self, working: _WorkingSet | ClusterSet, betas: Floats, lams: Floats
     ) -> tuple[int, Floats]:
         """How many points meet the KKT conditions on all columns, and how near each is to entry."""
-        part = working.design
-        correlations = self.design.correlate(part.response - part.fitted(betas[:, working.undo]))
+        correlations = self.checks.run(self.design, working.design, betas[:, working.undo])
         levels = self.penalty.entry_levels(correlations)
         inside = levels[:, working.columns]
         levels[:, working.columns] = 0.0
@@ -153,7 +162,7 @@ class _WorkingSet:
     def _products(self, old: _WorkingSet | None) -> Floats:
         """Z'Z, with what the last working set knows of it."""
         if old is not None and old.products is not None and self.design.full_gram is None:
-            places = _places(self.chosen, old.chosen, max(self.chosen[-1], old.chosen[-1]) + 1)
+            places = _places(self.chosen, old.chosen, max(self.chosen.max(), old.chosen.max()) + 1)
             if 2 * len(fresh := np.flatnonzero(places < 0)) < len(places):
                 return merge(old.products, places, self.design.gram_rows(fresh))
         return self.design.gram()

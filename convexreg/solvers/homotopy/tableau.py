@@ -13,9 +13,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dsyrk
 
 from convexreg.arrays import Floats, Indices
 from convexreg.jit import njit
+from convexreg.threads import one_blas_thread
 
 BATCH = 64
 AT_KNOT: Any = np.intp(-1)  # typed, or Numba compiles a second copy for the literal
@@ -61,7 +63,7 @@ def start(gram: Floats, xty: Floats, weights: Floats, forbidden: Floats) -> Tabl
     """The tableau with no active column. It takes over `gram`."""
     size, diagonal = len(xty), gram.diagonal().copy()
     return Tableau(
-        gram,
+        np.ascontiguousarray(gram),
         np.empty((BATCH, size)),
         np.empty(BATCH),
         xty.copy(),
@@ -76,11 +78,12 @@ def start(gram: Floats, xty: Floats, weights: Floats, forbidden: Floats) -> Tabl
 
 
 def apply_pending(tableau: Tableau) -> None:
-    count = tableau.counts[PENDING]
-    pending = tableau.pending[:count]
-    scaled = pending / tableau.pivots[:count, None]
-    for top in range(0, len(tableau.table), 128):
-        tableau.table[top : top + 128, top:] -= scaled[:, top : top + 128].T @ pending[:, top:]
+    pivots = tableau.pivots[: tableau.counts[PENDING]]
+    scaled = tableau.pending[: len(pivots)] / np.sqrt(np.abs(pivots))[:, None]
+    with one_blas_thread():  # only SciPy's BLAS updates in place, and its threads fight NumPy's
+        for sign in (1.0, -1.0):
+            if len(rows := scaled[sign * pivots > 0]):
+                dsyrk(-sign, rows.T, 1.0, tableau.table.T, lower=True, overwrite_c=True)
     tableau.counts[PENDING] = 0
 
 

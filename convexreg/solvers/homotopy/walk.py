@@ -12,6 +12,7 @@ import numpy as np
 
 from convexreg.arrays import Floats, Indices
 from convexreg.design import Design
+from convexreg.design.checks import Checks
 from convexreg.errors import SolverError
 from convexreg.jit import njit
 from convexreg.model import Problem
@@ -42,7 +43,7 @@ class Walk:
         self.free = problem.penalty.null_space
         self.pivots, self.columns = 0, np.zeros(0, np.intp)
         # A check costs n·p and a pivot the working set's size squared; this balances the two.
-        self.usual_spare = min(max(int(0.2 * self.design.centred.rows.size**0.5), 100), 600)
+        self.usual_spare = min(max(int(0.16 * self.design.centred.rows.size**0.5), 100), 600)
         #: The pivots to make between checks, for each spare column. It follows what succeeds.
         self.stride = 0.35
         #: On tall data a pivot is cheap beside a pass over X, so a fit aims straight at its λ.
@@ -55,7 +56,7 @@ class Walk:
         lam, reached, signs = np.inf, 0, np.zeros(design.p)
         if self.free is not None:
             signs[self.free.columns] = 1.0
-        spare, scores = self._first_scores()
+        (spare, scores), checks = self._first_scores(), Checks(len(self.targets))
         while reached < len(self.targets):
             if self.pivots > 1000 + 100 * (self.max_active + len(self.targets)):
                 raise SolverError("the path does not end; the columns are too nearly collinear")
@@ -68,8 +69,11 @@ class Walk:
                         yield np.arange(design.p), leapt
                         return
                 else:
-                    correlations = design.correlate(part.response - part.fitted(record.betas))
+                    correlations = checks.run(design, part, record.betas)
                     valid, scores = self._check(correlations, record.lams, self.columns)
+                    wanted = np.flatnonzero(record.targets[:valid] >= 0)
+                    checks.keep(wanted, record.targets[wanted])
+                    del correlations
                 self.stride *= (
                     1.3 if valid == len(record.lams) else max(valid / len(record.lams), 0.8)
                 )
@@ -83,9 +87,11 @@ class Walk:
                 free = self.weights[self.columns] == 0
                 signs[self.columns] = np.where(free, 1.0, np.sign(record.betas[-1]))
             if stalled and self.direct and scores is not None:  # room for all that belong there
-                spare = max(int(np.count_nonzero(scores > 0.9)), int(1.1 * spare)) + 4
+                spare = max(int(np.count_nonzero(scores > 0.8)), int(1.1 * spare)) + 4
             else:
                 spare = 2 * spare if stalled else max(min(self.usual_spare, 3 * spare), spare // 2)
+        if len(self.targets) > 1:
+            design.checks = checks
 
     def _first_scores(self) -> tuple[int, Floats | None]:
         """The number of spare columns to start with, and their merits; None to take them all."""
@@ -192,10 +198,8 @@ class Walk:
         noise = self.design.norms * (100 * tb.NOISE * self.y_norm)
         noise[inside] = np.inf
         valid = _count_valid(correlations, lams, self.weights, noise)
-        # The last good point shows who is close, and the first bad ones who was missing.
-        near = slice(max(valid - 1, 0), valid + 3)
-        levels = np.maximum(lams[near], 1e-3 * lams[near][0]) + 1e-100
-        return valid, _closeness(correlations[near], levels, self.weights)
+        levels = np.maximum(lams, 1e-3 * lams[max(valid - 1, 0)]) + 1e-100
+        return valid, _closeness(correlations[: valid + 3], levels, valid, self.weights)
 
 
 def _spending(pulls: Floats, weights: Floats, curvatures: Floats, budget: float) -> float:
@@ -207,12 +211,20 @@ def _spending(pulls: Floats, weights: Floats, curvatures: Floats, budget: float)
 
 
 @njit(cache=True, error_model="numpy", fastmath={"nnan", "nsz"})
-def _closeness(correlations: Floats, lams: Floats, weights: Floats) -> Floats:
-    scores = np.zeros(len(weights))
-    for point in range(len(lams)):
-        inverse = 1 / lams[point]
+def _closeness(correlations: Floats, lams: Floats, first: int, weights: Floats) -> Floats:
+    """Where each correlation is heading, over its limit; more if it passed that at a bad point.
+
+    The neighbours of active columns stay close without entering, so the trend says more.
+    """
+    scores, last = np.empty(len(weights)), len(correlations) - 1
+    now, before = 1.5 / lams[last], 0.5 / lams[0]
+    for j in range(len(weights)):
+        scores[j] = abs(now * correlations[last, j] - before * correlations[0, j])
+    for point in range(first, last + 1 if last else 0):
+        inverse, urgency = 1 / lams[point], 10.0 ** (last + 1 - point)
         for j in range(len(weights)):
-            score = abs(correlations[point, j]) * inverse
+            level = abs(correlations[point, j]) * inverse
+            score = level * urgency if level > weights[j] else 0.0
             scores[j] = score if score > scores[j] else scores[j]
     for j in range(len(weights)):
         scores[j] /= weights[j] + 1e-100
