@@ -98,24 +98,23 @@ def _descend(
     """
     n, excess, stiffness, relaxation = rows.shape[1], -budget, 0.0, 1.0
     fitted, earlier = np.zeros(n, np.float32), np.inf  # the change, over ‖y‖
-    inverses = 1 / (norms * norms)
+    inverses, last, change = 1 / (norms * norms), columns[0], np.float32(0)
     for j in columns:
         excess += weights[j] * abs(beta[j])
     for sweep in range(1, sweeps):
         error, active, slope = 0.0, 0, 0.0
         for j in columns:
             overlap, into, back = np.float32(0), norms[j] / y_norm, norms[j] * y_norm
-            for i in range(n):
-                overlap += rows[j, i] * fitted[i]
+            for i in range(n):  # the last column's change is added while this one is fetched
+                fitted[i] = total = fitted[i] + change * rows[last, i]
+                overlap += rows[j, i] * total
             step, limit = relaxation * inverses[j], max(lam + stiffness * excess, 0.0) * weights[j]
             pull = beta[j] + step * (correlations[j] - overlap * back)
             new = np.copysign(max(abs(pull) - step * limit, 0.0), pull)
             if new != 0:
                 active, slope = active + 1, slope + weights[j] ** 2 * inverses[j]
+            last, change = j, np.float32((new - beta[j]) * into)
             if new != beta[j]:
-                change = np.float32((new - beta[j]) * into)
-                for i in range(n):
-                    fitted[i] += change * rows[j, i]
                 error = max(error, abs(new - beta[j]) / (step * lam * weights[j]))
                 excess, beta[j] = excess + weights[j] * (abs(new) - abs(beta[j])), new
         # The fewer rows are left over, the worse the columns' condition.
