@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from convexreg import fitting, plots
 from convexreg.arrays import Floats
+from convexreg.design.iterative import is_thin
 from convexreg.estimators.base import Estimator
 from convexreg.estimators.shrinkage import Shrinkage
 from convexreg.model import Problem
@@ -77,7 +78,8 @@ def compare_forms(
 
     The budgets are `ts`, or `n_points` even steps up to t₀; or if separation leaves no t₀, up
     to the end of the automatic path. The solver is `solver`, or the one
-    that the model names, or else Clarabel through CVXPY, so that λ is a true dual variable.
+    that the model names, or else Clarabel through CVXPY, so that λ is a true dual variable. Large
+    sparse X, which Clarabel would need dense, goes to "auto" instead.
 
     With `over`, t and λ are those of that further term, and the estimator's own level stays. A
     `Tuned` stands for the model that it chooses.
@@ -87,9 +89,10 @@ def compare_forms(
         reason = "it has no penalty"
     if reason:
         raise ValueError(f"{type(model).__name__} has no two forms to compare: {reason}.")
-    solver = solver or ("clarabel" if model.solver == "auto" else model.solver)
+    design = model.prepare(X, y, sample_weight, offset)
+    solver = solver or (model.solver if model.solver != "auto" or is_thin(design) else "clarabel")
     model = clone(model).set_params(solver=solver)
-    problem = model.varying(model.prepare(X, y, sample_weight, offset), over)
+    problem = model.varying(design, over)
     if ts is None:
         budgets = fitting.even_budgets(problem, check_count(n_points, "n_points"))
     else:

@@ -12,10 +12,11 @@ from convexreg.design import Design, iterative
 from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.fitting import scaled
 from convexreg.fitting.ends import INTERIOR, least_budget
-from convexreg.fitting.pipeline import CONVEX, Settings, solve
+from convexreg.fitting.pipeline import CONVEX, Settings, by_the_fastest, solve
 from convexreg.fitting.precision import value_noise
 from convexreg.fitting.responses import one_at_a_time
 from convexreg.fitting.result import Result
+from convexreg.fitting.search import HOMOTOPY, by_products
 from convexreg.losses import Loss
 from convexreg.model import Problem, Term
 from convexreg.model.root import RootRisk
@@ -29,12 +30,22 @@ FASTEST = Settings()
 PIVOTING, KRYLOV = Pivoting(), Krylov()
 # The grid starts this much higher, or rounding could leave its first fit just short of null.
 HAIR = 1e-10
+# A share beyond this must tell a budget that binds from one that does not.
+NEARLY_ALL = 0.999
 
 
-def budget_range(problem: Problem) -> tuple[float, float]:
-    """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss."""
-    free = problem.unpenalized()
-    most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
+def budget_range(problem: Problem, exact: bool = True) -> tuple[float, float]:
+    """t_min and t₀: the least penalty that is feasible, and the least that minimizes the loss.
+
+    Unless it is to be `exact`, t₀ need not come with a fit that spends it.
+    """
+    free, found = problem.unpenalized(), None
+    if not exact and (HOMOTOPY.unsuited(free) or HOMOTOPY.slow(free, 100)):
+        found = by_products(free, FASTEST.tol, by_the_fastest)
+    if found is None:
+        most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
+    else:
+        most = found[1]
     problem.known["t0"] = most
     return min(least_budget(problem.convex_surrogate()), most), most
 
@@ -42,7 +53,7 @@ def budget_range(problem: Problem) -> tuple[float, float]:
 def resolve_shares(problem: Problem, shares: Floats) -> Floats:
     """The budgets t_min + s·(t₀ − t_min)."""
     try:
-        least, most = budget_range(problem)
+        least, most = budget_range(problem, exact=shares.max() > NEARLY_ALL)
     except NoOptimumError as error:
         raise NoOptimumError(f"s needs the unpenalized fit: give lam or t. {error}") from None
     if least == -np.inf:
@@ -70,9 +81,7 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
         return lam_grid(_model_at_the_null_fit(problem), count, min_ratio) * (1 + HAIR)
     if isinstance(problem.risk, RootRisk):
         grid = lam_grid(scaled.as_least_squares(problem, problem.response_norm), 2)
-        top, least = scaled.lam_range(
-            problem, grid, lambda squares, ends: solve(squares, ends, FASTEST).solution
-        )
+        top, least = scaled.lam_range(problem, grid, by_the_fastest)
         return np.geomspace(top, top * (min_ratio or min(least / top, 0.5)), count) * (1 + HAIR)
     size = problem.risk.sample_size if problem.loss.relative else design.n  # type: ignore[attr-defined]
     span = min_ratio or (1e-2 if design.n_live > size else 1e-3)

@@ -86,7 +86,7 @@ class Procedure:
 
     @staticmethod
     def refine(problem: Problem, solution: Solution, tol: float) -> Solution:
-        return refine(problem, solution, tol, _by_the_fastest)
+        return refine(problem, solution, tol, by_the_fastest)
 
     def solvers(self, problem: Problem, solver: str | Solver, points: int) -> Iterator[Solver]:
         """Those to try, in order."""
@@ -111,7 +111,7 @@ class Procedure:
                 parts.append(self.raw_solution(problem, levels[1:], solver, options))
             return Solution.join(parts)
         if solver.needs_search(problem):
-            return search(problem, levels, solver, options, _by_the_fastest)
+            return search(problem, levels, solver, options, by_the_fastest)
 
         def path(problem: Problem, levels: Floats) -> Solution:
             found = solver.path(problem.at(problem.form, float(levels[0])), levels, **options)
@@ -124,7 +124,7 @@ class Procedure:
             return found
 
         if solver.leaves_ties:
-            return with_ends(problem, levels, path, _by_the_fastest)
+            return with_ends(problem, levels, path, by_the_fastest)
         return path(problem, levels)
 
     def finish(
@@ -186,17 +186,17 @@ def procedure_for(problem: Problem) -> Procedure:
     return problem.procedure or CONVEX
 
 
-def _by_the_fastest(problem: Problem, levels: Floats) -> Solution:
+def by_the_fastest(problem: Problem, levels: Floats) -> Solution:
     return solve(problem, levels, Settings()).solution
 
 
 def _by_least_squares(problem: Problem, levels: Floats, solver: Any) -> Solution:
     """The loop that reduces this kind of loss to least squares."""
     if problem.risk.streamed:
-        return lockstep.path(problem, levels, _by_the_fastest)
+        return lockstep.path(problem, levels, by_the_fastest)
     if problem.risk.smooth:
-        return irls.path(problem, levels, solver, _by_the_fastest)
-    return scaled.path(problem, levels, _by_the_fastest)
+        return irls.path(problem, levels, solver, by_the_fastest)
+    return scaled.path(problem, levels, by_the_fastest)
 
 
 def _resumed(problem: Problem, levels: Floats, settings: Settings) -> Result | None:
@@ -256,7 +256,7 @@ def _from_least_penalty(
     """Refine from the interpolant of least penalty instead, wherever that does better."""
     if not problem.design.can_factor:
         return solution
-    start = _by_the_fastest(problem.unpenalized(), np.zeros(1))
+    start = by_the_fastest(problem.unpenalized(), np.zeros(1))
     points = [solution.take([point]) for point in range(len(levels))]
     for point in hidden:
         other = CONVEX.refine(problem.at("lam", levels[point]), start.take([0]), 0.0)

@@ -11,13 +11,16 @@ from scipy.optimize import brentq
 
 from convexreg.arrays import Floats
 from convexreg.certificate.assessment import is_slack
+from convexreg.design import Design, iterative
 from convexreg.errors import SolverError
 from convexreg.fitting.ends import NEWTON, PathSolver, with_ends
 from convexreg.fitting.refinement import refine
 from convexreg.model import Problem, Solution
-from convexreg.solvers import Solver
+from convexreg.penalties import Elastic
+from convexreg.solvers import Solver, interpolation
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.homotopy import Homotopy
+from convexreg.tolerances import ROUNDING
 
 HOMOTOPY = Homotopy()
 
@@ -29,7 +32,10 @@ def search(
     penalized = problem.at("lam")
     unpenalized = cache(lambda: _unpenalized(penalized, solver, easiest))
     if problem.form == "t":
-        return search_budgets(penalized, levels, solver.follower(penalized, **options), unpenalized)
+        # On a thin X, a λ far below the answer would let in thousands of columns.
+        fall = 1.3 if problem.penalty.sparse and iterative.is_thin(problem.design) else 4.0
+        follower = solver.follower(penalized, **options)
+        return search_budgets(penalized, levels, follower, unpenalized, fall)
     positive = levels if solver.reaches_zero else levels[levels > 0]
     parts = (
         [solver.path(problem.at("lam", levels[0]), positive, **options)] if len(positive) else []
@@ -54,6 +60,8 @@ def search_budgets(
         return float(problem.penalty.value(solution.beta)[0])
 
     def find(budget: float, lam: float) -> Solution:
+        if budget >= problem.known.get("t0", np.inf) and is_slack(problem, unpenalized(), budget):
+            return unpenalized()
         excess = cache(lambda lam: spent(solve_at(lam)) - budget)
         low, high, fall = lam, lam, first_fall
         while excess(high) > 0:
@@ -83,14 +91,30 @@ def _unpenalized(problem: Problem, solver: Solver, easiest: PathSolver) -> Solut
     design = problem.design
     if solver.reaches_zero:
         return solver.path(problem, np.zeros(1))
-    if design.max_rank < design.n_live and not (
-        HOMOTOPY.unsuited(problem) or HOMOTOPY.needs_search(problem)
-    ):
+    walks = not (HOMOTOPY.unsuited(problem) or HOMOTOPY.needs_search(problem))
+    if walks and design.max_rank < design.n_live:
         return HOMOTOPY.path(problem, np.zeros(1))  # a wide lasso needs no factor of X
     if problem.plain and not problem.constraints and design.full_rank:
-        unit = design.spectrum.solution
-        return Solution(
-            unit * (np.abs(unit) > 1e-14 * problem.response_norm) * design.inverse_norms, 0.0
-        )
+        beta = _least_squares(design, easiest)
+        return Solution(beta * (np.abs(beta) > 1e-14 * problem.coef_scale), 0.0)
+    if not walks and (found := by_products(problem, ROUNDING * 10, easiest)):
+        return Solution(found[0], 0.0)
     other = AUXILIARY_SOLVER if NEWTON.unsuited(problem) else NEWTON
     return refine(problem, with_ends(problem, np.zeros(1), other.path, easiest), 1e-6, easiest)
+
+
+def by_products(problem: Problem, tol: float, easiest: PathSolver) -> tuple[Floats, float] | None:
+    """The least-squares β of least penalty, and that penalty, where X is thin and has many."""
+    design, key = problem.design, f"least penalty to {tol}"
+    if not interpolation.suits(problem) or design.full_rank:
+        return None
+    if key not in problem.known:
+        fitted = design.fitted(_least_squares(design, easiest))
+        problem.known[key] = interpolation.least_penalty(problem, fitted, tol)
+    return problem.known[key]
+
+
+def _least_squares(design: Design, easiest: PathSolver) -> Floats:
+    if not iterative.patience(design):
+        return design.spectrum.solution * design.inverse_norms
+    return easiest(Problem.of(design, Elastic.ridge(design.lengths**2)), np.zeros(1)).beta[0]

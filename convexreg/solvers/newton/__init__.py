@@ -24,6 +24,9 @@ from convexreg.solvers.newton.translation import (
 )
 from convexreg.threads import one_blas_thread
 
+#: A penalty that rises by this share is no longer the least.
+STRAYED = 1e-8
+
 
 class Newton(Solver):
     name = "newton"
@@ -79,7 +82,11 @@ class Newton(Solver):
         largest = np.argsort(-np.abs(first.x) * scales.lengths)[: 3 * problem.design.max_rank + 1]
         with one_blas_thread():
             x = working_set.minimize(least, parts, scales, run.origin, first=largest).x
-        return run.solution(run.solve(relaxed.level, first._replace(x=x)))
+        found = run.solution(first._replace(x=x))  # the duals of one optimum serve them all
+        polished = run.solution(run.solve(relaxed.level, first._replace(x=x)))
+        # Where the loss is flat, steps on its rounding errors can stray to another optimum.
+        before, after = problem.penalty.value(np.vstack([found.beta, polished.beta]))
+        return polished if after - before <= STRAYED * abs(before) else found
 
 
 class _Run:
