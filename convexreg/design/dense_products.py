@@ -8,15 +8,18 @@ from convexreg.arrays import Floats, Indices
 from convexreg.jit import njit
 from convexreg.threads import READ, in_parts
 
-#: BLAS first copies the operands of a product that has more multiply-adds than this.
-UNPACKED = 1_000_000
+#: OpenBLAS first copies the operands of a product that has more multiply-adds than this; or if
+#: X is stored by columns, more entries than that.
+UNPACKED, UNPACKED_ENTRIES = 1_000_000, 1200
 
 
 def few_products(residuals: Floats, X: Floats) -> Floats:
     """residuals @ X, for so few residuals that copying X would take longer than multiplying."""
-    products, step = np.empty((len(residuals), X.shape[1])), UNPACKED // residuals.size // 16 * 16
-    if step < 128:
-        return residuals @ X
+    products, step = np.empty((len(residuals), X.shape[1])), UNPACKED // residuals.size
+    if X.flags.f_contiguous:
+        step = min(step, UNPACKED_ENTRIES // len(residuals))
+    if (step := step // 16 * 16) < 128:
+        return np.matmul(residuals, X, out=products)
 
     def multiply(part: slice) -> None:
         for first in range(part.start, part.stop, step):

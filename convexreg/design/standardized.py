@@ -179,7 +179,7 @@ class Design:
         rows = self.centred.rows
         if not isinstance(rows, np.ndarray) and residuals.ndim == 2 and len(residuals) > 1:
             return scaled_products(residuals, rows, self.multiplier)
-        if rows.size > SMALL and residuals.ndim == 2 and 1 < len(residuals) < 8 and _by_rows(rows):
+        if rows.size > SMALL and residuals.ndim == 2 and 1 < len(residuals) < 8:
             products = few_products(residuals, rows)
         else:
             products = np.ascontiguousarray(product(residuals, rows))

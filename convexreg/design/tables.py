@@ -106,9 +106,10 @@ def require_no_bad_rows(rows: Any, what: str) -> None:
 
 def as_floats(values: pd.Series, what: str | None = None) -> Floats:
     """A numeric column as float64, with NaN where it is missing. Text is never guessed at."""
-    what = what or f"Column {values.name!r}"
     if values.dtype.kind in "biuf":
-        return values.to_numpy(np.float64, na_value=np.nan)
+        missing: Any = {} if isinstance(values.dtype, np.dtype) else {"na_value": np.nan}
+        return values.to_numpy(np.float64, **missing)
+    what = what or f"Column {values.name!r}"
     if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.type is Decimal:
         values = values.astype(object)
     if values.dtype == object and pd.api.types.infer_dtype(values) in NUMERIC_KINDS:

@@ -133,7 +133,7 @@ class Fitted(Supervised):
         self.n_features_in_ = design.columns.count if labels is None else len(labels)
         if design.classes is not None:
             self.classes_ = design.classes
-        if labels is not None and all(isinstance(label, str) for label in labels):
+        if labels is not None and all(issubclass(kind, str) for kind in set(map(type, labels))):
             self.feature_names_in_ = np.array(labels, dtype=object)
 
     def _standard_errors(self, result: fitting.Result) -> StandardErrors | None:
