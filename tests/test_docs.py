@@ -137,6 +137,7 @@ def test_large_and_special_data_get_the_solver_in_the_table(rng):
         [(cr.Ridge(lam=1), large)],
         [(cr.Lasso(lam=1), large)],
         [(cr.Bridge(lam=1), wide), (cr.SmoothLasso(lam=1), wide)],
+        [(cr.Bridge(lam=1), large), (cr.SmoothLasso(lam=1), large)],
         [(cr.GroupLasso(lam=1), rng.normal(size=(400, 400)), responses)],
         [(cr.Dantzig(lam=1), wide)],
         [(cr.FusedLasso(lam=1, fit_intercept=False), identity)],

@@ -6,71 +6,38 @@ Its multipliers and dual vectors tend to the problem's own, and so does its choi
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
-from convexreg.errors import NoOptimumError, SolverError
+from convexreg.errors import SolverError
 from convexreg.fitting.ends import PathSolver
-from convexreg.fitting.search import search_budgets
 from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_no_run_off, require_optimum
 from convexreg.model.smooth import SmoothRisk
 from convexreg.solvers.irls import Irls
 
 MAX_STEPS = 200
-#: The entries of a quadratic model's factor, from which a search for λ is quicker.
-LARGE_MODEL = 200_000
 #: After this many steps, the coefficients may be running off.
 SUSPECT_STEPS = 15
 
 
 def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolver) -> Solution:
-    """Each level from the answer before."""
-    start, points, done = None, [], 0
-    if problem.form == "t" and solver.walks(problem) and _has_a_large_model(problem):
-        with suppress(SolverError, NoOptimumError):
-            return _by_search(problem.at("lam"), levels, least_squares)
-    if problem.form == "lam" and levels[0] > 0 and solver.walks(problem):
-        walked = solver.walk(problem, levels)
-        if done := len(walked.beta):  # every positive λ has an optimum if one has
-            require_no_run_off(problem.at("lam", levels[0]), walked)
-        if done == len(levels):
-            return walked
-        if done:
-            start, points = walked.take([-1]), [walked]
-    met = (
-        solver.walk_budgets(problem, levels)
-        if problem.form == "t" and solver.walks(problem)
-        else {}
-    )
-    for level in levels[done:].tolist():
+    """What the solver's own walk leaves, each level from the answer before."""
+    start, points, met, walks = None, [], {}, solver.walks(problem)
+    if walks and problem.form == "t":
+        met = solver.walk_budgets(problem, levels)
+    elif walks and levels[0] > 0 and len((walked := solver.walk(problem, levels)).beta):
+        # Every positive λ has an optimum if one has.
+        require_no_run_off(problem.at("lam", levels[0]), walked)
+        start, points, levels = walked.take([-1]), [walked], levels[len(walked.beta) :]
+    for level in levels.tolist():
         at = problem.at(problem.form, level)
         # From the fit at a tiny λ, a run-off could pass for converged before it is suspected.
         start = met.get(level) or converge(at, None if at.is_relaxed else start, least_squares)
         points.append(start)
     return Solution.join(points)
-
-
-def _has_a_large_model(problem: Problem) -> bool:
-    """With several classes the quadratic model is dense, even where few columns matter."""
-    design = problem.design
-    large = design.n_responses > 1 and design.p * min(design.n, design.p) > LARGE_MODEL
-    return large and 0 < (problem.lam_max or 0.0) < np.inf
-
-
-def _by_search(penalized: Problem, budgets: Floats, fastest: PathSolver) -> Solution:
-    """The penalized fits that spend the budgets, each on a working set."""
-
-    @cache
-    def solve_at(lam: float) -> Solution:
-        return fastest(penalized, np.array([lam]))
-
-    # A λ far below the answer would let in many columns.
-    return search_budgets(penalized, budgets, solve_at, lambda: solve_at(0.0), first_fall=1.05)
 
 
 def converge(problem: Problem, start: Solution | None, least_squares: PathSolver) -> Solution:

@@ -22,6 +22,7 @@ from convexreg.model import Problem, Term
 from convexreg.model.root import RootRisk
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
+from convexreg.solvers.irls import matrix_free
 from convexreg.solvers.krylov import Krylov
 from convexreg.solvers.pivoting import Pivoting
 
@@ -218,12 +219,11 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
         if len(squares):
             return 100 * squares[0], squares[-1] / (200 if settled else 1)
     usual = problem.loss_scale / problem.penalty_scale
+    # Collinear columns, or very many, can put the weak end out of reach, but not the rest.
+    vast = matrix_free.is_large_and_sparse(problem.design) and matrix_free.takes(problem)
     try:
-        least, most = budget_range(problem)
-    except (
-        SolverError,
-        NoOptimumError,
-    ):  # collinear columns can put the weak end out of reach, but not the rest
+        least, most = (0.0, np.inf) if vast else budget_range(problem)
+    except (SolverError, NoOptimumError):
         least, most = least_budget(problem), np.inf
     if not (least > -np.inf and most > least):
         return 100 * usual, 0.0
@@ -236,4 +236,4 @@ def _multipliers_near_the_ends(problem: Problem) -> tuple[float, float]:
     with suppress(SolverError):
         if most < np.inf:
             return top, multiplier(least + 0.99 * (most - least))
-    return top, 1e-7 * top
+    return top, top * (1e-4 if vast else 1e-7)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,12 @@ class Likelihood(ABC):
     def curvatures(self, etas: Floats) -> Floats:
         """The diagonal of the Hessian, or of a diagonal matrix a little above it."""
 
+    def hessian_at(self, eta: Floats) -> Callable[[Floats], Floats]:
+        """∇²f at one point, as its product with each row of some moves."""
+        return partial(np.multiply, self.curvatures(eta[None]))
+
     def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
-        """∇²f at one point, times each row of `moves`."""
-        return moves * self.curvatures(eta[None])
+        return self.hessian_at(eta)(moves)
 
     def rough_hessian(self, eta: Floats, columns: Floats) -> Floats:
         """Z'·∇²f·Z at one point, to the precision of these float32 columns."""

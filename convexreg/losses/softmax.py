@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,14 +62,18 @@ class Softmax(Likelihood):
         rest = np.where(self.indicators, fit.residuals, self.weights + fit.residuals)
         return fit.probabilities * np.maximum(rest, 0.0)
 
-    def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
-        shares, moves = self.fit(eta[None]).probabilities[0], moves.reshape(-1, *self.shape)
-        products = self._product(shares, moves)
-        if self.profiled:
-            steps = products.sum(axis=-1)
-            _newton_steps(shares, self.weights, steps)
-            products = self._product(shares, moves - steps[:, :, None])
-        return products.reshape(len(moves), len(eta))
+    def hessian_at(self, eta: Floats) -> Callable[[Floats], Floats]:
+        shares = self.fit(eta[None]).probabilities[0]
+
+        def times(moves: Floats) -> Floats:
+            products = self._product(shares, moves := moves.reshape(-1, *self.shape))
+            if self.profiled:
+                steps = products.sum(axis=-1)
+                _newton_steps(shares, self.weights, steps)
+                products = self._product(shares, moves - steps[:, :, None])
+            return products.reshape(len(moves), len(eta))
+
+        return times
 
     def fit(self, etas: Floats) -> Fit:
         tables = np.ascontiguousarray(etas).reshape(-1, *self.shape)

@@ -167,6 +167,32 @@ class SmoothRisk(RowRisk):
             length /= 2
         return length
 
+    def best_shift(self, eta: Floats) -> float:
+        """The constant whose addition to η lowers a sum over rows the most."""
+        shift, ones = 0.0, np.ones(len(eta))
+        for _ in range(100):
+            weights, residuals = self.working_weights(eta + shift)
+            step = residuals.sum() / weights.sum()
+            shift += step * self.step_length(eta + shift, step * ones)
+            if not abs(step) > 1e-9:
+                break
+        return float(shift)
+
+    def hessian_in_fitted(self, eta: Floats) -> tuple[Callable[[Floats], Floats], float]:
+        """At the best intercept, as its product with a change in the design's weighted Zβ.
+
+        And its usual eigenvalue.
+        """
+        hessian, curvatures = self.likelihood.hessian_at(eta), self.working_weights(eta)[0]
+        shares = curvatures / curvatures.sum()
+
+        def times(change: Floats) -> Floats:
+            move = self._unweighted(change)
+            move = move - move @ shares if self.has_intercept else move
+            return self._unweighted(hessian(move[None])[0])
+
+        return times, curvatures.sum() / (self.design.n_responses * self._root_total**2)
+
     def model_product(self, eta: Floats, move: Floats) -> Floats:
         """The quadratic model's Hessian, times a move of η."""
         if self.likelihood.diagonal:
@@ -253,17 +279,10 @@ class SmoothRisk(RowRisk):
         )
 
     def _best_constant(self) -> float:
-        likelihood, ones = self.likelihood, np.ones(self.design.n)
-        own = likelihood if isinstance(likelihood, RowLikelihood) else self
+        own = self.likelihood if isinstance(self.likelihood, RowLikelihood) else self
         constant = own.loss.start(own.y, own.weights, self.offset)  # type: ignore[attr-defined]
-        constant = require_finite(constant)
-        for _ in range(100):
-            eta = constant * ones + (0.0 if self.offset is None else self.offset)
-            step = likelihood.residuals(eta[None]).sum() / self.model_product(eta, ones).sum()
-            constant += step * self.step_length(eta, step * ones)
-            if abs(step) <= 1e-9:
-                break
-        return float(constant)
+        eta = np.full(self.design.n, require_finite(constant))
+        return constant + self.best_shift(eta if self.offset is None else eta + self.offset)
 
 
 def require_finite(constant: float) -> float:

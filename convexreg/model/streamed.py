@@ -7,7 +7,7 @@ its likelihood, such as the certificate, needs no rows.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -104,8 +104,8 @@ class StreamLikelihood(Likelihood):
             self.read(np.array(batch), range(len(batch)))
         return self._hessians[key]
 
-    def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
-        return _at_pivots(_slopes(moves) @ self.hessian(eta))
+    def hessian_at(self, eta: Floats) -> Callable[[Floats], Floats]:
+        return lambda moves: _at_pivots(_slopes(moves) @ self.hessian(eta))
 
     def _known(self, etas: Floats, part: int) -> Floats:
         self._path = list(etas.copy()) if len(etas) > 1 else self._path

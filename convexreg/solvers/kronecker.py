@@ -24,6 +24,7 @@ from convexreg.model.responses import MultinomialRisk
 from convexreg.penalties.blocks import linear
 from convexreg.solvers.base import Solver
 from convexreg.solvers.irls.columns import Columns
+from convexreg.solvers.irls.matrix_free import is_large_and_sparse
 from convexreg.threads import one_blas_thread
 from convexreg.tolerances import ROUNDING
 
@@ -60,6 +61,8 @@ class Kronecker(Solver):
         width = count * min(shared.n, shared.p)
         if count == 1 or (problem.form == "t" and not problem.plain):
             return False
+        if is_large_and_sparse(shared):  # where products are quicker than any factor
+            return True
         return width < 600 if problem.plain else width * (1 + width / shared.n) < 3000
 
     def needs_search(self, problem: Problem) -> bool:

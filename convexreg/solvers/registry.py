@@ -18,6 +18,7 @@ from convexreg.solvers.irls import Irls
 from convexreg.solvers.kronecker import Kronecker
 from convexreg.solvers.krylov import Krylov
 from convexreg.solvers.newton import Newton
+from convexreg.solvers.newton_cg import NewtonCg
 from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.scaled import Scaled
 from convexreg.solvers.sifting import Sifting
@@ -30,6 +31,7 @@ _SHIPPED = {
     Factorization(): 10.0,
     Homotopy(): 20.0,
     Signal(): 25.0,
+    NewtonCg(): 27.0,
     Woodbury(): 28.0,
     Kronecker(): 29.0,
     Descent(): 30.0,

@@ -7,6 +7,7 @@ set by those shares, and what reaches a row is its expected number of events.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -53,8 +54,10 @@ class PartialLikelihood(Likelihood):
         """Each row's expected number of events. The Hessian is below that diagonal matrix."""
         return _expected(self.sets, np.ascontiguousarray(etas))
 
-    def hessian_product(self, eta: Floats, moves: Floats) -> Floats:
-        return _hessian_product(self.sets, np.ascontiguousarray(eta), np.ascontiguousarray(moves))
+    def hessian_at(self, eta: Floats) -> Callable[[Floats], Floats]:
+        shares = _sums(self.sets, np.ascontiguousarray(eta))[2]
+        flows = _flows(self.sets, shares, len(eta))
+        return lambda moves: _hessian_product(self.sets, shares, flows, np.ascontiguousarray(moves))
 
     def rough_hessian(self, eta: Floats, columns: Floats) -> Floats:
         """The Gram matrix of a square root, which is taken a few sums at a time."""
@@ -189,11 +192,9 @@ def _means(sets: RiskSets, shares: Floats, move: Floats) -> Floats:
 
 
 @njit(cache=True)
-def _hessian_product(sets: RiskSets, eta: Floats, moves: Floats) -> Floats:
+def _hessian_product(sets: RiskSets, shares: Floats, flows: Floats, moves: Floats) -> Floats:
     """How the flows change: a share grows as far as its source's mean move exceeds its target's."""
-    n, starts, sources = len(eta), sets.starts, sets.sources
-    shares = _sums(sets, eta)[2]
-    flows, products = _flows(sets, shares, n), np.empty(moves.shape)
+    n, starts, sources, products = moves.shape[1], sets.starts, sets.sources, np.empty(moves.shape)
     for move in range(len(moves)):
         changes, means = np.zeros(len(flows)), _means(sets, shares, moves[move])
         for k in range(len(starts) - 2, -1, -1):

@@ -11,13 +11,12 @@ from convexreg.model import Problem, Solution
 from convexreg.solvers.base import EXACT_TARGET, Solver
 from convexreg.solvers.irls.budgets import at_budgets
 from convexreg.solvers.irls.concave import ConcaveWalk
+from convexreg.solvers.irls.matrix_free import is_large_and_sparse
 from convexreg.solvers.irls.ridge import is_wide_ridge, rotated
 from convexreg.solvers.irls.walk import Walk
 
-#: The most columns of a penalty that keeps them all, unless X has more rows than that.
-MAX_DENSE_COLUMNS = 1000
-#: Fewer budgets are quicker one by one.
-LEAST_BUDGETS = 10
+#: Fewer budgets are quicker one by one, unless the factor of a quadratic model has more entries.
+LEAST_BUDGETS, LARGE_MODEL = 10, 200_000
 
 
 class Irls(Solver):
@@ -39,16 +38,17 @@ class Irls(Solver):
 
     def walks(self, problem: Problem) -> bool:
         """Whether `walk` applies to the penalized form."""
-        penalty, design = problem.penalty, problem.design
+        penalty = problem.penalty
         if not problem.by_tangent or problem.constraints or penalty.blocks() is None:
             return False
-        few = design.p <= max(MAX_DENSE_COLUMNS, design.n)
-        return (penalty.separable or few or is_wide_ridge(problem)) and not penalty.sticks_at_zero
+        return not penalty.sticks_at_zero
 
     def walk_budgets(self, problem: Problem, budgets: Floats) -> dict[float, Solution]:
         """The fits at those budgets that a few walks can meet, if there are enough to pay."""
-        penalized = problem.at("lam")
-        if len(budgets) < LEAST_BUDGETS or not 0 < (penalized.lam_max or 0) < np.inf:
+        penalized, design = problem.at("lam"), problem.design
+        large = design.n_responses > 1 and design.p * min(design.n, design.p) > LARGE_MODEL
+        pays = len(budgets) >= LEAST_BUDGETS or large or is_large_and_sparse(design)
+        if not (pays and 0 < (penalized.lam_max or 0) < np.inf):
             return {}
         return at_budgets(penalized, budgets)
 

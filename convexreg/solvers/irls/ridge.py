@@ -13,11 +13,16 @@ from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
 from convexreg.model import Problem, Term
 from convexreg.model.smooth import SmoothRisk
 from convexreg.penalties import Elastic
+from convexreg.solvers.irls.matrix_free import is_large_and_sparse
+
+#: With more rows, products with a sparse X are quicker.
+MAX_SPARSE_ROWS = 200
 
 
 def is_wide_ridge(problem: Problem) -> bool:
     design, (l1, l2) = problem.design, problem.penalty.elastic or (None, None)
     roomy = design.n_responses == 1 and design.n * design.p <= MAX_SPARSE_FACTOR_ENTRIES
+    roomy &= not (is_large_and_sparse(design) and design.n > MAX_SPARSE_ROWS)
     return l1 is None and l2 is not None and roomy and 2 * design.n < int(np.count_nonzero(l2))
 
 

@@ -13,6 +13,7 @@ from convexreg.errors import SolverError
 from convexreg.model import Problem, Solution
 from convexreg.model.responses import MultinomialRisk
 from convexreg.model.smooth import SMALL_MOVE, SmoothRisk
+from convexreg.solvers.irls import matrix_free
 from convexreg.solvers.irls.lanes import LANES
 from convexreg.solvers.irls.working import MAX_TURNS, WorkingSet
 
@@ -33,10 +34,19 @@ NEAR = 1e-2
 SPARE_SHARE, SPARE_COLUMNS = 1.4, 24
 
 
+class _TooWideError(Exception):
+    pass
+
+
 class Walk:
-    """Solves at falling λ. Its knots are the last fits: λ, coefficients and correlations."""
+    """Solves at falling λ. Its knots are the last fits: λ, coefficients and correlations.
+
+    Once a working set is too wide for its Hessian, it goes on from products alone.
+    """
 
     def __init__(self, problem: Problem) -> None:
+        self.given, self.widest = problem, _widest(problem)
+        self.beyond: matrix_free.Continuation | None = None
         if isinstance(problem.risk, MultinomialRisk):
             problem = replace(problem, risk=problem.risk.with_free_intercepts())
         assert isinstance(problem.risk, SmoothRisk)
@@ -60,7 +70,7 @@ class Walk:
         points[:done], failures = self.null[0], 0
         with suppress(SolverError), np.errstate(all="ignore"):
             while done < len(lams) and failures < MAX_FAILURES:
-                found = self._advance(lams[done:], target, failures > 1)
+                found = self._next(lams[done:], target, failures > 1)
                 points[done : done + len(found)] = found
                 done, failures = done + len(found), 0 if len(found) else failures + 1
         return self._solution(points[:done], lams[:done])
@@ -68,6 +78,16 @@ class Walk:
     def _solution(self, points: Floats, lams: Floats) -> Solution:
         intercepts = points[:, self.p] if self.risk.has_intercept else None
         return Solution(points[:, : self.p], lams, intercepts, iterations=self.steps)
+
+    def _next(self, lams: Floats, target: float, careful: bool) -> Floats:
+        if self.beyond is None:
+            with suppress(_TooWideError):
+                return self._advance(lams, target, careful)
+            start = self.knots[-1][1][0, : self.p] if self.knots else None
+            self.beyond = matrix_free.Continuation(self.given, start)
+        found = self.beyond.to(lams[0], target)
+        self.steps += self.beyond.steps
+        return np.append(found.beta, found.intercepts.repeat(self.intercepts))[None]
 
     def _advance(self, lams: Floats, target: float, careful: bool) -> Floats:
         """Try the next batch, and return the fits that are done."""
@@ -178,8 +198,20 @@ class Walk:
         return self._work_on(np.flatnonzero(chosen))
 
     def _work_on(self, columns: Indices) -> WorkingSet:
+        if len(columns) > self.widest:
+            raise _TooWideError
         self.working = WorkingSet(self.problem, columns)
         return self.working
+
+
+def _widest(problem: Problem) -> float:
+    """The most columns of a working set. Products with a dense X cost too much to replace one."""
+    design, most = problem.design, matrix_free.MAX_DENSE_COLUMNS
+    if not matrix_free.takes(problem):
+        return np.inf
+    if matrix_free.is_large_and_sparse(design):
+        return most
+    return np.inf if problem.penalty.separable else max(most, design.n)
 
 
 def _leading(mask: Mask) -> int:
