@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from typing import Any
 
 
 class SolverError(RuntimeError):
@@ -31,8 +32,12 @@ class InfeasibleError(ValueError):
 class NoOptimumError(ValueError):
     """The objective falls for ever along some direction."""
 
-    #: The λ at which it was met, where a larger one may have an optimum.
-    lam = 0.0
+    #: The λ or the subset's size at which it was met, if a stricter level may have an optimum.
+    level = 0.0
+
+    def spares(self, form: str, levels: Any) -> Any:
+        """Which of these levels are stricter."""
+        return levels > self.level if form == "lam" else levels < self.level
 
 
 class SeparationWarning(UserWarning):

@@ -230,7 +230,7 @@ def _sequences(
             at = problem.at(problem.form, level)
             points[level] = _reweight(at, solver, options, walked.get(level))
         except NoOptimumError as error:
-            error.lam = 0.0 if problem.varied else level
+            error.level = 0.0 if problem.varied else level
             raise
     return Solution.join([points[level] for level in levels.tolist()])
 

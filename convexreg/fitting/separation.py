@@ -18,7 +18,7 @@ SATURATED = 0.999
 def up_to_separation(
     solve: Callable[[Problem, Form, Floats], Result], problem: Problem, form: Form, levels: Floats
 ) -> Result:
-    """Without the λ from the first that has no optimum on.
+    """Without the λ, or the sizes of subsets, from the first that has no optimum on.
 
     Under a convex penalty that is only ever λ = 0: any other has one if, and only if, all have.
     """
@@ -28,13 +28,14 @@ def up_to_separation(
             result = solve(problem, form, levels)
             break
         except NoOptimumError as error:
-            if form != "lam" or (kept := levels > error.lam).all() or not kept.any():
+            if (kept := error.spares(form, levels)).all() or not kept.any():
                 raise
             levels, reason = levels[kept], error
     if reason is not None:
-        left = f"λ ≤ {reason.lam:.4g}" if reason.lam else "λ = 0"
-        message = f"The path stops at λ = {levels.min():.4g}, and leaves out {left}. {reason}"
-        warn(message, SeparationWarning)
+        left = f"λ ≤ {reason.level:.4g}" if reason.level else "λ = 0"
+        end = f"λ = {levels.min():.4g}, and leaves out {left}"
+        end = end if form == "lam" else f"k = {levels.max():g}"
+        warn(f"The path stops at {end}. {reason}", SeparationWarning)
     return result
 
 

@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from convexreg.arrays import Floats, Indices, Mask, stack
 from convexreg.model import Constraints, Part, Problem, Solution
 from convexreg.subset import search
-from convexreg.subset.likelihood_fits import can_batch
-from convexreg.subset.likelihood_search import LikelihoodSearch
+from convexreg.subset.batch_search import BatchSearch
+from convexreg.subset.batches.fits import can_batch
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.relaxations import RefitSearch
 from convexreg.subset.search import restrictions
@@ -44,6 +44,9 @@ class BranchAndBound(SubsetSolver):
         gap, progress, others = read_options(options)
         if others:
             raise unknown_options(self.name, others, "It takes 'gap' and 'progress'.")
+        free = problem.unhindered and problem.rules is None  # so that every size is feasible
+        if (squares := problem.as_squares) and (free or problem.form == "t"):
+            return self._by_squares(problem, squares, levels, options | {"gap": gap**2})
         caps, prices = levels, np.zeros(len(levels))
         if problem.form == "lam":
             caps, prices = np.full(len(levels), problem.design.p), 2 * levels
@@ -57,7 +60,7 @@ class BranchAndBound(SubsetSolver):
         ) -> tuple[Solution, search.Selection]:
             seconds, offset = deadline - time.monotonic(), constant
             if data is None:
-                kind = LikelihoodSearch if can_batch(problem) else RefitSearch
+                kind = BatchSearch if can_batch(problem) else RefitSearch
                 found = kind(problem, caps, prices, 2 * slack, n_best).run(seconds, report)
             else:
                 relaxed, given, unbeaten = _restricted(problem, data)
@@ -95,6 +98,30 @@ class BranchAndBound(SubsetSolver):
             warnings.warn(message, ConvergenceWarning, 2)
         listed = problem.selection(subset for subset, _ in found.ranking if len(subset) in levels)
         return RankedSolution(**vars(solution), listed=listed)
+
+    def _by_squares(
+        self, problem: SubsetProblem, squares: SubsetProblem, levels: Floats, options: Any
+    ) -> Solution:
+        """The square-root loss's best subset of each size is that of least squares."""
+        sizes, priced = levels, problem.form == "lam"
+        if priced:
+            design, price = problem.design, levels.min()
+            worth = design.y_norm / price if price else np.inf
+            sizes = np.arange(int(min(len(problem.penalty.optional), design.max_rank, worth)) + 1.0)
+        found = self.path(squares.at("t"), sizes, **options)
+        costs = squares.losses(found)
+        short = np.maximum(costs - found.bound - squares.rounding(found.beta, costs), 0.0)
+        roots, bounds = np.sqrt(2 * costs), np.sqrt(2 * np.maximum(costs - short, 0.0))
+        points = np.arange(len(levels))
+        if priced:
+            prices = np.outer(levels, sizes)
+            points = (roots + prices).argmin(axis=1)
+            roots, bounds = (roots + prices).min(axis=1), (bounds + prices).min(axis=1)
+        solution = problem.solutions(selected := found.selected[points] > 0)
+        reached = problem.losses(solution) + priced * levels * problem.penalty.size(selected)
+        solution.bound = np.minimum(roots, reached) - (roots - bounds)
+        solution.iterations = found.iterations
+        return RankedSolution(**vars(solution), listed=getattr(found, "listed", None))
 
 
 def is_native(problem: SubsetProblem) -> bool:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
-import numpy as np
-
-from convexreg.arrays import Floats, Indices, Mask
+from convexreg.arrays import Floats
 from convexreg.errors import InfeasibleError, NoOptimumError, SeparationWarning
 from convexreg.model import Problem, Solution
-from convexreg.subset.likelihood_fits import LikelihoodFits, can_batch
+from convexreg.subset.batches.fits import can_batch
 from convexreg.subset.problem import SubsetProblem
-from convexreg.subset.search import DEPENDENT, SearchData, SubsetQR, greedy
+from convexreg.subset.refitted import BatchMeasures, Measures, Refitted
+from convexreg.subset.search import SearchData, SubsetQR, greedy
 from convexreg.subset.search.greedy import Criterion, Model
 from convexreg.subset.solver_base import SubsetSolver
 from convexreg.threads import one_blas_thread
@@ -41,7 +37,15 @@ class Greedy(SubsetSolver):
         assert isinstance(problem, SubsetProblem)
         if problem.unrestricted:
             return self.by_least_squares(problem, levels)
-        self.walk = self._walk(Refitted.start(problem, bool(self.criterion)), 0.0, levels)
+        if (squares := problem.as_squares) and squares.unrestricted:
+            self.by_least_squares(squares, levels)
+            if not self.criterion:
+                self.walk = [(groups, 2 * rss**0.5, rank) for groups, rss, rank in self.walk]
+        else:
+            kind = BatchMeasures if can_batch(problem) else Measures
+            start = Refitted(problem, kind(problem, bool(self.criterion)))
+            with one_blas_thread():
+                self.walk = self._walk(start, 0.0, levels)
         if self.criterion and problem.risk.smooth:
             self.walk = _up_to_separation(problem, self.walk)
         selected = problem.selection(self._reached(self.walk, levels))
@@ -60,7 +64,7 @@ class Greedy(SubsetSolver):
             selected = problem.selection(self._reached(walk, levels))
             return Solution(problem.least_squares(selected), selected=selected), walk
 
-        solution, self.walk = problem.searched(run)
+        solution, self.walk = problem.searched(run, by_products=self.direction != "backward")
         return solution
 
     def _reached(self, walk: Steps, sizes: Floats) -> list[Groups]:
@@ -70,8 +74,12 @@ class Greedy(SubsetSolver):
         return [last[min(int(size), max(last))] for size in sizes]
 
     def _walk(self, start: Model, constant: float, sizes: Floats) -> Steps:
-        models = self._models(start, constant, sizes)
-        return [(model.groups, model.rss + constant, model.rank) for model in models]
+        walk = []
+        for model in self._models(start, constant, sizes):
+            walk.append((model.groups, model.rss + constant, model.rank))
+            if self.direction == "forward" and isinstance(model, Refitted) and model.runs_off:
+                break  # as every larger model does
+        return walk
 
     def _models(self, model: Model, constant: float, sizes: Floats) -> Iterator[Model]:
         adds, removes = self.direction != "backward", self.direction != "forward"
@@ -86,72 +94,6 @@ class Greedy(SubsetSolver):
             yield from greedy.backward(model, int(sizes.min()))
         else:
             yield from greedy.forward(model, int(sizes.max()), swapping=removes)
-
-
-@dataclass(frozen=True)
-class Refitted:
-    """A model whose every neighbour takes a convex fit. An infeasible one's RSS is inf.
-
-    For a criterion, it has the RSS or twice a smooth loss, and the degrees of freedom. Otherwise
-    twice the cost stands for the RSS, and there may be no rank.
-    """
-
-    problem: SubsetProblem
-    measure: Callable[[list[frozenset[int]]], Floats]
-    groups: Groups = ()
-
-    @classmethod
-    def start(cls, problem: SubsetProblem, for_criterion: bool) -> Refitted:
-        known = problem.known.setdefault("measures" if for_criterion else "costs", {})
-        fit_all = partial(_certified, problem, for_criterion)
-        if can_batch(problem):
-            fit_all = partial(_batched, LikelihoodFits(problem))
-
-        def measure(subsets: list[frozenset[int]]) -> Floats:
-            if new := [each for each in subsets if each not in known]:
-                known.update(zip(new, fit_all(problem.selection(new)), strict=True))
-            return np.transpose([known[each] for each in subsets])
-
-        return cls(problem, measure)
-
-    @property
-    def n_groups(self) -> int:
-        return len(self.problem.penalty.optional)
-
-    @property
-    def exact_rss(self) -> float:
-        return DEPENDENT * 2 * self.problem.design.null_loss * self.problem.loss.squared
-
-    @property
-    def rss(self) -> float:
-        return self.measure([frozenset(self.groups)])[0, 0]
-
-    @property
-    def rank(self) -> float:
-        return self.measure([frozenset(self.groups)])[1, 0]
-
-    def add(self, *groups: int) -> Refitted:
-        return replace(self, groups=(*self.groups, *groups))
-
-    def remove(self, group: int) -> Refitted:
-        return replace(self, groups=tuple(each for each in self.groups if each != group))
-
-    def additions(self) -> Any:
-        inside = frozenset(self.groups)
-        measures = self.measure([inside | {group} for group in range(self.n_groups)])
-        measures[0, list(inside)] = np.inf
-        return measures
-
-    def removals(self) -> Any:
-        inside = frozenset(self.groups)
-        return self.measure([inside - {group} for group in self.groups])
-
-    def idle(self) -> Indices:
-        problem, groups = self.problem, np.array(self.groups, np.intp)
-        if (fit := problem.refit(problem.selection([groups])[0])) is None:
-            return groups[:0]
-        used = problem.penalty.support(fit.solution.beta)[0, problem.penalty.optional]
-        return groups[~used[groups]]
 
 
 def _up_to_separation(problem: SubsetProblem, walk: Steps) -> Steps:
@@ -169,29 +111,3 @@ def _up_to_separation(problem: SubsetProblem, walk: Steps) -> Steps:
         return walk[:end]
     assert reason is not None
     raise reason
-
-
-def _certified(problem: SubsetProblem, for_criterion: bool, selected: Mask) -> list[Any]:
-    def measure(row: Mask) -> tuple[float, float]:
-        if not for_criterion:
-            return 2 * fit.cost if (fit := problem.refit(row)) else np.inf, np.nan
-        try:
-            result = problem.solve_on(row)
-        except InfeasibleError:
-            return np.inf, 0.0
-        if (freedom := result.degrees_of_freedom()) is None:
-            raise ValueError(
-                "The criterion needs degrees of freedom, and no formula gives them for these "
-                "terms and constraints. Give a size k, or use Tuned(Stepwise(...))."
-            )
-        misfit = 2 * result.assessment.loss if problem.risk.smooth else result.residual_squares()
-        return misfit[0], freedom[0]
-
-    return [measure(row) for row in selected]
-
-
-def _batched(fits: LikelihoodFits, selected: Mask) -> list[Any]:
-    size = fits.batch_size(int(selected[:, fits.groups].sum(axis=1).max()))
-    with one_blas_thread():
-        batches = (fits.fit(selected[at : at + size]) for at in range(0, len(selected), size))
-        return [pair for each in batches for pair in zip(2 * each.costs, each.ranks, strict=True)]

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack, lstsq
 
 from convexreg import fitting
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask
 from convexreg.certificate.assessment import resolution
+from convexreg.design import Columns, Design
+from convexreg.design.responses import StackedColumns
 from convexreg.design.spectrum import MAX_GRAM_CONDITION
+from convexreg.design.stacked import design_of
 from convexreg.design.standardized import require_room
 from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.expressions import named_variable
+from convexreg.losses import SQUARED, Sqrt
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
 from convexreg.model.declaration import flat, textbook_frame
 from convexreg.model.notation import Nonconvex
-from convexreg.model.risk import MAX_CVXPY_ENTRIES
+from convexreg.model.risk import MANY_COLUMNS, MAX_CVXPY_ENTRIES
 from convexreg.penalties import Elastic
-from convexreg.subset import search
+from convexreg.subset import search, vectors
 from convexreg.subset.box import Box, FullFit, coefficient_box, coefficient_ranges
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.rules import GroupLocator, SelectionRules
@@ -37,14 +42,6 @@ RANK_TOLERANCE = search.DEPENDENT**0.5
 # A ridge term that is a smaller share of the diagonal tightens no bound, and its cones stall SCIP.
 MIN_PERSPECTIVE = 1e-3
 BROKEN = "The solver chose a subset that is too large or breaks a constraint."
-
-
-class SeparatedSubset(NoOptimumError):
-    """A subset of this size has no optimum."""
-
-    def __init__(self, reason: str, size: int = 0) -> None:
-        super().__init__(reason)
-        self.size = size
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -118,6 +115,17 @@ class SubsetProblem(Problem):
     def unrestricted(self) -> bool:
         """Whether the fit on a subset is least squares, with the ridge term at most."""
         return self.plain and not self.constraints
+
+    @property
+    def unhindered(self) -> bool:
+        """Whether there is nothing but the loss and the ridge term."""
+        return len(self.terms) == 1 and not self.constraints
+
+    @cached_property
+    def as_squares(self) -> SubsetProblem | None:
+        """For the square-root loss, least squares, if that ranks the subsets alike."""
+        alike = isinstance(self.loss, Sqrt) and len(self.terms) == 1 and not self.penalty.ridge
+        return replace(self, loss=SQUARED) if alike else None
 
     @property
     def penalty(self) -> SubsetSize:
@@ -280,24 +288,28 @@ class SubsetProblem(Problem):
         return costs if wide else np.maximum(costs - self.full_fit.least, 0.0)
 
     def solve_on(self, selected: Mask) -> fitting.Result:
-        """The certified convex fit on these groups. Its β for the others means nothing."""
+        """The certified convex fit on these groups. Its β is over `_columns_of` them."""
         design, ridge = self.design, self.penalty.ridge
+        inside, columns = selected[self.penalty.groups], self._columns_of(selected)
+        if not columns.all():
+            design, inside = _on_columns(design, columns), inside[columns]
         own = Elastic.ridge(np.ones(design.p)) if ridge else Elastic.none(design.p)
         terms = Term(own, ridge), *self.terms[1:]
         convex = Problem(design, terms, self.loss, self.constraints, self.names, risk=self.risk)
-        if not selected.all():
-            convex = convex.on(design.without(~selected[self.penalty.groups]))
+        if not inside.all():
+            convex = convex.on(design.without(~inside))
         return fitting.solve(convex, np.array([ridge]), fitting.Settings(tol=self.tol))
+
+    def _columns_of(self, selected: Mask) -> Mask:
+        """Those that a fit on these groups needs: all, if a term or a constraint sees them."""
+        if not self.unhindered or self.design.data is None:
+            return np.ones(self.design.p, bool)
+        return selected[self.penalty.groups] if selected.any() else self.penalty.groups == 0
 
     def refit(self, selected: Mask) -> Fit | None:
         """The best fit on these groups, or None if no β on them is feasible."""
         if (key := selected.tobytes()) not in self._fits:
-            try:
-                self._fits[key] = self._fit(selected)
-            except InfeasibleError:
-                self._fits[key] = None
-            except NoOptimumError as error:
-                raise SeparatedSubset(str(error), int(self.penalty.size(selected))) from None
+            self._fits[key] = self.fit_on(selected)
         return self._fits[key]
 
     @property
@@ -305,13 +317,21 @@ class SubsetProblem(Problem):
         """The fit on all groups, which no subset beats."""
         return self.refit(np.ones(len(self.penalty.kept), bool))
 
-    def _fit(self, selected: Mask) -> Fit:
+    def fit_on(self, selected: Mask) -> Fit | None:
+        """As `refit`, but it is not remembered."""
         if self.unrestricted:
             solution, gap, kkt = self.solutions(selected[None]), 0.0, 0.0
         else:
-            result = self.solve_on(selected)
-            found, best = result.assessment, result.solution
-            beta = np.where(selected[self.penalty.groups], best.beta, 0.0)
+            try:
+                result = self.solve_on(selected)
+            except InfeasibleError:
+                return None
+            except NoOptimumError as error:
+                error.level = float(self.penalty.size(selected)) * (self.form == "t")
+                raise
+            found, best, beta = result.assessment, result.solution, np.zeros(self.design.p)
+            beta[self._columns_of(selected)] = best.beta[0]
+            beta[~selected[self.penalty.groups]] = 0.0
             prices = np.append(1.0, found.lams[0])
             solution = Solution(
                 beta, None, best.intercept, best.duals, selected=selected, prices=prices
@@ -351,14 +371,20 @@ class SubsetProblem(Problem):
         return betas
 
     def searched(
-        self, run: Callable[[search.SearchData, float], tuple[Solution, T]]
+        self,
+        run: Callable[[search.SearchData, float], tuple[Solution, T]],
+        by_products: bool = False,
     ) -> tuple[Solution, T]:
         """What `run` makes of the arrays and of a constant, which with their RSS is twice the cost.
 
         It runs again if it took for an exact fit one that is only dwarfed by a dominant column.
+        If it needs the columns only `by_products`, a large sparse X is not made dense.
         """
-        design, data, constant = self.design, self._arrays(), 0.0
-        if np.abs(design.xty * design.inverse_norms).max() ** 2 < FAINT * 2 * design.null_loss:
+        design, constant = self.design, 0.0
+        lazy = by_products and design.p > MANY_COLUMNS and sparse.issparse(design.centred.rows)
+        data = vectors.by_products(design, self.penalty.codes) if lazy else self._arrays()
+        pull = np.abs(design.xty * design.inverse_norms).max()
+        if not lazy and pull**2 < FAINT * 2 * design.null_loss:
             data, constant = search.without_noise(data)
         solution, rest = run(data, constant)
         betas = solution.beta
@@ -401,6 +427,20 @@ class SubsetProblem(Problem):
     def selection_violation(self, selected: Mask) -> Floats:
         """For each point, the worst violation of the selection rules."""
         return self.rules.violation(selected) if self.rules else np.zeros(len(selected))
+
+
+def _on_columns(design: Design, wanted: Mask) -> Design:
+    """The design that these columns of X would have had alone."""
+    assert design.data is not None
+    shared, known = np.flatnonzero(wanted[: design.shared.p]), design.columns
+    names = known.shared.names
+    columns = Columns(len(shared), [names[column] for column in shared])
+    if isinstance(known, StackedColumns):
+        columns = StackedColumns.of(columns, known.responses, known.kind)
+    data = replace(design.data, X=design.data.X[:, shared], columns=columns)
+    return design_of(data, design.fit_intercept, design.standardize).scaled_by(
+        design.to_user[wanted]
+    )
 
 
 def _solve_last_column(matrix: Floats) -> Floats:

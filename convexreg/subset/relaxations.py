@@ -55,13 +55,18 @@ class Search(ABC):
     def _offer(self, groups: Groups, known: tuple[float, float] | None = None) -> None:
         """Enter a subset, with its cost and a bound on that if they are `known`."""
         problem, selected = self.problem, self.problem.selection([groups])
+        # Two fits of one subset differ in their last digits, and would be listed twice.
+        size, ordered = len(groups), np.array(sorted(groups), np.int32)
+        listed = self.incumbents.members[size, self.incumbents.rss[size] < np.inf, :size]
+        if (listed == ordered).all(axis=1).any():
+            return
         if problem.selection_violation(selected)[0] > problem.tol:
             return
         if known is None and (fit := problem.refit(selected[0])):
             known = fit.cost, fit.bound
         if known is not None:
-            self.settled[len(groups)] = min(self.settled[len(groups)], 2 * known[1])
-            enter(self.incumbents, np.array(sorted(groups), np.int32), 2 * known[0])
+            self.settled[size] = min(self.settled[size], 2 * known[1])
+            enter(self.incumbents, ordered, 2 * known[0])
 
     def _selection(self, nodes: int) -> Selection:
         left = self._open_bounds()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -13,15 +12,16 @@ import numpy as np
 from convexreg import fitting
 from convexreg.arrays import Floats, Mask
 from convexreg.design import Columns, Design
-from convexreg.errors import SeparationWarning
+from convexreg.errors import NoOptimumError
 from convexreg.estimators.base import Estimator, estimator
+from convexreg.fitting.separation import up_to_separation
 from convexreg.losses import SmoothLoss, get_loss
 from convexreg.model import Form, Problem, Term
 from convexreg.parameters import check_levels
 from convexreg.penalties import Elastic
 from convexreg.subset.path import misfits
 from convexreg.subset.penalty import SubsetSize
-from convexreg.subset.problem import SeparatedSubset, SubsetProblem
+from convexreg.subset.problem import SubsetProblem
 from convexreg.summary import number
 
 
@@ -69,7 +69,11 @@ class Selector(Estimator):
         own, points = problem.selection, []
         for level in levels:  # each has a search of its own
             posed = replace(own, terms=(own.terms[0], *problem.at(form, level).terms[1:]))
-            points.append(self.solve(posed, own.form, np.array([own.level])))
+            try:
+                points.append(self.solve(posed, own.form, np.array([own.level])))
+            except NoOptimumError as error:
+                error.level = 0.0  # that was a size, which says nothing of the term's levels
+                raise
         joined = fitting.Result.join(points)
         joined.assessment.varied = problem.varied
         return joined
@@ -90,18 +94,7 @@ class Selector(Estimator):
     def _at_sizes(self, problem: Problem, ks: Any) -> fitting.Result:
         """The sizes below the first whose subset has no optimum."""
         sizes = self.grid(problem) if ks is None else check_levels(ks, "ks")
-        sizes, reason = self.levels(problem, "k", sizes)[1], None
-        while True:
-            try:
-                result = self.solve(problem, "t", sizes)
-                break
-            except SeparatedSubset as error:
-                if not 0 < np.count_nonzero(sizes < error.size) < len(sizes):
-                    raise
-                sizes, reason = sizes[sizes < error.size], error
-        if reason is not None:
-            warnings.warn(f"The path stops at k = {sizes.max():g}. {reason}", SeparationWarning, 3)
-        return result
+        return up_to_separation(self.solve, problem, *self.levels(problem, "k", sizes))
 
     def _subset_size(self, design: Design, ridge: float = 0.0) -> SubsetSize:
         groups, labels = design.columns.named_groups(self.groups)

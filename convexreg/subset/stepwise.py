@@ -122,7 +122,17 @@ class Stepwise(Selector):
     def _standard_errors(self, result: fitting.Result) -> StandardErrors | None:
         if self.constraints is not None or self.terms:
             return None
-        return StandardErrors.of(result, selected=True)
+        problem, selected = result.problem, result.solution.selected[0] > 0
+        assert isinstance(problem, SubsetProblem)
+        if problem.design.n_responses == 1 or not (problem.risk.smooth and selected.any()):
+            return StandardErrors.of(result, selected=True)
+        # Those of several classes are for all of a design's columns.
+        if (found := StandardErrors.of(problem.solve_on(selected), selected=True)) is None:
+            return None
+        support = selected[problem.penalty.groups[: problem.design.shared.p]]
+        errors = np.full((problem.design.n_responses, 1 + len(support)), np.nan)
+        errors[:, np.append(True, support)] = found.errors
+        return replace(found, errors=errors)
 
     def _automatic_solvers(self, problem: Problem, points: int) -> list[Solver]:
         return [Greedy(self.direction, None)]

@@ -59,8 +59,8 @@ class Candidate:
             except UnsuitedSolverError:
                 raise
             except (SolverError, ValueError) as error:  # such as a budget that is infeasible here
-                if isinstance(error, NoOptimumError) and error.lam:  # the path ends there
-                    rest = (each[levels[each] > error.lam] for each in [*pending, points])
+                if isinstance(error, NoOptimumError) and error.level:  # the path ends there
+                    rest = (each[error.spares(form, levels[each])] for each in [*pending, points])
                     pending, failure = [each for each in rest if len(each)], failure or error
                 elif len(points) > 1:
                     pending += np.array_split(points, min(len(points), PIECES))[::-1]

@@ -153,6 +153,10 @@ def test_a_column_is_chosen_for_all_responses_at_once(loss, n):
     assert walk.selected_ == fit.selected_ == ["x0", "x3"]
     assert walk.steps_.df.iloc[-1] == (9 if loss == "squared" else 6)
     assert "x3" in str(walk.summary())
+    if loss == "multinomial":  # the errors are those of the chosen columns' own fit
+        alone = cr.OLS(loss=loss).fit(X[:, [0, 3]], y).summary().tables["Coefficients"]
+        shown = walk.summary().tables["Coefficients"]
+        np.testing.assert_allclose(shown.std_error.dropna(), alone.std_error, rtol=1e-6)
     path = cr.BestSubset(loss=loss).path(X, y, ks=[1, 2])
     assert path.to_frame().k.tolist() == [1, 1, 1, 2, 2, 2]
     assert cr.Tuned(cr.Stepwise(loss=loss), "bic").fit(X, y).best_params_ == {"k": 2}

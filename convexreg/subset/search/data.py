@@ -37,6 +37,15 @@ class SearchData(NamedTuple):
     ridge: float
     exact: float = DEPENDENT  # a fit that leaves this share of y's squared length is exact
 
+    @classmethod
+    def of(
+        cls, vectors: Any, lengths: np.ndarray, groups: np.ndarray, ridge: float
+    ) -> "SearchData":
+        """`groups` are those of the columns, in ascending order."""
+        group_of = np.concatenate(([-1], groups))
+        starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
+        return cls(vectors, lengths, starts, group_of, float(ridge))
+
 
 def arrange(
     columns: Callable[[np.ndarray], np.ndarray], y: np.ndarray, groups: np.ndarray, ridge: float = 0
@@ -50,9 +59,7 @@ def arrange(
     vectors[0] = y
     for first in range(0, len(groups), 128):
         vectors[1 + first : 1 + first + 128] = columns(order[first : first + 128]).T
-    group_of = np.concatenate(([-1], groups[order]))
-    starts = np.searchsorted(group_of, np.arange(group_of[-1] + 2))
-    return SearchData(vectors, np.vecdot(vectors, vectors), starts, group_of, float(ridge))
+    return SearchData.of(vectors, np.vecdot(vectors, vectors), groups[order], ridge)
 
 
 def without_noise(data: SearchData, usable: Any = True) -> tuple[SearchData, float]:

@@ -77,9 +77,11 @@ class SubsetQR:
         plain = (np.diff(starts) == 1) & (left > CANCELLED * self.data.lengths[firsts])
         rss, ranks = np.full(len(firsts), np.inf), np.full(len(firsts), self.rank + 1)
         rss[plain] = self.rss - slopes[plain] ** 2 / left[plain]
-        for group in np.flatnonzero(outside & ~(plain & (rss > CANCELLED * self.rss))).tolist():
-            rows = self._rows(group)
-            basis = _orthonormalize(self.basis, self.data.vectors[rows.start : rows.stop])[0]
+        empty = (np.diff(starts) == 1) & (self.data.lengths[firsts] == 0)
+        rss[empty], ranks[empty] = self.rss, self.rank
+        known = empty | plain & (rss > CANCELLED * self.rss)
+        for group in np.flatnonzero(outside & ~known).tolist():
+            basis = _orthonormalize(self.basis, self.data.vectors[self._rows(group)])[0]
             ranks[group] = len(basis)
             rss[group] = residualize(
                 self.data.vectors[0].copy(), basis, len(basis), self.data.exact
@@ -122,7 +124,7 @@ class SubsetQR:
             spanning=(*self.spanning, *np.compress(added, rows).tolist()),
             aliased=(*self.aliased, *np.compress(~added, rows).tolist()),
             basis=basis,
-            coordinates=np.vstack((self.coordinates, basis[self.rank :] @ self.data.vectors.T)),
+            coordinates=np.vstack((self.coordinates, (self.data.vectors @ basis[self.rank :].T).T)),
         )
 
 
