@@ -268,7 +268,7 @@ class Design:
         """The triangular factor of [Z, y], by QR on a block of rows at a time."""
         rows, roots = self.centred.rows, self.centred.root_weights
         rows = rows.tocsr() if sparse.issparse(rows) else rows
-        factor, step = np.zeros((0, self.p + 1)), max(QR_BLOCK_ENTRIES // self.p, 4 * self.p)
+        factor, step = np.zeros((0, self.p + 1)), max(QR_BLOCK_ENTRIES // (self.p + 1), 4 * self.p)
         for start in range(0, len(roots), step):
             part = slice(start, start + step)
             block = self._standardized(rows[part], roots[part], self.multiplier)

@@ -167,8 +167,9 @@ def _as_groups(norms: Norms, l1: Floats) -> Group | None:
         return None
     if (norms.pooled(sizes) != sizes).any():
         return None
-    # Each column outside the groups is a group of its own, with no weight.
+    # Each column outside the groups is a group of its own, whose norm is its ℓ1 term.
     count, labels = len(norms.sizes), np.full(len(l1), -1)
     labels[columns] = norms.spread(np.arange(count))
-    labels[labels < 0] = count + np.arange(alone := len(l1) - len(columns))
-    return Group(labels, np.append(norms.weights * sizes[norms.starts], np.zeros(alone)), l1)
+    alone = labels < 0
+    labels[alone] = count + np.arange(alone.sum())
+    return Group(labels, np.append(norms.weights * sizes[norms.starts], l1[alone]), l1 * ~alone)

@@ -18,7 +18,10 @@ from convexreg.penalties.elastic import absolute_values
 
 
 class Group(Penalty):
-    """P(β) = Σ weights[g]·‖β_g‖₂ + Σ l1ⱼ·|βⱼ|, where column j is in group labels[j]."""
+    """P(β) = Σ weights[g]·‖β_g‖₂ + Σ l1ⱼ·|βⱼ|, where column j is in group labels[j].
+
+    A group of weight 0 is free, and so must have no l1 either.
+    """
 
     closed_form = sparse = separable = True
 
@@ -27,7 +30,7 @@ class Group(Penalty):
         order = np.argsort(labels, kind="stable")
         starts = np.append(0, np.cumsum(np.bincount(labels)))
         self._blocks = Blocks(order, starts, weights, l1[order], np.zeros(len(l1)))
-        if (free := weights[labels] + l1 == 0).any():
+        if (free := weights[labels] == 0).any():
             self.null_space = Subspace(len(l1), np.flatnonzero(free))
 
     def expression(self, beta: cp.Expression) -> cp.Expression:

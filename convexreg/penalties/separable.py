@@ -29,6 +29,7 @@ class Profiled(Penalty):
         self.weights, self.a, self.b = weights, a, b
         if not weights.all():
             self.null_space = Subspace(len(weights), np.flatnonzero(weights == 0))
+            self.sparse |= not weights.any()  # with nothing penalized, every λ gives the null fit
 
     def terms(self, order: int, betas: Floats, lams: Floats | None = None) -> Floats:
         """φ or its derivative at each |βⱼ|, for λ = 1 or for each point's λ."""

@@ -115,7 +115,7 @@ class Tuned(Supervised, Stored, BaseEstimator):
         self._check_parameters(groups)
         over, values, settings = read_grid(self.model, self.over, self.grid)
         models = [self._model(setting, over) for setting in settings]
-        self._check_comparable(models)
+        self._check_comparable(settings)
         if is_streamed(X):
             self._require_reducible(models)
             X = models[0].stream(X, y, sample_weight, groups, offset)
@@ -283,18 +283,18 @@ class Tuned(Supervised, Stored, BaseEstimator):
         if self.noise_variance is not None:
             check_number(self.noise_variance, "noise_variance", open_below=True)
 
-    def _check_comparable(self, models: list[Any]) -> None:
-        losses = {str(get_loss(model.loss)) for model in models}
-        weights = {str(model.class_weight) for model in models}
-        if self.scoring is None and len(losses) * len(weights) > 1:
+    def _check_comparable(self, settings: list[dict[str, Any]]) -> None:
+        """On the objects as given: clones of one loss may print differently."""
+        losses = {str(get_loss(each.get("loss", self.model.loss))) for each in settings}
+        weights = [each.get("class_weight", self.model.class_weight) for each in settings]
+        if self.scoring is None and len(losses) * len(set(map(str, weights))) > 1:
             name = "loss" if len(losses) > 1 else "class_weight"
             raise ValueError(
                 f"Errors under one {name} cannot be compared with those under another. To tune "
                 f"{name}, give a scoring, such as 'r2' or 'balanced_accuracy'."
             )
-        for model in models:
-            if isinstance(model.class_weight, Mapping) and not all(model.class_weight.values()):
-                raise ValueError("To leave a class out of the tuning, give it sample_weight 0.")
+        if any(isinstance(each, Mapping) and not all(each.values()) for each in weights):
+            raise ValueError("To leave a class out of the tuning, give it sample_weight 0.")
 
     def _require_reducible(self, models: list[Any]) -> None:
         for model in models:

@@ -171,3 +171,33 @@ def test_a_wrong_kind_of_grid_or_count_is_named():
         cr.Tuned(cr.Lasso(), grid=[{"lam": LAMS}]).fit(X, ETA)
     with pytest.raises(ValueError, match="n_resamples must be a positive integer"):
         cr.bootstrap(cr.Lasso(lam=1), X, ETA, n_resamples=1e3)
+
+
+def test_a_column_beside_the_groups_can_set_the_first_lam():
+    model = cr.Regression(penalty=lambda b: cp.abs(b[0]) + 9 * cp.norm2(b[1:]))
+    first = abs((X["a"] - X["a"].mean()) @ ETA) / X["a"].std(ddof=0)
+    assert model.path(X, ETA, n_points=2).lams[0] == pytest.approx(first)
+    assert model.set_params(t=0).fit(X, ETA).lam_ == pytest.approx(first)
+
+
+def test_a_loss_object_without_a_repr_is_one_loss_over_a_grid():
+    class Deviation(cr.losses.Loss):
+        def expression(self, y, eta):
+            return cp.abs(y - eta)
+
+    def scores(loss):
+        grid = {"lam": LAMS, "standardize": [True, False]}
+        return cr.Tuned(cr.Lasso(loss=loss), cv=2, grid=grid).fit(X, TWO["y"]).scores_["score"]
+
+    assert scores(Deviation()).to_numpy() == pytest.approx(scores("absolute").to_numpy())
+
+
+def test_an_elastic_net_with_no_slope_has_the_intercepts_degree_of_freedom():
+    tuned = cr.Tuned(cr.ElasticNet(), "aic", grid=[1e6, 0.0]).fit(X, TWO["y"])
+    assert tuned.scores_["df"].tolist() == pytest.approx([1, 4])
+
+
+def test_a_smooth_penalty_on_no_column_has_a_finite_grid():
+    bounded = {"constraints": lambda b: [b >= 0]}
+    path = cr.Bridge(penalty_weights=[0, 0, 0], **bounded).path(X, ETA, n_points=2)
+    assert path.coefs[0] == pytest.approx(cr.OLS(**bounded).fit(X, ETA).coef_)
