@@ -1,5 +1,7 @@
 import gc
 import os
+import signal
+from contextlib import nullcontext
 from pathlib import Path
 
 import matplotlib
@@ -9,9 +11,13 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_diabetes
 from threadpoolctl import threadpool_limits
 
+from convexreg.benchmark import Worker
+
 matplotlib.use("Agg")
 threadpool_limits(1)  # the tests run on all cores, and then threaded BLAS crawls
 gc.set_threshold(700, 10, 1000)  # a full collection searches all that Numba and pytest have built
+# A shell starts a background job deaf to Ctrl-C, and the tests of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
@@ -37,6 +43,19 @@ def public_data():
 @pytest.fixture(scope="session")
 def diabetes():
     return load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+
+
+@pytest.fixture(scope="session")
+def lasting_worker():
+    with Worker() as worker:
+        yield worker
+
+
+@pytest.fixture
+def worker(lasting_worker, monkeypatch):
+    """The one process that benchmark_solvers borrows in each test, since starting takes seconds."""
+    monkeypatch.setattr("convexreg.benchmark.sweep.Worker", lambda: nullcontext(lasting_worker))
+    return lasting_worker
 
 
 @pytest.fixture

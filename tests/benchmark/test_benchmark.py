@@ -63,24 +63,8 @@ class Misses(cr.Solver):
         return cr.Solution(np.array([3.0 + by, 1.0, 0.0]))
 
 
-@pytest.fixture(scope="module")
-def worker():
-    with Worker() as shared:
-        yield shared
-
-
 @pytest.fixture
-def run(worker, monkeypatch):
-    """benchmark_solvers on one worker for the whole file, since starting one takes seconds."""
-
-    class Borrowed:
-        def __enter__(self):
-            return worker
-
-        def __exit__(self, *error):
-            pass
-
-    monkeypatch.setattr(sweep, "Worker", Borrowed)
+def run(worker):
     return lambda *data, **options: benchmark_solvers(*data, **{"repeats": 1} | options)
 
 

@@ -79,17 +79,20 @@ def test_elastic_net_agrees_with_scikit_learn(shape, solver):
     )
 
 
-def test_group_lasso_and_mcp_agree_with_skglm():
-    skglm = pytest.importorskip("skglm")
+def test_group_lasso_and_mcp_agree_with_skglm(monkeypatch):
     X, y = make_data(200, 12, rho=0.2)
     Z, centred = standardized(X, y)
     options = {"alpha": 0.2, "tol": 1e-12, "fit_intercept": False}
-    peer = skglm.GroupLasso(groups=3, weights=np.full(4, 3**0.5), **options).fit(Z, centred)
+    with monkeypatch.context() as patch:
+        patch.setattr("numba.config.DISABLE_JIT", True)  # it has no cache, and compiles for 12 s
+        patch.setattr("numba.types.bool_", np.bool_)  # which it uses as a dtype
+        skglm = pytest.importorskip("skglm")
+        groups = skglm.GroupLasso(groups=3, weights=np.full(4, 3**0.5), **options).fit(Z, centred)
+        mcp = skglm.MCPRegression(gamma=3, **options).fit(Z, centred)
     ours = cr.GroupLasso(groups=np.arange(12) // 3, lam=40).fit(X, y)
-    assert_close(ours.standardized_coef_, peer.coef_)
+    assert_close(ours.standardized_coef_, groups.coef_)
     assert np.linalg.eigvalsh(Z.T @ Z / 200)[0] > 1 / 3  # so the objective is convex
-    peer = skglm.MCPRegression(gamma=3, **options).fit(Z, centred)
-    assert_close(cr.MCP(lam=40).fit(X, y).standardized_coef_, peer.coef_)
+    assert_close(cr.MCP(lam=40).fit(X, y).standardized_coef_, mcp.coef_)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5])

@@ -456,7 +456,7 @@ def test_a_score_matches_responses_by_name():
 
 
 @both
-def test_a_benchmark_gives_a_peer_the_responses_side_by_side(loss):
+def test_a_benchmark_gives_a_peer_the_responses_side_by_side(loss, worker):
     peer = linear_model.LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12)
     peer = linear_model.Ridge(2.0) if loss == "squared" else peer
     model = cr.Ridge(lam=1, loss=loss)

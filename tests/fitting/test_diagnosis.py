@@ -1,6 +1,6 @@
 """Where there is no fit, the error names the true cause."""
 
-import signal
+import re
 import subprocess
 import sys
 
@@ -103,16 +103,16 @@ def test_the_advice_never_names_the_solver_that_refused():
 
 
 SLOW_FIT = """
-import os, signal, sys, time, numpy as np, convexreg as cr
+import os, signal, sys, time, traceback, numpy as np, convexreg as cr
 from convexreg.solvers.conic import program
 
 rng = np.random.default_rng(0)
 X, y = rng.normal(size=(1500, 150)), rng.normal(size=1500)
-model = cr.Lasso(lam=1, loss="absolute", solver=sys.argv[1])
-original, parent = program.call, os.getpid()
+original, parent, senders = program.call, os.getpid(), []
 
 def call(*arguments):
-    if not os.fork():  # a thread would need the interpreter, which the solver may hold
+    senders.append(os.fork())
+    if not senders[-1]:  # a thread would need the interpreter, which the solver may hold
         os.closerange(1, 3)
         for wait in 0.5, 3:  # a solver may lose one that comes in its setup or its last step
             time.sleep(wait)
@@ -120,20 +120,25 @@ def call(*arguments):
                 os.kill(parent, signal.SIGINT)
         os._exit(0)
     original(*arguments)
-    print("finished")
     time.sleep(5)
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 program.call = call
-model.fit(X, y)
+for solver in sys.argv[1:]:
+    try:
+        cr.Lasso(lam=1, loss="absolute", solver=solver).fit(X, y)
+    except KeyboardInterrupt:
+        while senders:
+            os.kill(senders.pop(), signal.SIGKILL)
+        traceback.print_exc()
+        print("stopped", solver)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-@pytest.mark.parametrize("solver", named("clarabel", "ecos", "osqp", "scs"))
-def test_ctrl_c_stops_a_solver(solver):
-    done = subprocess.run([sys.executable, "-c", SLOW_FIT, solver], capture_output=True, text=True)
-    assert done.returncode == -signal.SIGINT
+def test_ctrl_c_stops_each_solver():
+    names = [name for name in ("clarabel", "ecos", "osqp", "scs") if name in cr.available_solvers()]
+    done = subprocess.run([sys.executable, "-c", SLOW_FIT, *names], capture_output=True, text=True)
+    assert re.findall(r"stopped (\w+)", done.stdout) == names
     assert "SolverError" not in done.stderr
 
 

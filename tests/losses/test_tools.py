@@ -117,7 +117,7 @@ def test_a_pilot_that_would_drop_the_offset_is_refused():
         model.fit(X, Y["poisson"], offset=OFFSET)
 
 
-def test_solvers_are_benchmarked_on_every_likelihood():
+def test_solvers_are_benchmarked_on_every_likelihood(worker):
     for loss in SMOOTH:
         model = cr.Lasso(loss=loss, lam=4.0)
         run = cr.benchmark_solvers(
@@ -129,7 +129,7 @@ def test_solvers_are_benchmarked_on_every_likelihood():
         assert table["level"].tolist() == pytest.approx([4.0, 4.0, spent, spent])
 
 
-def test_a_classifier_from_outside_is_judged_by_the_certificate():
+def test_a_classifier_from_outside_is_judged_by_the_certificate(worker):
     peers = {
         "right": LogisticRegression(C=1 / 4, tol=1e-12),
         "wrong": LogisticRegression(C=1.0),
