@@ -58,7 +58,11 @@ def read_penalty(given: Any, design: Design, weights: Floats, name: str = "penal
         if not given.convex:
             raise ValueError(f"The {name} must be convex.")
         given = with_atoms(given, design)
-        return given if (weights == 1).all() else _Scaled(given, weights)
+        return (
+            given
+            if (weights == 1).all()
+            else Mapped(given, sparse.diags_array(weights, format="csr"))
+        )
     if isinstance(given, type) and issubclass(given, Penalty):
         raise TypeError(f"The {name} must be an instance: write {given.__name__}(...).")
     if not callable(given):
@@ -92,25 +96,25 @@ def _read(
         return None, str(reason)
 
 
-class _Scaled(Penalty):
-    """P(weights·β). A weight of 0 hides an excluded column, whose β means nothing."""
+class Mapped(Penalty):
+    """P(matrix·β). A column of zeros hides an excluded column of X, whose β means nothing."""
 
-    def __init__(self, inner: Penalty, weights: Floats) -> None:
-        self.inner, self.weights, self.unrecognized = inner, weights, inner.unrecognized
+    def __init__(self, inner: Penalty, matrix: Any) -> None:
+        self.inner, self.matrix, self.unrecognized = inner, matrix, inner.unrecognized
         if inner.atoms is not None:
-            self.atoms = inner.atoms.after(sparse.diags_array(weights, format="csr"))
+            self.atoms = inner.atoms.after(matrix)
 
     def expression(self, beta: cp.Expression) -> cp.Expression:
-        return self.inner.expression(cp.multiply(self.weights, beta))
+        return self.inner.expression(cp.Constant(self.matrix) @ beta)
 
     def value(self, betas: Floats) -> Floats:
-        return self.inner.value(betas * self.weights)
+        return self.inner.value(betas @ self.matrix.T)
 
     def conjugate_expression(self, g: cp.Expression, lam: Any) -> tuple[Any, list[Any]] | None:
-        inner = cp.Variable(g.size)
+        inner = cp.Variable(self.matrix.shape[0])
         if (found := self.inner.conjugate_expression(inner, lam)) is None:
             return None
-        return found[0], [*found[1], g == cp.multiply(self.weights, inner)]
+        return found[0], [*found[1], g == self.matrix.T @ inner]
 
 
 def _as_named(function: AtomSum, p: int) -> Penalty | None:

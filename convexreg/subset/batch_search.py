@@ -44,8 +44,11 @@ class BatchSearch(Search):
     def __init__(
         self, problem: SubsetProblem, caps: Floats, prices: Floats, slack: float, n_best: int
     ) -> None:
-        super().__init__(problem, caps, prices, slack, n_best)
         self.fits = fits = SubsetFits(problem)
+        if n_best == 1 and problem.rules is None:  # no best subset costs more than the null fit
+            caps = np.minimum(caps, ratio(problem.risk.null_deviance, prices, np.inf))
+            caps = caps if problem.penalty.ridge else np.minimum(caps, problem.design.n)
+        super().__init__(problem, caps, prices, slack, n_best)
         self.largest, self.sizes = len(self.settled) - 1, np.arange(len(self.settled))
         self.widths, self.deadline, self.nodes = np.diff(fits.starts), np.inf, 0
         #: A fit on more variables takes longer than its bound saves, or else fits any y.

@@ -16,10 +16,7 @@ from convexreg import fitting
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask
 from convexreg.certificate.assessment import resolution
-from convexreg.design import Columns, Design
-from convexreg.design.responses import StackedColumns
 from convexreg.design.spectrum import MAX_GRAM_CONDITION
-from convexreg.design.stacked import design_of
 from convexreg.design.standardized import require_room
 from convexreg.errors import InfeasibleError, NoOptimumError, SolverError
 from convexreg.expressions import named_variable
@@ -31,6 +28,7 @@ from convexreg.model.risk import MANY_COLUMNS, MAX_CVXPY_ENTRIES
 from convexreg.penalties import Elastic
 from convexreg.subset import search, vectors
 from convexreg.subset.box import Box, FullFit, coefficient_box, coefficient_ranges
+from convexreg.subset.narrowing import on_columns
 from convexreg.subset.penalty import SubsetSize
 from convexreg.subset.rules import GroupLocator, SelectionRules
 from convexreg.subset.search.data import FAINT
@@ -289,20 +287,20 @@ class SubsetProblem(Problem):
 
     def solve_on(self, selected: Mask) -> fitting.Result:
         """The certified convex fit on these groups. Its β is over `_columns_of` them."""
-        design, ridge = self.design, self.penalty.ridge
-        inside, columns = selected[self.penalty.groups], self._columns_of(selected)
+        ridge, columns = self.penalty.ridge, self._columns_of(selected)
+        design, terms, constraints = self.design, self.terms[1:], self.constraints
         if not columns.all():
-            design, inside = _on_columns(design, columns), inside[columns]
+            design, terms, constraints = on_columns(self, columns)
         own = Elastic.ridge(np.ones(design.p)) if ridge else Elastic.none(design.p)
-        terms = Term(own, ridge), *self.terms[1:]
-        convex = Problem(design, terms, self.loss, self.constraints, self.names, risk=self.risk)
-        if not inside.all():
+        parts = (Term(own, ridge), *terms), self.loss, constraints, self.names
+        convex = Problem(design, *parts, risk=self.risk)
+        if not (inside := selected[self.penalty.groups][columns]).all():
             convex = convex.on(design.without(~inside))
         return fitting.solve(convex, np.array([ridge]), fitting.Settings(tol=self.tol))
 
     def _columns_of(self, selected: Mask) -> Mask:
-        """Those that a fit on these groups needs: all, if a term or a constraint sees them."""
-        if not self.unhindered or self.design.data is None:
+        """A design needs some column, and one that is read in passes stays whole."""
+        if self.design.data is None:
             return np.ones(self.design.p, bool)
         return selected[self.penalty.groups] if selected.any() else self.penalty.groups == 0
 
@@ -427,20 +425,6 @@ class SubsetProblem(Problem):
     def selection_violation(self, selected: Mask) -> Floats:
         """For each point, the worst violation of the selection rules."""
         return self.rules.violation(selected) if self.rules else np.zeros(len(selected))
-
-
-def _on_columns(design: Design, wanted: Mask) -> Design:
-    """The design that these columns of X would have had alone."""
-    assert design.data is not None
-    shared, known = np.flatnonzero(wanted[: design.shared.p]), design.columns
-    names = known.shared.names
-    columns = Columns(len(shared), [names[column] for column in shared])
-    if isinstance(known, StackedColumns):
-        columns = StackedColumns.of(columns, known.responses, known.kind)
-    data = replace(design.data, X=design.data.X[:, shared], columns=columns)
-    return design_of(data, design.fit_intercept, design.standardize).scaled_by(
-        design.to_user[wanted]
-    )
 
 
 def _solve_last_column(matrix: Floats) -> Floats:
