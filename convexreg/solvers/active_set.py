@@ -66,16 +66,13 @@ class _Face:
         self.duals = np.zeros(len(self.sides))
 
     def optimum(self) -> Solution | None:
-        design = self.problem.design
-        correlations = design.evaluate(self.beta[None])[1][0]
+        design, at = self.problem.design, self.beta * self.held
+        correlations = design.evaluate(at[None])[1][0] if at.any() else design.xty
         for step in range(1, MAX_STEPS + 1):
-            arrived = self._step(correlations)
-            correlations = design.evaluate(self.beta[None])[1][0]
-            before = self.beta
+            arrived, at = self._step(correlations, self.beta - at), self.beta.copy()
+            correlations = design.evaluate(at[None])[1][0]
             if not self._revise(correlations) and arrived:
                 return self._solution(correlations, step)
-            if self.beta is not before:
-                correlations = design.evaluate(self.beta[None])[1][0]
         return None
 
     def _read_rows(self) -> None:
@@ -102,12 +99,17 @@ class _Face:
         self.rows[numbers, columns[kept]] = entries[kept]
         self.sides, self.equality = rows.bound[self.others], rows.equality[self.others]
 
-    def _step(self, correlations: Floats) -> bool:
-        """One Newton step on the face. Says whether that has reached the face's optimum."""
+    def _step(self, correlations: Floats, since: Floats) -> bool:
+        """One Newton step on the face. Says whether that has reached the face's optimum.
+
+        β has moved `since` the correlations were taken, on columns that were free.
+        """
         free, beta = (~self.held).nonzero()[0], self.beta
         if not 0 < len(free) <= MAX_FREE:
             raise SolverError("its face is a point, or too large")
-        hessian, slope = self.gram.on(free), self.l1 * self.signs + self.l2 * beta
+        rows, slope = self.gram.rows(free), self.l1 * self.signs + self.l2 * beta
+        pull = (correlations - self.lam * slope)[free] - rows @ since[self.gram.columns]
+        hessian = rows.take(self.gram.places[free], 1)
         hessian.flat[:: len(free) + 1] += self.lam * self.l2[free]
         normals = self.rows[self.tight]
         shortfalls = self.sides[self.tight] - normals @ beta
@@ -116,7 +118,7 @@ class _Face:
             normals = np.vstack([normals, slope])
             shortfalls = np.append(shortfalls, self.problem.level - spent)
         normals = normals[:, free]
-        solved = _solve(hessian, np.vstack([(correlations - self.lam * slope)[free], normals]))
+        solved = _solve(hessian, np.vstack([pull, normals]))
         move, change, self.duals = solved[0], 0.0, np.zeros(len(self.sides))
         if len(normals):
             prices = _solve(solved[1:] @ normals.T, (normals @ move - shortfalls)[None])[0]
@@ -153,7 +155,7 @@ class _Face:
         changed = crossed | rises | falls
         if not (changed.any() or (tight != self.tight).any()):
             return False
-        self.beta = inside if crossed.any() else beta
+        self.beta = inside
         self.signs = np.where(inside == 0, 1.0 * rises - falls, np.sign(inside))
         self.held, self.tight = self.held ^ changed, tight
         return True
@@ -191,18 +193,21 @@ class _GrowingGram:
         self.gram = np.zeros((0, 0))
         self.columns = np.zeros(0, np.intp)
         if design.n * design.p**2 < 10_000_000 and 2 * design.p <= design.n:
-            self.places, self.gram = np.arange(design.p), design.gram()  # `evaluate` uses it too
+            self.columns = self.places = np.arange(design.p)
+            self.gram = design.gram()  # `evaluate` uses it too
 
-    def on(self, columns: Indices) -> Floats:
+    def rows(self, columns: Indices) -> Floats:
         if len(new := columns[self.places[columns] < 0]):
             old = len(self.columns)
             self.columns = np.append(self.columns, new)
             self.places[new] = np.arange(old, len(self.columns))
             part = self.design.restrict(self.columns)
-            rows = part.gram_rows(slice(old, None)) if old else part.gram_rows()
-            self.gram = np.block([[self.gram, rows[:, :old].T], [rows]])
-        places = self.places[columns]
-        return self.gram.take(places, 0).take(places, 1)
+            if old:
+                rows = part.gram_rows(slice(old, None))
+                self.gram = np.vstack([np.hstack([self.gram, rows[:, :old].T]), rows])
+            else:
+                self.gram = part.gram_rows()
+        return self.gram.take(self.places[columns], 0)
 
 
 def _solve(matrix: Floats, right_sides: Floats) -> Floats:
