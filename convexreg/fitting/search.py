@@ -32,10 +32,7 @@ def search(
     penalized = problem.at("lam")
     unpenalized = cache(lambda: _unpenalized(penalized, solver, easiest))
     if problem.form == "t":
-        # On a thin X, a λ far below the answer would let in thousands of columns.
-        fall = 1.3 if problem.penalty.sparse and iterative.is_thin(problem.design) else 4.0
-        follower = solver.follower(penalized, **options)
-        return search_budgets(penalized, levels, follower, unpenalized, fall)
+        return search_budgets(penalized, levels, solver.follower(penalized, **options), unpenalized)
     positive = levels if solver.reaches_zero else levels[levels > 0]
     parts = (
         [solver.path(problem.at("lam", levels[0]), positive, **options)] if len(positive) else []
@@ -55,6 +52,8 @@ def search_budgets(
     """The penalty at the fit falls as λ rises: bracket the budget, then use Brent's method."""
     top, points = problem.lam_max or np.inf, []
     usual = lam = top if top < np.inf else problem.loss_scale / problem.penalty_scale
+    # On a thin X, a λ far below the answer would let in thousands of columns.
+    steepest = 1.4 if problem.penalty.sparse and iterative.is_thin(problem.design) else 4.0
 
     def spent(solution: Solution) -> float:
         return float(problem.penalty.value(solution.beta)[0])
@@ -63,7 +62,7 @@ def search_budgets(
         if budget >= problem.known.get("t0", np.inf) and is_slack(problem, unpenalized(), budget):
             return unpenalized()
         excess = cache(lambda lam: spent(solve_at(lam)) - budget)
-        low, high, fall = lam, lam, first_fall
+        low, high, fall = lam, lam, min(first_fall, steepest)
         while excess(high) > 0:
             low, high = high, 4 * high
             if high > 1e100 * usual:
@@ -74,7 +73,7 @@ def search_budgets(
                 return unpenalized()
             if low < 1e-16 * usual:
                 raise SolverError("no λ spends the budget")
-            low, high, fall = low / fall, low, min(fall**1.5, 4.0)
+            low, high, fall = low / fall, low, min(fall**1.5, steepest)
         root = low if low == high else brentq(excess, low, high, xtol=1e-13 * low, rtol=1e-13)
         solution = solve_at(root)
         solution.lam = np.array([root])
