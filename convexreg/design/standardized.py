@@ -168,8 +168,8 @@ class Design:
 
     def fitted(self, betas: Floats) -> Floats:
         """Zβ."""
-        scaled = betas * self.multiplier
-        fitted = scaled @ self.centred.rows.T
+        scaled, rows = betas * self.multiplier, self.centred.rows
+        fitted = scaled @ rows.T if isinstance(rows, np.ndarray) else (rows @ scaled.T).T
         if self.centred.offset is not None:
             fitted -= np.multiply.outer(scaled @ self.centred.offset, self.centred.root_weights)
         return fitted
@@ -179,12 +179,19 @@ class Design:
         rows = self.centred.rows
         if not isinstance(rows, np.ndarray) and residuals.ndim == 2 and len(residuals) > 1:
             return scaled_products(residuals, rows, self.multiplier)
-        if rows.size > SMALL and residuals.ndim == 2 and 1 < len(residuals) < 8:
+        if not isinstance(rows, np.ndarray):
+            products = (self._transposed @ residuals.T).T
+        elif rows.size > SMALL and residuals.ndim == 2 and 1 < len(residuals) < 8:
             products = few_products(residuals, rows)
         else:
             products = np.ascontiguousarray(product(residuals, rows))
         products *= self.multiplier
         return products
+
+    @cached_property
+    def _transposed(self) -> Matrix:
+        """SciPy takes as long to make this view as to multiply by 50,000 entries."""
+        return self.centred.rows.T
 
     def evaluate(self, betas: Floats) -> tuple[Floats, Floats]:
         """The loss ½‖r‖² and the correlations Z'r at each β."""

@@ -117,8 +117,12 @@ def test_the_least_penalty_of_an_interpolant():
 
 
 @pytest.mark.parametrize("level", [{"lam": 10.0}, {"lam": 0.0}, {"t": 0}, {"t": 1.5}, {"t": 1e3}])
-def test_sifting_agrees_with_pivoting(level):
+@pytest.mark.parametrize("tied", [False, True])
+def test_sifting_agrees_with_pivoting(level, tied):
     X, y = wide(450)
+    if tied:  # correlated columns, and a y that three of them fit exactly
+        X = X + 20 * X[:, :1]
+        y = X[:, 1:4].sum(axis=1)
     weights = np.append(0.0, np.linspace(0.5, 2, 449))
     sifted, whole = (
         cr.Dantzig(penalty_weights=weights, solver=solver, **level).fit(X, y)
@@ -145,7 +149,12 @@ def test_dantzig_without_its_gram_matrix(form):
 
 
 def test_the_certificate_of_dantzig_sees_the_columns_that_were_left_out(monkeypatch):
-    monkeypatch.setattr(sifting, "_sift", lambda *given: sifting._on_columns(*given)[0])
+    def stretch_on_few_columns(walk, lam, budget):
+        columns = np.sort(np.argsort(-np.abs(walk.correlations))[:50])
+        walk.vertex = sifting._Simplex(walk, columns).down_to(0.5, budget)
+        walk.pulls = walk.design.correlate(walk.design.fitted(walk.vertex.duals))
+
+    monkeypatch.setattr(sifting._Walk, "_stretch", stretch_on_few_columns)
     with pytest.raises(cr.SolverError, match="could not be certified"):
         cr.Dantzig(lam=0.5, solver="sifting").fit(*wide(3200))
 
