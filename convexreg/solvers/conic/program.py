@@ -12,7 +12,7 @@ from convexreg.arrays import Floats
 from convexreg.certificate.assessment import objective_at
 from convexreg.errors import SolverError, UnsuitedSolverError
 from convexreg.expressions import Balancer
-from convexreg.model import Frame, Problem, Solution
+from convexreg.model import Frame, Part, Problem, Solution
 from convexreg.model.risk import Centre
 from convexreg.solvers.conic.calls import PAIRS, call, conic_pair
 
@@ -157,10 +157,10 @@ def _zero_budgets(problem: Problem, beta: cp.Expression) -> list[cp.Constraint]:
     """Each curved budget of 0 as equations. A cone meets it only to a root of the tolerance."""
     pins = []
     for term in problem.terms:
-        atoms = term.penalty.atoms if term.t == 0 and term.penalty.convex else None
-        if atoms is not None and not atoms.constant and atoms.zero_set is not None:
-            for atom, rows in zip(atoms.atoms, atoms.zero_set.atoms, strict=True):
-                both = np.flatnonzero((rows.lower < 0) & (rows.upper > 0))  # type: ignore[attr-defined]
-                if len(both) and not atom.homogeneous:
-                    pins.append(rows.matrix[both] @ beta == rows.offset[both])
+        if term.t == 0 and term.penalty.convex and (atoms := term.penalty.atoms) is not None:
+            solved = Part(atoms, "t", 0.0).as_solved().function
+            for atom, rows in zip(atoms.atoms, solved.atoms, strict=True):
+                if rows is not atom and not atom.homogeneous:
+                    both = np.flatnonzero((rows.lower < 0) & (rows.upper > 0))  # type: ignore[attr-defined]
+                    pins += [rows.matrix[both] @ beta == rows.offset[both]] if len(both) else []
     return pins
