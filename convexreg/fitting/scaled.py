@@ -72,7 +72,10 @@ class _Curve:
 
     def at(self, factors: Floats) -> Solution:
         """The square-root fits at these multiples of the prices, where σ = factor·‖r‖."""
-        trials, best = factors * self.problem.response_norm, np.full(len(factors), np.inf)
+        design, norm = self.problem.design, self.problem.response_norm
+        if (near := self.problem.known.get("near")) is not None:
+            norm = max(float(2 * design.evaluate(near[None])[0][0]) ** 0.5, STEEPEST * norm)
+        trials, best = factors * norm, np.full(len(factors), np.inf)
         for _ in range(MAX_ROUNDS):
             self._visit(np.setdiff1d(trials, self.sigmas)[::-1].copy())
             with np.errstate(divide="ignore"):
@@ -81,9 +84,7 @@ class _Curve:
             done = (error <= SETTLED) | ((error > best / 2) & (error < 1e-8))
             limit = self._limit() if (below := ~done & (misses.max(axis=1) < 0)).any() else None
             if limit is not None:
-                done |= below & (
-                    factors * np.linalg.norm(limit.subgradients[0, : self.problem.design.n]) <= 1
-                )
+                done |= below & (factors * np.linalg.norm(limit.subgradients[0, : design.n]) <= 1)
             if done.all():
                 known = Solution.join([*self.fits, *[limit] * (limit is not None)])  # type: ignore[list-item]
                 return with_duals_times(
@@ -96,6 +97,8 @@ class _Curve:
         if not len(sigmas):
             raise SolverError("its search for σ stalled")
         squares = as_least_squares(self.problem, sigmas[0])
+        near = self.fits[-1].beta[0] if self.fits else self.problem.known.get("near")
+        squares.known["near"] = near
         levels = sigmas * self.problem.level if squares.form == "lam" else np.array([squares.level])
         found, norms = _with_evidence(
             squares, self.problem, levels, self.least_squares(squares, levels)
