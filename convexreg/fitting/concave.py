@@ -21,6 +21,7 @@ from convexreg.fitting.diagnosis import COLLINEAR
 from convexreg.fitting.levels import FASTEST, lam_grid, pilot
 from convexreg.fitting.pipeline import CONVEX, Procedure, solve
 from convexreg.model import Declaration, Frame, Problem, Solution, Term
+from convexreg.model.declaration import flat
 from convexreg.model.existence import require_no_run_off
 from convexreg.model.notation import Nonconvex
 from convexreg.penalties import Elastic
@@ -164,11 +165,11 @@ class ConcaveProblem(Problem):
             return found if not self.concave.sticks_at_zero else np.minimum(found, ceiling)
 
         def reweight() -> float:
-            before, thresholds.value = thresholds.value, slopes(plain.beta.value)
+            before, thresholds.value = thresholds.value, slopes(np.ravel(plain.beta.value))
             return float(ratio(np.abs(thresholds.value - before), before.max()).max())
 
         thresholds.value = slopes(self.start)
-        objective = plain.problem.objective.expr + thresholds @ cp.abs(plain.beta)
+        objective = plain.problem.objective.expr + thresholds @ cp.abs(flat(plain.beta))
         changes = {
             "problem": cp.Problem(cp.Minimize(objective), plain.problem.constraints),
             "model": self,

@@ -73,13 +73,11 @@ class Elastic(Penalty):
             return np.minimum(np.count_nonzero(betas, axis=1), design.max_rank).astype(float)
         if not self.kinked:
             return _hat_trace(design, self.l2, lams)
-        supports = map(np.flatnonzero, betas)
-        return np.concatenate(
-            [
-                _hat_trace(design.restrict(support), self.l2[support], lams[[point]])
-                for point, support in enumerate(supports)
-            ]
-        )
+        traces = np.zeros(len(lams))
+        for point in np.flatnonzero(betas.any(axis=1)):
+            used = np.flatnonzero(betas[point])
+            traces[point] = _hat_trace(design.restrict(used), self.l2[used], lams[[point]])[0]
+        return traces
 
     def blocks(self) -> Blocks:
         return Blocks.singletons(np.zeros(len(self.l1)), self.l1, self.l2)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from convexreg.arrays import Floats, Indices, Mask, stack
+from convexreg.errors import warn
 from convexreg.model import Constraints, Part, Problem, Solution
 from convexreg.subset import search
 from convexreg.subset.batch_search import BatchSearch
@@ -95,7 +95,7 @@ class BranchAndBound(SubsetSolver):
             return solution
         if not found.finished:
             message = "The search stopped at its limit, so the ranking may lack better subsets."
-            warnings.warn(message, ConvergenceWarning, 2)
+            warn(message, ConvergenceWarning)
         listed = problem.selection(subset for subset, _ in found.ranking if len(subset) in levels)
         return RankedSolution(**vars(solution), listed=listed)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from convexreg.arrays import Floats, Mask, ratio
 from convexreg.certificate import Assessment
 from convexreg.certificate.assessment import allowance_of, constraint_violation, prices_of
-from convexreg.errors import SolverError
+from convexreg.errors import SolverError, warn
 from convexreg.fitting import Result
 from convexreg.model import Solution
 from convexreg.solvers import Solver
@@ -68,12 +67,11 @@ def certify(
         raise SolverError(BROKEN)
     if found.status == "limit" and not found.error.max() <= tol:
         worst = np.argmax(found.error)
-        warnings.warn(
+        warn(
             f"The search stopped at its limit: at {'k' if problem.form == 't' else 'lam'} = "
             f"{levels[worst]:.6g} the gap is {found.gap[worst]:.1e}, which is "
             f"{found.unproved[worst]:.1e} of the loss left to remove, against tol = {tol:g}.",
             ConvergenceWarning,
-            2,
         )
     return SubsetResult(problem, levels, solution, found, raw, solver.name, tol)
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 
 from convexreg.arrays import Floats
-from convexreg.errors import InfeasibleError, NoOptimumError, SeparationWarning
+from convexreg.errors import InfeasibleError, NoOptimumError, SeparationWarning, warn
 from convexreg.model import Problem, Solution
 from convexreg.subset.batches.fits import can_batch
 from convexreg.subset.problem import SubsetProblem
@@ -107,7 +106,7 @@ def _up_to_separation(problem: SubsetProblem, walk: Steps) -> Steps:
             continue
         if reason is not None:
             message = f"The walk stops before its step {end}. {reason}"
-            warnings.warn(message, SeparationWarning, 2)
+            warn(message, SeparationWarning)
         return walk[:end]
     assert reason is not None
     raise reason

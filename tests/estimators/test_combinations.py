@@ -192,9 +192,19 @@ def test_a_loss_object_without_a_repr_is_one_loss_over_a_grid():
     assert scores(Deviation()).to_numpy() == pytest.approx(scores("absolute").to_numpy())
 
 
-def test_an_elastic_net_with_no_slope_has_the_intercepts_degree_of_freedom():
-    tuned = cr.Tuned(cr.ElasticNet(), "aic", grid=[1e6, 0.0]).fit(X, TWO["y"])
-    assert tuned.scores_["df"].tolist() == pytest.approx([1, 4])
+@pytest.mark.parametrize(("y", "count"), [(TWO["y"], 1), (TWO, 2)])
+def test_an_elastic_net_with_no_slope_has_the_intercepts_degrees_of_freedom(y, count):
+    tuned = cr.Tuned(cr.ElasticNet(), "aic", grid=[1e6, 0.0]).fit(X, y)
+    assert tuned.scores_["df"].tolist() == pytest.approx([count, 4 * count])
+
+
+def test_a_concave_penalty_on_several_responses_is_declared():
+    model = cr.MCP(lam=20.0)
+    declared = model.declare(X, TWO)
+    for _ in range(25):
+        declared.problem.solve("CLARABEL")
+        declared.reweight()
+    assert declared.coef.value == pytest.approx(model.fit(X, TWO).coef_, abs=1e-4)
 
 
 def test_a_smooth_penalty_on_no_column_has_a_finite_grid():
