@@ -186,7 +186,10 @@ class Maxima(Grouped):
 
     def into_domain(self, slopes: Floats) -> Floats:
         """The projection on each group's simplex, by sorting."""
-        table = self.centred(slopes).reshape(*slopes.shape[:-1], len(self.sizes), -1)
+        # Slopes that are nearly there keep their digits: only a far group is moved near first.
+        tops = self.pooled(slopes)
+        near = np.where(np.abs(tops) <= 2 * self.spread(self.weights), slopes, slopes - tops)
+        table = near.reshape(*slopes.shape[:-1], len(self.sizes), -1)
         sums = np.cumsum(-np.sort(-table), axis=-1) - self.weights[:, None]
         cuts = (sums / np.arange(1, table.shape[-1] + 1)).max(axis=-1, keepdims=True)
         return np.maximum(table - cuts, 0.0).reshape(slopes.shape)

@@ -99,7 +99,7 @@ class Multipliers:
                 break
             if infeasibility > 1:
                 taken = self.steps - before
-                growth = min(growth * (100 if taken <= 2 else 10 if taken <= 12 else 3), STIFFEST)
+                growth = min(growth * (100 if taken <= 2 else 10 if taken <= 6 else 2), STIFFEST)
         return best._replace(steps=self.steps)
 
     def _minimize_round(
@@ -130,13 +130,12 @@ class Multipliers:
             if not slope < 0:
                 break
             # While the multipliers are about to move much further, this is accurate enough.
-            minor = step and -slope <= 1e-3 * sum(state.dual_step() for state in states)
+            minor = step and -slope <= 0.1 * sum(state.dual_step() for state in states)
             if minor and max(state.primal_error(sizes) for state in states) > 1:
                 break
             length, states = self._line_search(states, direction, slope, scales.gross(x))
             # A wide X is flat in most directions, where long steps would meet kinks one by one.
-            most = 1e4 if self.system.is_sparse else 1.0
-            self.caution = self.caution / 30 if length > 0.5 else min(10 * self.caution, most)
+            self.caution = self.caution / 30 if length > 0.5 else min(10 * self.caution, 1e4)
             move += length * direction
         return move, states, imbalance
 

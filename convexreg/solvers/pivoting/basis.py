@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexreg.arrays import Floats, Indices, Mask
-from convexreg.jit import njit
+from convexreg.jit import inner, njit
 
 # The entries of Basis.counts.
 FIRST, LAST, WATCHED, PIVOTS = 0, 1, 2, 3
@@ -24,7 +24,23 @@ PARKED = 0
 LINE = 8
 #: After a round of refinement that finds this relative error, only rounding is left.
 CONVERGED = 1e-13
-VECTORIZED: Any = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# The rows of Basis.scratch, which no caller shares with what it calls. Some take two.
+OUT, ERRORS, CHANGE, Q, Z, MOVES, COLUMNS, INVERSE, BEFORE, GAPS, FEW = (
+    0,
+    1,
+    2,
+    3,
+    4,
+    5,
+    6,
+    8,
+    10,
+    11,
+    12,
+)
+# The rows of Basis.lists, after the four of `_residuals`.
+PICKS, USED, PAIR, EDGES = 4, 5, 6, 7
+VECTORIZED: Any = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
 class System(NamedTuple):
@@ -64,9 +80,12 @@ class Basis(NamedTuple):
     counts: Indices
     #: What rounding explains in a dual value, and in a primal one.
     noise: Floats
+    #: Room to work in. Kernels that allocate nothing compile in half the time.
+    scratch: Floats
+    lists: Indices
 
 
-@njit(**VECTORIZED)
+@inner(**VECTORIZED)
 def _subtract_rows(matrix: Floats, rows: Indices, factors: Floats, first: int, out: Floats) -> None:
     """out −= Σ factors[i]·matrix[i, first:] over these rows, four in each pass over `out`."""
     for at in range(0, len(rows), 4):
@@ -89,7 +108,7 @@ def _subtract_rows(matrix: Floats, rows: Indices, factors: Floats, first: int, o
             out[column] -= a * one[column] + b * two[column] + c * three[column] + d * four[column]
 
 
-@njit(**VECTORIZED)
+@inner(**VECTORIZED)
 def _subtract_product(
     matrix: Floats, transposed: Floats, vector: Floats, used: Indices, wanted: Indices, out: Floats
 ) -> None:
@@ -106,10 +125,10 @@ def _subtract_product(
         out[i], out[j] = out[i] - one, out[j] - two
 
 
-@njit(**VECTORIZED)
+@inner(**VECTORIZED)
 def _residuals(
     system: System,
-    basic: Mask,
+    basis: Basis,
     q: Floats,
     z: Floats,
     used: Indices,
@@ -120,7 +139,7 @@ def _residuals(
     (p, count), softness = system.columns.shape, system.softness
     starts, indices, entries = system.starts, system.indices, system.entries
     # Of the unknowns that are used, and of those wanted: the variables, and the dense rows.
-    lists, xs, us, wanted_xs, wanted_us = np.empty((4, len(z) + 1), np.intp), 0, 0, 0, 0
+    lists, xs, us, wanted_xs, wanted_us = basis.lists, 0, 0, 0, 0
     for k in range(len(z)):
         out[k] = q[k]
     for at in range(len(used)):
@@ -135,7 +154,7 @@ def _residuals(
         wanted_xs, wanted_us = wanted_xs + (k < p), wanted_us + ((p <= k) & (k < p + count))
     if len(system.gram):
         _subtract_product(system.gram, system.gram, z, lists[0, :xs], lists[2, :wanted_xs], out)
-    soft, u, slack, rows_basic = False, z[p : p + count], out[p:], basic[p:]
+    soft, u, slack, rows_basic = False, z[p : p + count], out[p:], basis.basic[p:]
     for i in range(count):
         soft |= softness[i] > 0
     if soft:
@@ -153,7 +172,7 @@ def _residuals(
     _subtract_product(system.columns, system.rows, u, lists[1, :us], lists[2, :wanted_xs], out)
 
 
-@njit(**VECTORIZED)
+@njit(_nrt=False, **VECTORIZED)  # as `inner`, it would be compiled for each caller
 def solve(
     system: System, basis: Basis, q: Floats, z: Floats, used: Indices, free: Floats, rounds: int
 ) -> float:
@@ -163,11 +182,11 @@ def solve(
     that the last round found.
     """
     first, last, basic = basis.counts[FIRST], basis.counts[LAST], basis.basic
-    members, out, error = basis.members[first:last], np.empty(len(z)), 0.0
-    errors, picks, lead = np.empty(last), np.empty(len(z) + 1, np.intp), first % LINE
-    change = np.empty(last + -last % LINE - (first - lead))
+    members, out, error = basis.members[first:last], basis.scratch[OUT], 0.0
+    errors, picks, lead = basis.scratch[ERRORS], basis.lists[PICKS], first % LINE
+    change = basis.scratch[CHANGE, : last + -last % LINE - (first - lead)]
     for _ in range(rounds):
-        _residuals(system, basic, q, z, used, members, out)
+        _residuals(system, basis, q, z, used, members, out)
         error, size, count = 0.0, 1.0, 0
         for i in range(len(change)):
             change[i] = 0.0
@@ -187,17 +206,17 @@ def solve(
     for at in range(len(watch)):
         picks[np.uintp(count)] = watch[at]
         count += not basic[np.uintp(watch[at])]
-    _residuals(system, basic, q, z, used, picks[:count], out)
+    _residuals(system, basis, q, z, used, picks[:count], out)
     for at in range(len(watch)):
         k = np.uintp(watch[at])
         free[k] = z[k] if basic[k] else out[k]
     return error
 
 
-@njit(**VECTORIZED)
+@inner(**VECTORIZED)
 def tableau_column(system: System, basis: Basis, j: int, column: Floats) -> float:
     """How the free values move as a basic wⱼ rises, or a fixed zⱼ falls. Returns ‖dz‖²."""
-    q, z, size = np.empty(len(column)), np.empty(len(column)), 0.0
+    q, z, size = basis.scratch[Q], basis.scratch[Z, : len(basis.z)], 0.0
     for k in range(len(z)):
         q[k] = z[k] = 0.0
     (q if basis.basic[j] else z)[j] = -1.0
@@ -214,14 +233,14 @@ def tableau_column(system: System, basis: Basis, j: int, column: Floats) -> floa
     return size
 
 
-@njit(**VECTORIZED)
+@inner(**VECTORIZED)
 def sweep(system: System, basis: Basis, pair: Indices, columns: Floats, inverse: Floats) -> None:
     """Bring `table` to the basis in which one or two unknowns have changed sides.
 
     `columns` are theirs in the tableau, and `inverse` is that of the block where those cross.
     """
     table, members, counts, p = basis.table, basis.members, basis.counts, len(system.columns)
-    factors, row = np.empty((2, len(table))), np.empty(len(table))
+    factors, row = basis.scratch[OUT:CHANGE], basis.scratch[CHANGE, : len(table)]
     first, last = counts[FIRST], counts[LAST]
     for a in range(len(pair)):
         low, high = last, first

@@ -15,7 +15,7 @@ from convexreg.model import Part, Problem, Solution
 from convexreg.model.risk import SquaredRisk
 from convexreg.model.terms import NO_BUDGET
 from convexreg.solvers.pivoting import staircases
-from convexreg.solvers.pivoting.basis import LINE, PARKED, Basis, System, aligned_zeros
+from convexreg.solvers.pivoting.basis import EDGES, FEW, LINE, PARKED, Basis, System, aligned_zeros
 from convexreg.solvers.pivoting.staircases import Corners
 
 #: The most variables that may be off their knots at once, and the most rows on theirs.
@@ -274,6 +274,7 @@ class Layout:
         rising = np.where(basic | (np.arange(size) < len(self.units)), 1, -1)
         below, above = (np.where(at == PARKED, tread, at + side * rising) for side in (-1, 1))
         order = LINE * ((variables + rows) // LINE + 2 | 1)  # odd, so rows share no cache set
+        width = LINE * (max(size, order) // LINE + 2 | 1)
         return Basis(
             aligned_zeros(order, order),
             np.zeros(order, np.intp),
@@ -288,6 +289,8 @@ class Layout:
             np.arange(size),
             np.array([variables + 4, variables + 4, size, 0]),
             np.zeros(2),
+            aligned_zeros(FEW + 1, width),
+            np.zeros((EDGES + 1, width), np.intp),
         )
 
     def lines(self, *steps: Indices) -> Floats:

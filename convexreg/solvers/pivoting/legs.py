@@ -12,18 +12,28 @@ import numpy as np
 from convexreg.arrays import Floats, Mask
 from convexreg.jit import inner, njit
 from convexreg.solvers.pivoting.basis import (
+    BEFORE,
+    COLUMNS,
     CONVERGED,
+    EDGES,
+    FEW,
     FIRST,
     FIXED,
+    GAPS,
     HIGH,
+    INVERSE,
     LAST,
     LOW,
+    MOVES,
+    PAIR,
     PARKED,
     PIVOTS,
     RATE,
+    USED,
     VECTORIZED,
     WATCHED,
     Basis,
+    Q,
     System,
     solve,
     sweep,
@@ -48,7 +58,7 @@ ROUNDS = 5
 TRUSTED_PIVOTS = 16
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def settle(
     system: System, basis: Basis, theta: float, driven: int, distance: float, rounds: int
 ) -> float:
@@ -56,9 +66,9 @@ def settle(
 
     With no rounds, the free values are taken as they are.
     """
-    z, w, free, q, p = basis.z, basis.w, basis.free, np.empty(len(basis.z)), len(system.columns)
+    z, w, free, q, p = basis.z, basis.w, basis.free, basis.scratch[Q], len(system.columns)
     lines, basic, given = basis.lines, basis.basic, system.q
-    used, count = np.empty(len(z) + 1, np.intp), 0
+    used, count = basis.lists[USED], 0
     for k in range(len(z)):
         fixed = lines[FIXED, k] + theta * lines[FIXED + RATE, k] + distance * (k == driven)
         z[k], w[k] = z[k] if basic[k] else fixed, fixed if basic[k] else 0.0
@@ -134,7 +144,7 @@ def _spending(basis: Basis, moves: Floats, total: float) -> float:
     return total if total > 1e-13 * weights * largest else 0.0
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def follow(
     system: System,
     basis: Basis,
@@ -147,8 +157,8 @@ def follow(
     """One leg in θ. It stops before the stretch on which the priced function rises by `room`."""
     steps, rates, free, basic, at = system.steps, system.rates, basis.free, basis.basic, basis.at
     p, watch, pace = len(system.columns), basis.watch[: basis.counts[WATCHED]], end - start
-    moves, columns = np.empty(len(free)), np.empty((2, len(free)))
-    pair, edges, inverse = np.empty(2, np.intp), np.empty(2, np.intp), np.empty((2, 2))
+    moves, columns = basis.scratch[MOVES], basis.scratch[COLUMNS:INVERSE]
+    pair, edges, inverse = basis.lists[PAIR], basis.lists[EDGES], basis.scratch[INVERSE:BEFORE]
     for k in watch:
         low = basis.lines[LOW, k] + start * basis.lines[LOW + RATE, k]
         high = basis.lines[HIGH, k] + start * basis.lines[HIGH + RATE, k]
@@ -245,7 +255,7 @@ def follow(
     return ENDLESS
 
 
-@njit(**VECTORIZED)
+@njit(cache=True, _nrt=False, **VECTORIZED)
 def measure(basis: Basis, p: int, theta: float, gaps: Floats, worst: Floats) -> bool:
     """How far inside its bounds each free value is at θ; and whether all are, but for rounding.
 
@@ -281,7 +291,7 @@ def _watch_near(basis: Basis, p: int, gaps: Floats, reach: Floats) -> None:
     basis.counts[WATCHED] = count
 
 
-@njit(**VECTORIZED)
+@inner(**VECTORIZED)
 def _mean_move(free: Floats, basic: Mask, before: Floats) -> tuple[float, int]:
     """Of the free values that are not basic, since they were noted in `before`; and how many."""
     total, count = 0.0, 0
@@ -292,12 +302,13 @@ def _mean_move(free: Floats, basic: Mask, before: Floats) -> tuple[float, int]:
     return total / max(count, 1), count
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> tuple[int, int]:
     """Record z, the variables' w and θ, at each θ. Returns how many it did, and how it ended."""
     free, basic, watch, z, w = basis.free, basis.basic, basis.watch, basis.z, basis.w
-    p, before, gaps = len(system.columns), np.empty(len(free)), np.empty(len(free))
-    reach, typical, margins, stop = np.empty(2), np.empty(2), np.empty(2), np.empty(4)
+    p, before, gaps = len(system.columns), basis.scratch[BEFORE], basis.scratch[GAPS, : len(free)]
+    few = basis.scratch[FEW]
+    reach, typical, margins, stop = few[:2], few[2:4], few[4:6], few[6:10]
     reach[0], reach[1], typical[0], typical[1] = np.inf, np.inf, 0.0, 0.0
     for k in range(len(free)):
         before[k] = np.inf
@@ -340,8 +351,8 @@ def visit(system: System, basis: Basis, thetas: Floats, points: Floats) -> tuple
             move, count = _mean_move(free[first:last], basic[first:last], before[first:last])
             # A linear programme may stand still for a level, so the past is forgotten slowly.
             typical[side] = max(move, 0.8 * typical[side])
-            few = count < basis.counts[LAST] - basis.counts[FIRST] + 64
-            reach[side] = np.inf if few or typical[side] < MARGIN else REACH * typical[side]
+            hardly_any = count < basis.counts[LAST] - basis.counts[FIRST] + 64
+            reach[side] = np.inf if hardly_any or typical[side] < MARGIN else REACH * typical[side]
         record, pulls = points[point], points[point, len(z) :]
         for k in range(len(z)):
             record[k] = z[k]

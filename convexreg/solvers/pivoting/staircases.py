@@ -66,11 +66,13 @@ def merge(
     return True
 
 
-@njit(**VECTORIZED)
+@njit(cache=True, **VECTORIZED)
 def _extent(points: Floats, units: Floats) -> tuple[Floats, Floats, Floats]:
     """Each variable's least and greatest value, and each point's rounding in these units."""
-    least, most, noises = points[0].copy(), points[0].copy(), np.empty(len(points))
-    inverses = 1 / units
+    least, most, inverses = np.empty(len(units)), np.empty(len(units)), np.empty(len(units))
+    noises = np.empty(len(points))
+    for j in range(len(units)):
+        least[j], most[j], inverses[j] = np.inf, -np.inf, 1 / units[j]
     for point in range(len(points)):
         x, size = points[point], 1e-2
         for j in range(len(x)):
@@ -88,17 +90,28 @@ def snap(points: Floats, units: Floats, corners: Corners, left: Indices, right: 
     leaders, held = np.empty(len(units), np.intp), np.empty(len(units), np.bool_)
     # Most variables of a wide path sit on one knot throughout, and come near no other.
     least, most, noises = _extent(points, units)
-    loose, loudest = np.full(len(units), len(left) > 0), noises.max()
+    loose, tried, loudest, count = (
+        np.empty(len(units), np.bool_),
+        np.empty(len(knots), np.intp),
+        0.0,
+        0,
+    )
+    for j in range(len(units)):
+        loose[j] = len(left) > 0
+    for point in range(len(points)):
+        loudest = max(loudest, noises[point])
     for i in range(len(knots)):
         j = columns[i]
         near = least[j] - loudest * units[j] <= knots[i] <= most[j] + loudest * units[j]
         loose[j] |= near and not least[j] == knots[i] == most[j]
-    tried = np.flatnonzero(loose[columns])
+    for i in range(len(knots)):
+        tried[count] = i
+        count += loose[columns[i]]
     for point in range(len(points)):
         x, noise = points[point], noises[point]
         for j in range(len(x) if len(left) else 0):
             leaders[j], held[j] = j, False
-        for at in range(len(tried)):
+        for at in range(count):
             i = tried[at]
             if abs(x[columns[i]] - knots[i]) <= noise * units[columns[i]]:
                 x[columns[i]], held[columns[i]] = knots[i], True
@@ -110,7 +123,9 @@ def snap(points: Floats, units: Floats, corners: Corners, left: Indices, right: 
                 while leaders[b] != b:
                     b = leaders[b]
                 # The best known value leads.
-                a, b = (b, a) if (held[b], units[a]) > (held[a], units[b]) else (a, b)
+                a, b = (
+                    (b, a) if (units[a] > units[b] if held[a] == held[b] else held[b]) else (a, b)
+                )
                 leaders[b] = a
         for j in range(len(x) if len(left) else 0):
             a = j

@@ -129,7 +129,7 @@ def _gap(lines: Floats, k: int, w: float, theta: float) -> float:
     return under if under < over else over
 
 
-@njit(**VECTORIZED)
+@njit(cache=True, **VECTORIZED)
 def _foresee(lines: Floats, earlier: Floats, last: Floats, theta: float) -> Floats:
     """How far within its bounds each w is at θ, if it goes on as it has between these points."""
     ahead = (theta - last[-1]) / (last[-1] - earlier[-1]) if last[-1] != earlier[-1] else 0.0
@@ -140,7 +140,7 @@ def _foresee(lines: Floats, earlier: Floats, last: Floats, theta: float) -> Floa
     return gaps
 
 
-@njit(**VECTORIZED)
+@njit(cache=True, **VECTORIZED)
 def _complete(
     system: System,
     lines: Floats,

@@ -66,10 +66,10 @@ def system_for(
     outside = spans(rows) > WIDTHS[-1]
     if not is_dense and outside.sum() <= (long.sum() + FEW_ROWS) * (size > SMALL):
         inner, data_rows = _with_low_rank(Banded, rows, full, outside), 0
+    elif not is_dense and size > SMALL and _is_wide(rows, len(full)):
+        inner = Wide(stack([rows, full]))
     elif is_dense or crowded or size <= SMALL or (size <= general.densest and _meet(rows) > MANY):
         inner = Dense(rows, full)
-    elif 2 * (order := len(several) + len(full)) < size and _meet(rows.T) > min(order / 4, MOST):
-        inner = Wide(stack([rows, full]))
     else:
         is_graph = general is Sparse and (counts[several][~long] == 2).all()
         inner = _with_low_rank(Graph if is_graph else general, rows, full, long)
@@ -81,12 +81,24 @@ def system_for(
     return direct
 
 
+def _is_wide(rows: Matrix, more: int) -> bool:
+    """Whether they are few, with so many more, and would fill a factor of their number."""
+    order = rows.shape[0] + more
+    if 2 * order >= rows.shape[1]:
+        return False
+    return order <= min(3 * _core(rows), Sparse.densest) or _meet(rows.T) > min(order / 4, MOST)
+
+
+def _core(matrix: Matrix) -> int:
+    """The order of the full block in a factor of scattered rows: one for each cycle, at most."""
+    rows = np.count_nonzero(np.diff(matrix.indptr))
+    columns = np.count_nonzero(np.bincount(matrix.indices))
+    return int(np.clip(matrix.nnz - rows - columns, 0, min(rows, columns)))
+
+
 def _patience(data: Matrix, speed: float) -> int:
     """How many steps of conjugate gradients take as long as half a factor of these rows."""
-    rows = np.count_nonzero(np.diff(data.indptr))
-    columns = np.count_nonzero(np.bincount(data.indices))
-    # Without a cycle among the entries nothing fills in, and each cycle fills at most a row.
-    order = float(np.clip(data.nnz - rows - columns, 0, min(rows, columns)))
+    order = _core(data)
     factor = order**3 / 3 / speed + 1e-8 * order**2
     step = 5e-5 + 2e-9 * data.nnz + 5e-9 * data.shape[1]
     return int(min(factor / 2 / step, 10 * order))
