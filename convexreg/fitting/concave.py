@@ -240,14 +240,17 @@ def _head_start(problem: ConcaveProblem, solver: Solver) -> tuple[Floats, int]:
     """A β of the sequence, and the steps that are left.
 
     Pivoting takes all steps but the last from one basis, and only the last needs a certificate.
-    Each level has a basis of its own, so that a fit breaks ties as a path does.
+    Each level has a basis of its own, so that a fit breaks ties as a path does. A solver that
+    follows after it has failed, as it may once the fit interpolates, keeps that head start.
     """
     beta, left, lam = problem.start, MAX_STEPS, problem.terms[0].level
     finite = lam > 0 and not problem.concave.sticks_at_zero
-    if not (isinstance(solver, Pivoting) and finite) or problem.varied or problem.budgeted:
+    if isinstance(solver, Pivoting):
+        problem.known["pivoting"] = solver
+    if not ((pivoting := problem.known.get("pivoting")) and finite) or problem.varied or problem.budgeted:
         return beta, left
     with suppress(SolverError):  # the steps from there start cold, and report what they meet
-        solve_at = solver.reweigher(problem._with_lasso(np.ones(len(beta))))
+        solve_at = pivoting.reweigher(problem._with_lasso(np.ones(len(beta))))
         before = problem.thresholds(beta, lam)
         while left > 1:
             solution = solve_at(before / lam)
