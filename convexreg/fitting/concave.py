@@ -247,7 +247,11 @@ def _head_start(problem: ConcaveProblem, solver: Solver) -> tuple[Floats, int]:
     finite = lam > 0 and not problem.concave.sticks_at_zero
     if isinstance(solver, Pivoting):
         problem.known["pivoting"] = solver
-    if not ((pivoting := problem.known.get("pivoting")) and finite) or problem.varied or problem.budgeted:
+    if (
+        not ((pivoting := problem.known.get("pivoting")) and finite)
+        or problem.varied
+        or problem.budgeted
+    ):
         return beta, left
     with suppress(SolverError):  # the steps from there start cold, and report what they meet
         solve_at = pivoting.reweigher(problem._with_lasso(np.ones(len(beta))))

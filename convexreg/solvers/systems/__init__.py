@@ -10,7 +10,7 @@ from scipy import sparse
 from convexreg.arrays import Floats, Mask, Matrix, dense, stack
 from convexreg.solvers.systems.banded import WIDTHS, Banded, spans
 from convexreg.solvers.systems.base import System
-from convexreg.solvers.systems.borders import FreeColumn, LastColumn, LowRank, SingleEntries
+from convexreg.solvers.systems.borders import LastColumn, Level, LowRank, SingleEntries
 from convexreg.solvers.systems.general import Dense, Graph, Sparse, Wide
 from convexreg.solvers.systems.iterative import Iterative
 
@@ -58,8 +58,9 @@ def system_for(
     if any(borders) and not is_dense:
         column = np.concatenate([dense(thin[:, [-1]])[:, 0], full[:, -1]])
         fewer = borders._replace(levels=borders.levels - 1) if borders.levels else NONE
-        inner = system_for(thin[:, :-1], full[:, :-1], fewer, general, data_rows, accuracy)
-        return (FreeColumn if borders.levels else LastColumn)(inner, column)
+        thin, full = thin[:, :-1], full[:, :-1]
+        inner = system_for(thin, full, fewer, general, data_rows, accuracy)
+        return Level(inner, column, thin, full) if borders.levels else LastColumn(inner, column)
 
     several = np.flatnonzero(counts > 1)
     rows, long = thin[several], long[several]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convexreg.arrays import Floats, Indices, Matrix, ratio
+from convexreg.arrays import EPSILON, Floats, Indices, Matrix, ratio
 from convexreg.jit import njit
 from convexreg.solvers.systems.base import Breakdown, Cholesky, System
 
@@ -75,15 +75,43 @@ class LastColumn(System):
 class FreeColumn(LastColumn):
     """One that stiff rows hold, and whose curvature is what little they leave."""
 
-    def __init__(self, inner: System, column: Floats) -> None:
-        super().__init__(inner, column)
-        # Their multipliers are their weights times a difference that cancels.
-        self.stiffest = min(self.stiffest, 1e11)
-
     def factor(self, weights: Floats, diagonal: Floats) -> None:
         super().factor(weights, diagonal)
         # As a sum of squares it does not cancel.
-        self.curvature = diagonal[-1] + diagonal[:-1] @ self.x**2 + ratio(self.u**2, weights).sum()
+        self.curvature = diagonal[:-1] @ self.x**2 + ratio(self.u**2, weights).sum()
+
+
+class Level(System):
+    """One more variable, to which stiff rows tie the others one by one: a maximum.
+
+    Each of those moves along with it, so that no stiff row is stretched and then has to cancel.
+    """
+
+    def __init__(self, inner: System, column: Floats, thin: Matrix, full: Floats) -> None:
+        self.inner, self.column, self.thin, self.full = inner, column, thin, full
+        self.stiffest, self.gentle = min(inner.stiffest, 1e11), inner.gentle
+        rows = np.flatnonzero(np.diff(thin.indptr) == 1)
+        self.singles = rows, thin.indices[thin.indptr[rows]], thin.data[thin.indptr[rows]]
+
+    def factor(self, weights: Floats, diagonal: Floats) -> None:
+        (rows, columns, entries), (most, along) = self.singles, np.zeros((2, len(diagonal) - 1))
+        np.maximum.at(most, columns, stiffness := weights[rows] * entries**2)
+        leads = (stiffness == most[columns]) & (stiffness > 0)
+        along[columns[leads]] = -self.column[rows[leads]] / entries[leads]
+        #: How the rows and the diagonal are stretched by that move.
+        self.stretch = self.column + np.append(self.thin @ along, self.full @ along)
+        self.stretch[np.abs(self.stretch) <= 2 * EPSILON * np.abs(self.column)] = 0.0
+        self.along, self.drag = along, diagonal[:-1] * along
+        self.inner.factor(weights, diagonal[:-1])
+        lag, self.u = self.inner.solve(-self.drag, -self.stretch)
+        self.x = along + lag
+        self.curvature = diagonal[-1] + max(self.stretch @ self.u + self.drag @ self.x, 0.0)
+
+    def solve(self, forces: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        x, u = self.inner.solve(forces[:-1], targets)
+        left = forces[-1] + self.along @ forces[:-1] - self.stretch @ u - self.drag @ x
+        last = left / self.curvature
+        return np.append(x + last * self.x, last), u + last * self.u
 
 
 @njit(cache=True)
