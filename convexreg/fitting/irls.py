@@ -6,77 +6,135 @@ Its multipliers and dual vectors tend to the problem's own, and so does its choi
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
+from convexreg.certificate import assess
 from convexreg.errors import SolverError
 from convexreg.fitting.ends import PathSolver
+from convexreg.fitting.face import solve_on_face
 from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_no_run_off, require_optimum
 from convexreg.model.smooth import SmoothRisk
-from convexreg.solvers.irls import Irls
+from convexreg.penalties.base import ON_FACE
+from convexreg.solvers import active_set
+from convexreg.solvers.irls import Irls, trail
+from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 MAX_STEPS = 200
 #: After this many steps, the coefficients may be running off.
 SUSPECT_STEPS = 15
+#: How many earlier steps are mixed in, where the model's Hessian is only a bound.
+DEPTH = 8
+#: The most coefficients, or constraints, of a face that is worth a factor of its own.
+MAX_RESUMED = 500
 
 
 def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolver) -> Solution:
-    """What the solver's own walk leaves, each level from the answer before."""
-    start, points, met, walks = None, [], {}, solver.walks(problem)
+    """What the solver's own walk leaves, each level from the answers before."""
+    points, met, walks = [], {}, solver.walks(problem)
+    known: list[tuple[float, Solution]] = []
     if walks and problem.form == "t":
         met = solver.walk_budgets(problem, levels)
     elif walks and levels[0] > 0 and len((walked := solver.walk(problem, levels)).beta):
         # Every positive λ has an optimum if one has.
         require_no_run_off(problem.at("lam", levels[0]), walked)
-        start, points, levels = walked.take([-1]), [walked], levels[len(walked.beta) :]
+        points, known = [walked], [(walked.lam[-1], walked.take([-1]))]
+        levels = levels[len(walked.beta) :]
     for level in levels.tolist():
         at = problem.at(problem.form, level)
         # From the fit at a tiny λ, a run-off could pass for converged before it is suspected.
-        start = met.get(level) or converge(at, None if at.is_relaxed else start, least_squares)
-        points.append(start)
+        start = _guess(known, level) if known and not at.is_relaxed else None
+        points.append(met.get(level) or converge(at, start, least_squares))
+        known.append((level, points[-1]))
     return Solution.join(points)
 
 
+def _guess(known: list[tuple[float, Solution]], level: float) -> Solution:
+    """Along the line through the last two fits, unless the level is far beyond them."""
+    (before, older), (last, newer) = known[-2:][0], known[-1]
+    if not 0 < (ahead := (level - last) / ((last - before) or np.inf)) < 1.5:
+        return newer
+    beta = newer.beta + ahead * (newer.beta - older.beta)
+    intercept = newer.intercepts + ahead * (newer.intercepts - older.intercepts)
+    return replace(newer, beta=beta * (beta * newer.beta > 0), intercept=intercept)
+
+
 def converge(problem: Problem, start: Solution | None, least_squares: PathSolver) -> Solution:
-    """From the null fit, or from a point nearby."""
+    """From the null fit, or from a point nearby. x is β and then the intercept."""
     risk, level = problem.risk, np.array([problem.level])
     assert isinstance(risk, SmoothRisk)
     if problem.lam and not problem.constraints and problem.lam >= (problem.lam_max or np.inf):
         # Set, not solved for, since rounding could let a column in at λ_max.
         constant = risk.null_intercept if risk.has_intercept else None
         return Solution(np.zeros(problem.design.p), level, constant, iterations=0)
-    beta = np.zeros(problem.design.p) if start is None else start.beta[0]
-    intercept = (
-        risk.null_intercept if start is None or start.intercept is None else start.intercept[0]
-    )
-    eta, least = risk.predictor(beta[None], np.array([intercept]))[0], np.inf
-    suspect = MAX_STEPS if risk.is_majorized else SUSPECT_STEPS
+    x = np.append(np.zeros(problem.design.p) if start is None else start.beta, risk.null_intercept)
+    if start is not None and start.intercept is not None:
+        x[-1] = start.intercept[0]
+    suspect = SUSPECT_STEPS * (1 + risk.is_majorized)
     if problem.is_relaxed and problem.design.n_live >= problem.design.n:
         suspect = 1  # so many free columns separate any rows
+    eta, found, least = risk.predictor(x[None, :-1], x[-1:])[0], start, np.inf
+    turns: deque[Floats] = deque(maxlen=DEPTH + 1)
     for step in range(1, MAX_STEPS + 1):
         if step == suspect:
             require_optimum(problem)
-        model, best_intercept = problem.quadratic_model(beta, intercept)
+        model, best_intercept = problem.quadratic_model(x[:-1], x[-1])
         try:
-            found = least_squares(model, level)
+            found = (found and _resumed(model, found)) or least_squares(model, level)
         except SolverError:
             require_optimum(problem)
             raise
-        new_intercept = best_intercept(found.beta[0])
-        move = risk.predictor(found.beta, np.array([new_intercept]))[0] - eta
-        if risk.is_small(eta[None], move[None])[0]:
-            error = _model_error(risk, eta, move)
-            if error <= 1 or least / 2 < error < 1e5:
-                fitted = new_intercept if risk.has_intercept else None
-                return replace(found, intercept=fitted, bound=None, residual=None, iterations=step)
+        target = np.append(found.beta, best_intercept(found.beta[0]))
+        move = risk.predictor(found.beta, target[-1:])[0] - eta
+        if small := risk.is_small(eta[None], move[None])[0]:
+            fitted = target[-1] if risk.has_intercept else None
+            fit = replace(found, intercept=fitted, bound=None, residual=None, iterations=step)
+            error = _error(problem, fit) if risk.is_majorized else _model_error(risk, eta, move)
+            if error <= 1 or least / 2 < error < (1e3 if risk.is_majorized else 1e5):
+                return fit
             least = min(least, error)
-        length = risk.step_length(eta, move)
-        beta, eta = beta + length * (found.beta[0] - beta), eta + length * move
-        intercept += length * (new_intercept - intercept)
+        if small and risk.is_majorized:
+            misses = (target - x) * np.append(problem.design.lengths, 0.0)
+            turns.append(np.array([target, target, misses]))
+            x = _mixed(turns)
+            eta = risk.predictor(x[None, :-1], x[-1:])[0]
+        else:
+            turns.clear()
+            length = risk.step_length(eta, move)
+            x, eta = x + length * (target - x), eta + length * move
     raise SolverError("its steps did not converge")
+
+
+def _resumed(model: Problem, last: Solution) -> Solution | None:
+    """The model's optimum, if a few steps from the face of the last model's reach it."""
+    lam = model.lam or (0.0 if last.lam is None else last.lam[0])
+    small = np.count_nonzero(last.beta) <= MAX_RESUMED
+    if not (model.closed_form and small and model.level > 0 and 0 < lam < np.inf):
+        return None  # which also leaves every tie at the ends of a path to the usual solvers
+    found, duals = None, last.duals
+    few_rows = model.rows is None or (duals is not None and duals.size <= MAX_RESUMED)
+    if model.penalty.elastic is not None:
+        found = active_set.resume(model, last.beta[0], lam)
+    elif model.penalty.ranked is None and few_rows:  # descent resumes a sorted norm by itself
+        found = solve_on_face(model, replace(last, lam=lam), ON_FACE)
+    return found if found and assess(model, np.array([model.level]), found).exact[0] else None
+
+
+def _mixed(turns: deque[Floats]) -> Floats:
+    """Anderson's mixture of the last targets, which makes up for a model that is too stiff."""
+    mixed = np.empty((2, 1, turns[0].shape[1]))
+    trail.mix(np.array([turns]), len(turns) - 1, DEPTH, np.arange(1), mixed)
+    return mixed[0, 0]
+
+
+def _error(problem: Problem, fit: Solution) -> float:
+    """The certificate's, over a thousandth of what counts as exact."""
+    found = assess(problem, np.array([problem.level]), fit)
+    return 1e3 * max(found.gap[0] / EXACT_GAP, found.kkt[0] / EXACT_KKT)
 
 
 def _model_error(risk: SmoothRisk, eta: Floats, move: Floats) -> float:

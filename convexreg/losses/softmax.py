@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import logsumexp
 
-from convexreg.arrays import EPSILON, Floats
+from convexreg.arrays import EPSILON, Floats, Matrix
 from convexreg.jit import njit
 from convexreg.losses.smooth import Likelihood
 
@@ -74,6 +75,30 @@ class Softmax(Likelihood):
             return products.reshape(len(moves), len(eta))
 
         return times
+
+    def square_root(self, eta: Floats, longest_move: float) -> tuple[Matrix, Floats]:
+        """A sparse R and a q with R'R the Hessian at fixed intercepts, and R'q the residuals.
+
+        A row's Hessian is a variance over the classes. Halving them again and again splits it into
+        squared differences of means. One is made heavier if it would ask for too long a move.
+        """
+        fit, (count, n) = self.fit(eta[None]), self.shape
+        shares, residuals = fit.probabilities[0] + 1e-100, fit.residuals[0]
+        blocks, pulls, waiting = [], [], [np.arange(count)]
+        while waiting:
+            left, right = np.array_split(waiting.pop(), 2)
+            waiting += [half for half in (left, right) if len(half) > 1]
+            a, b = shares[left].sum(axis=0), shares[right].sum(axis=0)
+            pull = (b * residuals[left].sum(axis=0) - a * residuals[right].sum(axis=0)) / (a + b)
+            scale = np.sqrt(np.maximum(self.weights * a * b / (a + b), np.abs(pull) / longest_move))
+            entries = scale * np.vstack([shares[left] / a, -shares[right] / b])
+            blocks.append(
+                sparse.diags_array(
+                    entries, offsets=n * np.append(left, right), shape=(n, count * n)
+                )
+            )
+            pulls.append(pull / scale)
+        return sparse.vstack(blocks, format="csr"), np.concatenate(pulls)
 
     def fit(self, etas: Floats) -> Fit:
         tables = np.ascontiguousarray(etas).reshape(-1, *self.shape)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from convexreg import lazy_cvxpy as cp
 from convexreg.arrays import Floats, Mask, Matrix, selection
-from convexreg.design import Design
+from convexreg.design import Data, Design, centre
 from convexreg.design.responses import StackedColumns
 from convexreg.design.stacked import StackedDesign
 from convexreg.design.standardized import require_room
@@ -19,7 +19,7 @@ from convexreg.errors import NoOptimumError
 from convexreg.losses import Logistic, Loss, Multinomial
 from convexreg.losses.softmax import Softmax
 from convexreg.model.risk import Centre, Risk, SquaredRisk, require_cvxpy_room
-from convexreg.model.smooth import SmoothRisk, square_root
+from convexreg.model.smooth import LONGEST_MOVE, Expansion, SmoothRisk, square_root
 from convexreg.penalties import Penalty
 
 MAX_HESSIAN_ENTRIES = 50_000_000
@@ -199,6 +199,22 @@ class MultinomialRisk(SmoothRisk):
     def _contrasts(self) -> Floats:
         others = np.delete(np.eye(self.design.n_responses), self.likelihood.totals.argmax(), 0)
         return others if self.design.fit_intercept else others[:0]
+
+    def _reweighted(self, eta: Floats, beta: Floats) -> Expansion:
+        """Sparse rows with the Hessian at fixed intercepts, which is above that at the best."""
+        design, (root, pull) = self.design, self.likelihood.square_root(eta, LONGEST_MOVE)
+        rows = (root.tocsc() @ self._unscaled_columns).sorted_indices()
+        target = pull + rows @ (beta * design.multiplier)
+        centred = centre(Data(rows, target, None, design.columns), False)
+        model = Design(centred, design.columns, False, False, None, design.to_user)
+        return Expansion(model, lambda _: 0.0)
+
+    @cached_property
+    def _unscaled_columns(self) -> Matrix:
+        design, centred = self.design, self.design.shared.centred
+        one = sparse.diags_array(1 / centred.root_weights, format="csc") @ centred.rows
+        whole = sparse.block_diag([one] * design.n_responses, "csc")
+        return whole[:, design.places] @ sparse.diags_array(np.sign(design.multiplier))
 
     def _root(self, eta: Floats) -> tuple[Floats, Floats]:
         """From the Hessian in each class's difference from the largest, which is identified."""

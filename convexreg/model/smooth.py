@@ -17,7 +17,7 @@ from convexreg.errors import NoOptimumError, Unrecognized
 from convexreg.losses import Likelihood, Loss, SmoothLoss
 from convexreg.losses.recognition import as_likelihood
 from convexreg.losses.smooth import RowLikelihood, pieces
-from convexreg.model.risk import Risk
+from convexreg.model.risk import MAX_DENSITY, Risk
 from convexreg.model.row_risk import RowRisk
 
 #: A move of η this small changes the Hessian by under a third, so a whole Newton step is safe.
@@ -194,24 +194,25 @@ class SmoothRisk(RowRisk):
         return times, curvatures.sum() / (self.design.n_responses * self._root_total**2)
 
     def model_product(self, eta: Floats, move: Floats) -> Floats:
-        """The quadratic model's Hessian, times a move of η."""
+        """The Hessian times a move of η; for a sum over rows, with the `working_weights`."""
         if self.likelihood.diagonal:
             return self.working_weights(eta)[0] * move
-        if self.is_majorized:
-            weights = self.working_weights(eta)[0]
-            return weights * (move - np.average(move, weights=weights))
         return self.likelihood.hessian_product(eta, move[None])[0]
 
     def expansion(self, beta: Floats, intercept: float) -> Expansion:
         eta = self.predictor(beta[None], np.array([intercept]))[0]
         if self.likelihood.diagonal or self.is_majorized:
-            return self._reweighted(eta)
-        return self._factored(eta, beta, intercept)
+            return self._reweighted(eta, beta)
+        return self._least_squares(*self._root(eta), beta, intercept)
 
     @property
     def is_majorized(self) -> bool:
-        """Whether the curvatures stand in for Cox's Hessian: more steps, but X stays sparse."""
-        return self.loss.relative and self.is_sparse and self.design.p > MAX_FACTORED_SPARSE_COLUMNS
+        """Whether a bound stands in for a Hessian that would fill X. That takes more steps."""
+        shared = self.design.shared
+        if self.likelihood.diagonal or not sparse.issparse(rows := shared.centred.rows):
+            return False
+        thin = rows.nnz < MAX_DENSITY * shared.n * shared.p
+        return thin and shared.p > MAX_FACTORED_SPARSE_COLUMNS
 
     def working_weights(self, eta: Floats) -> tuple[Floats, Floats]:
         """And the residuals. A row that is far on its wrong side gets more than its curvature."""
@@ -222,13 +223,12 @@ class SmoothRisk(RowRisk):
         weights = np.maximum(weights, np.abs(residuals) / LONGEST_MOVE)
         return np.maximum(weights, 1e-100 * (weights.max() or 1.0)), residuals
 
-    def _reweighted(self, eta: Floats) -> Expansion:
+    def _reweighted(self, eta: Floats, beta: Floats) -> Expansion:
         """The same rows, with the working weights and the working response."""
         design, (weights, residuals) = self.design, self.working_weights(eta)
         target = eta + residuals / weights - (0.0 if self.offset is None else self.offset)
-        rows: Matrix = self._unweighted(
-            design.centred.rows.T
-        ).T  # centred once, which keeps the digits
+        # These rows are centred once already, which keeps the digits.
+        rows: Matrix = self._unweighted(design.centred.rows.T).T
         rows = rows.tocsc() if sparse.issparse(rows) else rows
         centred = centre(Data(rows, target, weights, design.columns), design.fit_intercept)
         centred.squares *= design.norms > 0
@@ -238,21 +238,15 @@ class SmoothRisk(RowRisk):
         return Expansion(model, lambda beta: centred.y_mean + float(beta @ shift))
 
     def _root(self, eta: Floats) -> tuple[Floats, Floats]:
-        """The `square_root` of the Hessian in β and then any intercept, with minus the gradient."""
-        design = self.design
-        columns = np.vstack([self._unweighted(design.matrix().T), self.constant_moves])
-        residuals = self.likelihood.residuals(eta[None])[0]
-        if design.n < len(columns):  # the Hessian in η is then the smaller
-            root, pull = square_root(
-                self.likelihood.hessian_product(eta, np.eye(design.n)), residuals
-            )
-            return root @ columns.T, pull
+        """The `square_root` of the Hessian in β, with minus the gradient. There is no intercept."""
+        design, residuals = self.design, self.likelihood.residuals(eta[None])[0]
+        if design.n < design.p:  # the Hessian in η is then the smaller
+            hessian = self.likelihood.hessian_product(eta, np.eye(design.n))
+            root, pull = square_root(hessian, residuals)
+            return self.correlate(root), pull
+        columns = self._unweighted(design.matrix().T)
         hessian = self.likelihood.hessian_product(eta, columns) @ columns.T
         return square_root(hessian, columns @ residuals)
-
-    def _factored(self, eta: Floats, beta: Floats, intercept: float) -> Expansion:
-        """Rows that have the Hessian as their Gram matrix."""
-        return self._least_squares(*self._root(eta), beta, intercept)
 
     def _least_squares(
         self, root: Floats, pull: Floats, beta: Floats, intercept: float
@@ -260,15 +254,17 @@ class SmoothRisk(RowRisk):
         """From the `square_root` of a Hessian in β and then any intercept."""
         design, p = self.design, self.design.p
         slopes, constants = root[:, :p], root[:, p:]
-        solved = np.linalg.lstsq(constants, np.column_stack([slopes, pull]))[0]
-        slopes, pull = slopes - constants @ solved[:, :p], pull - constants @ solved[:, p]
+        inverse = np.linalg.pinv(constants)
+        by_slopes, shift = inverse @ slopes, inverse @ pull
+        if constants.size:
+            slopes, pull = slopes - constants @ by_slopes, pull - constants @ shift
         rows, count = slopes * ratio(1.0, design.multiplier), len(pull)
-        squares, zeros = np.vecdot(rows.T, rows.T), np.zeros(p)
+        squares, zeros = np.einsum("ij,ij->j", rows, rows), np.zeros(p)
         centred = Centred(
             rows, pull + slopes @ beta, None, np.ones(count), squares, zeros, 0.0, count, count
         )
         model = Design(centred, design.columns, False, False, None, design.to_user)
-        return Expansion(model, lambda new: intercept + (solved @ np.append(beta - new, 1.0)).sum())
+        return Expansion(model, lambda new: intercept + (by_slopes @ (beta - new) + shift).sum())
 
     def _unweighted(self, rows: Matrix) -> Matrix:
         assert self.design.data is not None

@@ -42,7 +42,11 @@ class Descent(Solver):
 
     def path(self, problem: Problem, levels: Floats, **options: Any) -> Solution:
         self.refuse_options(options)
-        return Continuation(problem).through(levels)
+        walk, near = Continuation(problem), problem.known.get("near")
+        if problem.penalty.ranked is not None and near is not None and near.any():
+            walk.beta, walk.lam = near * (problem.design.norms > 0), levels[0]
+            walk.correlations = problem.design.evaluate(walk.beta[None])[1][0]
+        return walk.through(levels)
 
     def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
         self.refuse_options(options)

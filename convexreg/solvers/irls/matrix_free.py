@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from convexreg.arrays import Floats, ratio
+from convexreg.arrays import Floats, Indices, ratio
 from convexreg.atoms.profile import pointer, shrink
 from convexreg.certificate.assessment import allowance_of
 from convexreg.design import Design
@@ -185,6 +185,9 @@ class System:
         self.stiffness = curvature * at.squares
         self.w = self.stiffness[at.labels] * self.beta + (at.correlations - self.misses)
 
+        #: The blocks that may move.
+        self.live = np.flatnonzero(np.bincount(at.labels[(self.beta != 0) | (self.misses != 0)]))
+
         # A coefficient that is about to enter, or to grow, takes its J from further out.
         ahead, across, along = self.moved(self.misses * (self.misses * self.beta >= 0))
         self.active = active = np.flatnonzero(along)
@@ -201,7 +204,7 @@ class System:
 
     def moved(self, change: Floats) -> tuple[Floats, Floats, Floats]:
         """β after this change of w, and J's eigenvalues there: across and along each block."""
-        return _proximal(self.w + change, self.stiffness, self.beta, *self.penalty)
+        return _proximal(self.w + change, self.live, self.stiffness, self.beta, *self.penalty)
 
     def solve(self, damping: float, accuracy: float) -> tuple[Floats, float]:
         """The change of w, and the fall of the objective to first order."""
@@ -231,11 +234,17 @@ class System:
 
 @njit(cache=True, error_model="numpy")
 def _proximal(
-    w: Floats, stiffness: Floats, near: Floats, blocks: Blocks, profile: Any, lam: float
+    w: Floats,
+    live: Indices,
+    stiffness: Floats,
+    near: Floats,
+    blocks: Blocks,
+    profile: Any,
+    lam: float,
 ) -> tuple[Floats, Floats, Floats]:
     """The β with stiffness·β + λ·∂P(β) ∋ w, and the eigenvalues of stiffness·dβ/dw."""
     beta, across, along = np.zeros(len(w)), np.zeros(len(w)), np.zeros(len(w))
-    for block in range(len(stiffness)):
+    for block in live:
         first, end, level = blocks.starts[block], blocks.starts[block + 1], blocks.weights[block]
         squares, before, level = 0.0, 0.0, lam * level
         for k in range(first, end):

@@ -205,11 +205,14 @@ class Walk:
 
 
 def _widest(problem: Problem) -> float:
-    """The most columns of a working set. Products with a dense X cost too much to replace one."""
+    """The most columns of a working set. A dense product is costly, unless classes share it."""
     design, most = problem.design, matrix_free.MAX_DENSE_COLUMNS
     if not matrix_free.takes(problem):
         return np.inf
-    if matrix_free.is_large_and_sparse(design):
+    whole_columns = (
+        design.n_responses > 1 and problem.penalty.separable and not problem.penalty.elastic
+    )
+    if whole_columns or matrix_free.is_large_and_sparse(design):
         return most
     return np.inf if problem.penalty.separable else max(most, design.n)
 
