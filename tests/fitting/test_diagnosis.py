@@ -153,3 +153,18 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert np.isclose(pool.apply_async(job, [5]).get(30), first)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_path_that_fails_at_its_weak_end_is_refined_nowhere_else(monkeypatch):
+    class Idle(cr.Solver):
+        def solve(self, problem):
+            return cr.Solution(np.full(problem.design.p, 9.0))
+
+    refined = []
+    monkeypatch.setattr(
+        "convexreg.fitting.pipeline.refine",
+        lambda problem, solution, *_: refined.append(problem.level) or solution,
+    )
+    with pytest.raises(cr.SolverError, match="at lam = 1 the gap"):
+        cr.Lasso(solver=Idle()).path(*make_data(30, 4), lams=[5, 1, 3])
+    assert refined == [1]
