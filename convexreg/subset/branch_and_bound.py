@@ -91,6 +91,8 @@ class BranchAndBound(SubsetSolver):
             raise no_subset(problem, levels[-1], self.name, True)
         with progress_bar(problem, progress) as show:
             solution, found = problem.searched(run) if is_native(problem) else run(None, 0.0)
+        if np.isinf(solution.bound).any():
+            warn("The search stopped at its limit before it had any bound.", ConvergenceWarning)
         if n_best == 1:
             return solution
         if not found.finished:

@@ -20,10 +20,10 @@ from convexreg.solvers import CvxpySolver
 from convexreg.solvers.base import NOT_PLAIN
 from convexreg.subset.box import MARGIN, Box, NoBoxError
 from convexreg.subset.fitting import wrong_bound
-from convexreg.subset.greedy import Greedy
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.program import Goal, ScaledProgram, check_options
 from convexreg.subset.solver_base import Show, SubsetSolver, no_subset, progress_bar, read_options
+from convexreg.subset.walk import Greedy
 
 MIN_SECONDS = 1.0  # late points of a path still need some model
 # Each time that a box holds no feasible point, the next reaches ten times as far.

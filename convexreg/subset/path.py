@@ -95,7 +95,7 @@ def misfits(result: Result) -> tuple[Floats, Floats]:
     """Half the RSS, and R². For a likelihood, half the deviance and the share explained."""
     problem, fits = result.problem, result.solution
     if isinstance(problem.loss, SmoothLoss) and isinstance(risk := problem.risk, SmoothRisk):
-        halves = risk.value(fits.beta, fits.intercept) - risk.likelihood.least
+        halves = risk.value(fits.beta, fits.intercept) - risk.least
         return halves, 1 - ratio(2 * halves, risk.null_deviance, np.nan)
     assert isinstance(problem, SubsetProblem)
     halves = problem.losses(fits) if problem.loss.squared else result.residual_squares() / 2

@@ -50,6 +50,10 @@ class SubsetSize(Penalty):
     def size(self, selected: Mask) -> Floats:
         return selected[..., self.optional].sum(axis=-1, dtype=float)
 
+    def totals(self, by_column: Floats) -> Floats:
+        """Over each optional group. The first response's columns may stand for all."""
+        return np.bincount(self.groups[: len(by_column)], by_column)[self.optional].astype(float)
+
     def degrees_of_freedom(self, design: Design, betas: Floats, lams: Floats) -> Floats:
         """The trace of the hat matrix on the support: with no ridge term, its rank."""
         counts = np.count_nonzero(betas, axis=1).astype(float)

@@ -22,7 +22,7 @@ Subset = frozenset[int]
 class Measures:
     """The "RSS" and the rank of subsets, by certified fits. An infeasible one's RSS is inf.
 
-    For a criterion they are the RSS or twice a smooth loss, and the degrees of freedom. Otherwise
+    For a criterion they are the RSS or the deviance, and the degrees of freedom. Otherwise
     twice the cost stands for the RSS, and there may be no rank.
     """
 
@@ -58,7 +58,7 @@ class Measures:
                 "The criterion needs degrees of freedom, and no formula gives them for these "
                 "terms and constraints. Give a size k, or use Tuned(Stepwise(...))."
             )
-        misfit = 2 * result.assessment.loss if problem.risk.smooth else result.residual_squares()
+        misfit = result.deviance() if problem.risk.smooth else result.residual_squares()
         return misfit[0], freedom[0]
 
 
@@ -66,23 +66,25 @@ class BatchMeasures(Measures):
     def __init__(self, problem: SubsetProblem, for_criterion: bool) -> None:
         super().__init__(problem, for_criterion)
         self.fits = SubsetFits(problem)
+        #: The cost whose "RSS" is 0.
+        self.zero = self.fits.least * for_criterion
 
     def additions(self, inside: Subset) -> Floats:
         mask, measures = self._masks([inside])[0], np.zeros((2, self.n_groups))
         additions, measures[0] = Additions(self.fits, mask), np.inf
         # A criterion charges for each column, so only single ones compete by their costs alone.
         ranked = (np.diff(self.fits.starts) == self.fits.each) | (not self.for_criterion)
-        best = 2 * additions.base.costs[0]
+        best = additions.base.costs[0]
 
         def limit() -> float:
-            return (best + TIE * abs(best)) / 2
+            return best + TIE * abs(best)
 
         for wanted, ceiling in ((ranked, limit), (~ranked, lambda: np.inf)):
             for groups, fits in additions.below(np.flatnonzero(wanted & ~mask), ceiling):
                 for row in np.flatnonzero(fits.bounds[: len(groups)] < ceiling()):
                     subset = inside | {int(groups[row])}
                     measures[:, groups[row]] = self._keep(subset, fits, row)
-                best = min(best, measures[0, groups].min(initial=np.inf))
+                best = min(best, self.zero + measures[0, groups].min(initial=np.inf) / 2)
         return measures
 
     def _measure(self, subsets: list[Subset]) -> None:
@@ -95,8 +97,9 @@ class BatchMeasures(Measures):
 
     def _keep(self, subset: Subset, fits: Fits, row: Any) -> tuple[float, float]:
         """A likelihood that has not converged is running off, and is all but at its infimum."""
-        trusted = fits.converged[row] or self.problem.risk.smooth
-        measures = (2 * fits.costs[row], fits.ranks[row]) if trusted else self._certified(subset)
+        measures = 2 * (fits.costs[row] - self.zero), fits.ranks[row]
+        if not (fits.converged[row] or self.problem.risk.smooth):
+            measures = self._certified(subset)
         return self.known.setdefault(subset, measures)
 
     def _masks(self, subsets: list[Subset]) -> Any:

@@ -11,12 +11,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import count
-from typing import Any
 
 import numpy as np
 
 from convexreg.arrays import Floats
 from convexreg.errors import NoOptimumError, SolverError
+from convexreg.losses import SmoothLoss
+from convexreg.losses.residual import OfResidual
+from convexreg.model.smooth import SmoothRisk
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.search import Selection
 from convexreg.subset.search.driver import selection_of
@@ -79,7 +81,14 @@ class RefitSearch(Search):
     ) -> None:
         super().__init__(problem, caps, prices, slack, n_best)
         self.serial = count()
-        self.pool = [(-np.inf, 0, Groups(), Groups(range(len(problem.penalty.optional))))]
+        risk, design = problem.risk, problem.design
+        # A loss or a term that is written in CVXPY may be negative.
+        named = isinstance(problem.loss, OfResidual | SmoothLoss)
+        floor = 2 * risk.least if named and not any(t.lam for t in problem.terms[1:]) else -np.inf
+        pulls = risk.null_correlations if isinstance(risk, SmoothRisk) else design.xty
+        #: Each group's strength, where no fit gives one.
+        self.marginal = problem.penalty.totals((pulls * design.inverse_norms) ** 2)
+        self.pool = [(floor, 0, Groups(), Groups(range(len(problem.penalty.optional))))]
 
     def run(self, time_limit: float, report: Callable[[Selection], None]) -> Selection:
         deadline, nodes = time.monotonic() + time_limit, 0
@@ -100,15 +109,14 @@ class RefitSearch(Search):
             self._offer(chosen)
         if self._closes(larger, bound):
             return
-        strengths: Any = np.zeros(len(problem.penalty.optional))
+        strengths = self.marginal
         try:
             if (fit := problem.refit(problem.selection([chosen + free])[0])) is None:
                 return
         except (NoOptimumError, SolverError):
             pass  # no bound, though smaller subsets may well have one
         else:
-            parts = (fit.solution.beta[0] * problem.design.lengths) ** 2
-            strengths = np.bincount(problem.penalty.groups, parts)[problem.penalty.optional]
+            strengths = problem.penalty.totals((fit.solution.beta[0] * problem.design.lengths) ** 2)
             bound, used = max(bound, 2 * fit.bound), tuple(np.flatnonzero(strengths).tolist())
             if len(used) < len(self.settled) and bound < self.incumbents.limits[len(used)]:
                 self._offer(used)

@@ -17,13 +17,13 @@ from convexreg.model import Form, Problem
 from convexreg.model.smooth import SmoothRisk
 from convexreg.parameters import check_choice, check_number
 from convexreg.solvers import Solver
-from convexreg.subset.greedy import Greedy
 from convexreg.subset.path import SubsetPath
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.search.greedy import Criterion
 from convexreg.subset.selector import Selector
 from convexreg.subset.solvers import SUBSETS
 from convexreg.subset.stopping import NO_LIMIT, fits_anything, stopping_rule
+from convexreg.subset.walk import Greedy
 from convexreg.summary import Summary
 
 
@@ -159,8 +159,7 @@ class Stepwise(Selector):
             table["objective"] = np.divide(rss, 2)
         else:
             if isinstance(risk := problem.risk, SmoothRisk):
-                table["df"] = np.add(ranks, risk.n_intercepts)
-                table["deviance"] = np.subtract(rss, 2 * risk.likelihood.least)
+                table |= {"df": np.add(ranks, risk.n_intercepts), "deviance": rss}
             else:
                 table |= {"df": np.add(ranks, problem.design.n_intercepts), "rss": rss}
             with np.errstate(divide="ignore"):

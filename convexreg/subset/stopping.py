@@ -14,9 +14,9 @@ from convexreg.fitting.dispersion import pearson_dispersion
 from convexreg.losses import SQUARED, SmoothLoss, Sqrt
 from convexreg.model.smooth import SmoothRisk
 from convexreg.parameters import check_number
-from convexreg.subset.greedy import Greedy
 from convexreg.subset.problem import SubsetProblem
 from convexreg.subset.search.greedy import Criterion
+from convexreg.subset.walk import Greedy
 
 NO_LIMIT = 2.0**31  # on the size, where the criterion decides
 
@@ -62,7 +62,7 @@ def _by_squares(problem: SubsetProblem, name: str, variance: float | None) -> Cr
 def _by_likelihood(
     problem: SubsetProblem, name: str, dispersion: float | None, backward: bool
 ) -> Criterion:
-    """It takes twice the loss. Only a backward walk may visit a nearly saturated fit."""
+    """It takes the deviance. Only a backward walk may visit a nearly saturated fit."""
     design, risk, unguarded = problem.design, problem.risk, backward or dispersion is not None
     assert isinstance(risk, SmoothRisk)
     if dispersion is None and risk.likelihood.dispersed:
@@ -73,9 +73,9 @@ def _by_likelihood(
             )
         dispersion = max(pearson_dispersion(problem), criteria.EXACT_FIT * problem.loss_scale)
 
-    def score(twice_the_loss: np.ndarray, rank: np.ndarray) -> Floats:
+    def score(deviance: np.ndarray, rank: np.ndarray) -> Floats:
         fits = criteria.LikelihoodFits(
-            deviance=twice_the_loss - 2 * risk.likelihood.least,
+            deviance=deviance,
             null_deviance=risk.null_deviance,
             nonzeros=rank,
             n=risk.sample_size,

@@ -60,7 +60,7 @@ class Additions:
         design, penalty = self.fits.design, self.fits.problem.penalty
         residuals = self.base.residuals.reshape(-1, design.n) / design.centred.root_weights
         squares = ((design.correlate(residuals) * design.inverse_norms) ** 2).sum(axis=0)
-        return np.bincount(penalty.groups[: design.p], squares)[penalty.optional].astype(float)
+        return penalty.totals(squares)
 
     def _fit(self, added: Indices, limit: float) -> Fits:
         count, ones = len(added), np.ones((len(added), 1), np.intp)

@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg.subset.search.data import DEPENDENT, RESPONSE, SearchData, dot, kernel, residual_on
+from convexreg.subset.search.data import (
+    DEPENDENT,
+    RESPONSE,
+    SearchData,
+    dot,
+    inlined,
+    kernel,
+    part,
+    residual_on,
+)
 from convexreg.subset.search.restrictions import Restrictions, excess
 
 # As shares of the terms that went into a number: what rounding leaves of one that is 0, and what
@@ -74,19 +83,19 @@ def constrained_rss(data: SearchData, given: Restrictions, columns: np.ndarray) 
     return length + _costly_squares(move, free) - given.offset
 
 
-@kernel
+@part
 def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     for i in range(len(target)):
         target[i] += factor * source[i]
 
 
-@kernel
+@part
 def _scale(target: np.ndarray, factor: float) -> None:
     for i in range(len(target)):
         target[i] *= factor
 
 
-@kernel
+@part
 def _orthonormalize(
     basis: np.ndarray, effects: np.ndarray, terms: np.ndarray, c: int, noise: float
 ) -> float:
@@ -117,7 +126,7 @@ def _orthonormalize(
     return length
 
 
-@kernel
+@part
 def _costly_squares(vector: np.ndarray, free: np.ndarray) -> float:
     total = 0.0
     for c in range(len(vector)):
@@ -125,7 +134,7 @@ def _costly_squares(vector: np.ndarray, free: np.ndarray) -> float:
     return total
 
 
-@kernel
+@part
 def _balance(normals: np.ndarray, slacks: np.ndarray, terms: np.ndarray, free: np.ndarray) -> None:
     """Give the free directions, whose units are arbitrary, the others' size; and rows length 1."""
     rows, count = normals.shape
@@ -158,7 +167,7 @@ class _Active(NamedTuple):
     terms: np.ndarray  # working space
 
 
-@kernel
+@inlined
 def _least_distance(
     normals: np.ndarray, slacks: np.ndarray, terms: np.ndarray, free: np.ndarray, move: np.ndarray
 ) -> bool:
@@ -212,7 +221,7 @@ def _least_distance(
     return True
 
 
-@kernel
+@part
 def _reduce(active: _Active, a: int, normal: np.ndarray, free: np.ndarray) -> float:
     """Put this row in place a. Return the squared length of what it adds to the basis."""
     vector, weights, sizes = active.basis[a], active.weights[a], active.terms[a, : len(normal)]
@@ -241,7 +250,7 @@ def _reduce(active: _Active, a: int, normal: np.ndarray, free: np.ndarray) -> fl
     return _orthonormalize(active.basis, active.weights, active.terms, a, noise)
 
 
-@kernel
+@part
 def _most_violated(
     normals: np.ndarray, slacks: np.ndarray, terms: np.ndarray, move: np.ndarray, active: np.ndarray
 ) -> int:

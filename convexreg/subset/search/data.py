@@ -10,10 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
-from convexreg.jit import njit
+from convexreg.jit import inner, njit
 
 # Sums may be reordered, so that they vectorize. Infinities keep their meaning.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+kernel = njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)
+# Counting references to the arrays in each call would take the tree longer than its arithmetic.
+uncounted_kernel = njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)
+part = inner(**_OPTIONS)
+# Each function that is not inlined has all that it calls optimized once more when it is compiled.
+inlined = njit(inline="always")
 
 # A column left with this share of its squared length lies in the span of the others.
 DEPENDENT = 1e-22
@@ -101,7 +107,7 @@ def gram_of(data: SearchData, rows: np.ndarray) -> np.ndarray:
     return gram
 
 
-@kernel
+@part
 def dot(left: np.ndarray, right: np.ndarray) -> float:
     """The inner product, over the length of `left`."""
     total = 0.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexreg.subset.search.constrained import rss_of
-from convexreg.subset.search.data import SearchData, kernel
+from convexreg.subset.search.data import SearchData, kernel, part
 from convexreg.subset.search.restrictions import Restrictions
 
 TIE = 1e-12  # objectives within this share of the RSS are equal, and the smaller subset wins
@@ -100,13 +100,13 @@ def enter(incumbents: Incumbents, groups: np.ndarray, value: float) -> None:
         update_limits(incumbents)
 
 
-@kernel
+@part
 def nudged(value: float, share: float) -> float:
     """Raised by this share of its size. Only a loss other than the squared can be negative."""
     return value * (1 + share if value > 0 else 1 - share)
 
 
-@kernel
+@part
 def update_limits(incumbents: Incumbents) -> None:
     rss, limits = incumbents.rss, incumbents.limits
     for size in range(len(limits)):

@@ -15,18 +15,18 @@ columns are, and a pivot that is not positive says "unknown".
 import numpy as np
 
 from convexreg.arrays import EPSILON
-from convexreg.subset.search.data import kernel
+from convexreg.subset.search.data import kernel, part
 
 MAX_INFLATION = 1e11  # the largest variance inflation at which an inverse is still of use
 LANES = 8  # rows are padded to whole vectors, which spares the inner loops a scalar remainder
 
 
-@kernel
+@part
 def padded(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
-@kernel
+@part
 def eliminate(matrix: np.ndarray, last: int) -> None:
     """Replace the block before position `last` by its Schur complement."""
     scale = 1 / matrix[last, last]
@@ -36,14 +36,14 @@ def eliminate(matrix: np.ndarray, last: int) -> None:
             matrix[i, j] -= factor * matrix[last, j]
 
 
-@kernel
+@part
 def copy_triangle(source: np.ndarray, target: np.ndarray, count: int) -> None:
     for i in range(count):
         for j in range(padded(i + 1)):
             target[i, j] = source[i, j]
 
 
-@kernel
+@part
 def mirror(matrix: np.ndarray, count: int) -> None:
     """Fill in the upper triangle, for code that reads whole rows."""
     for i in range(count):
@@ -51,7 +51,7 @@ def mirror(matrix: np.ndarray, count: int) -> None:
             matrix[j, i] = matrix[i, j]
 
 
-@kernel
+@part
 def swap(matrix: np.ndarray, count: int, a: int, b: int) -> None:
     """Exchange the positions a < b."""
     matrix[a, a], matrix[b, b] = matrix[b, b], matrix[a, a]
@@ -63,7 +63,7 @@ def swap(matrix: np.ndarray, count: int, a: int, b: int) -> None:
         matrix[i, a], matrix[i, b] = matrix[i, b], matrix[i, a]
 
 
-@kernel
+@part
 def group_effects(matrix: np.ndarray, edges: np.ndarray, groups: int, effects: np.ndarray) -> None:
     """How far eliminating each group would lower matrix[0, 0]; inf where that is unknown.
 

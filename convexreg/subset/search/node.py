@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexreg.subset.search.data import CANCELLED, SearchData, dot, kernel, residual_on
+from convexreg.subset.search.data import (
+    CANCELLED,
+    SearchData,
+    dot,
+    kernel,
+    part,
+    residual_on,
+    uncounted_kernel,
+)
 from convexreg.subset.search.matrices import eliminate, swap
 
 STATE = np.dtype(
@@ -37,7 +45,7 @@ class Node(NamedTuple):
     chosen: np.ndarray  # rows of the data; a node's own are the first `taken`
 
 
-@kernel
+@part
 def open_room(lower_bounds: np.ndarray, limits: np.ndarray, size: int, groups: int) -> int:
     """How many of the `groups` free groups the largest open size has room for."""
     room = groups if size + groups < len(lower_bounds) else len(lower_bounds) - 1 - size
@@ -46,7 +54,7 @@ def open_room(lower_bounds: np.ndarray, limits: np.ndarray, size: int, groups: i
     return room
 
 
-@kernel
+@part
 def find_edges(group_of: np.ndarray, tags: np.ndarray, count: int, edges: np.ndarray) -> int:
     """Count the free groups. The g-th of them has the positions edges[g]:edges[g + 1]."""
     groups, previous = 0, -1
@@ -59,7 +67,7 @@ def find_edges(group_of: np.ndarray, tags: np.ndarray, count: int, edges: np.nda
     return groups
 
 
-@kernel
+@part
 def move_last(data: SearchData, node: Node, first: int, stop: int) -> int:
     """Move the group at first:stop to the end, where both moves act. Return its width."""
     width, count, tags = stop - first, node.state.count, node.tags
@@ -77,7 +85,7 @@ def move_last(data: SearchData, node: Node, first: int, stop: int) -> int:
     return width
 
 
-@kernel
+@part
 def bar(node: Node, width: int) -> None:
     """Bar the last `width` free columns."""
     for _ in range(width):
@@ -86,7 +94,7 @@ def bar(node: Node, width: int) -> None:
             eliminate(node.inverse, node.state.count)
 
 
-@kernel
+@uncounted_kernel
 def choose(data: SearchData, node: Node, width: int, shift: float) -> None:
     """Choose the last `width` free columns, leaving every pivot positive and accurate."""
     state, gram, tags = node.state, node.gram, node.tags

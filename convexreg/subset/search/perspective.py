@@ -13,7 +13,7 @@ depends on convergence.
 import numpy as np
 from scipy.linalg import lapack
 
-from convexreg.subset.search.data import kernel
+from convexreg.subset.search.data import kernel, part
 from convexreg.subset.search.matrices import padded
 from convexreg.subset.search.node import POINT, SPARE
 
@@ -97,7 +97,7 @@ def descend(
     return level * (used + give + 1) / (room + give + 1)
 
 
-@kernel
+@part
 def score(tags: np.ndarray, edges: np.ndarray, slopes: np.ndarray, scores: np.ndarray) -> float:
     """Fill in each group's score at the current point, and return the base."""
     base = slopes[0]
@@ -111,7 +111,7 @@ def score(tags: np.ndarray, edges: np.ndarray, slopes: np.ndarray, scores: np.nd
     return base
 
 
-@kernel
+@part
 def raise_lower_bounds(
     lower_bounds: np.ndarray, limits: np.ndarray, base: float, top: np.ndarray
 ) -> float:

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.linalg import lstsq
 
 from convexreg.arrays import ratio
-from convexreg.subset.search.data import DEPENDENT, FAINT, SearchData, kernel, without_noise
+from convexreg.subset.search.data import DEPENDENT, FAINT, SearchData, part, without_noise
 from convexreg.subset.search.node import ROW, Node
 from convexreg.subset.search.perspective import MIN_SPARE, spare_diagonal
 
@@ -172,7 +172,7 @@ def without_constant(data: SearchData, given: Restrictions) -> tuple[SearchData,
     return data, given._replace(offset=given.offset + noise)
 
 
-@kernel
+@part
 def excess(restrictions: Restrictions, rule: int, columns: np.ndarray) -> float:
     """By how much the subset of these columns breaks the rule."""
     total = -restrictions.allowed[rule] - RULE_TOLERANCE
@@ -181,7 +181,7 @@ def excess(restrictions: Restrictions, rule: int, columns: np.ndarray) -> float:
     return total
 
 
-@kernel
+@part
 def propagate(restrictions: Restrictions | None, node: Node) -> tuple[int, int]:
     """Close the sizes at which some rule must fail.
 

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg.jit import njit
-from convexreg.subset.search.borrow import borrow, borrow_data, borrow_incumbents, borrow_stack
-from convexreg.subset.search.data import SearchData, kernel
+from convexreg.subset.search.data import SearchData, inlined, part, uncounted_kernel
 from convexreg.subset.search.incumbents import Incumbents, offer
 from convexreg.subset.search.matrices import copy_triangle, group_effects, invert, mirror, padded
 from convexreg.subset.search.node import (
@@ -44,13 +42,13 @@ class Scratch(NamedTuple):
     barred: np.ndarray  # by size: the bounds of the child that bars the branching group
 
 
-@kernel
+@uncounted_kernel
 def explore(
     data: SearchData,
     incumbents: Incumbents,
     stack: Node,
-    vectors: np.ndarray,
-    positions: np.ndarray,
+    rows: np.ndarray,
+    all_edges: np.ndarray,
     price: float,
     shift: float,
     depth: int,
@@ -59,10 +57,9 @@ def explore(
     """Go on from the node at `depth`. Return the new depth (−1 when done), nodes seen, and work.
 
     Past `budget` it stops at the first shallow node, so that few nodes are left over. `price` is
-    the cost of a group, if there is just one. `vectors` and `positions` are working space.
+    the cost of a group, if there is just one. `rows` and `all_edges` are working space.
     """
-    data, incumbents, stack = borrow_data(data), borrow_incumbents(incumbents), borrow_stack(stack)
-    rows, all_edges, limits = borrow(vectors), borrow(positions), incumbents.limits
+    limits = incumbents.limits
     scratch = Scratch(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6, : len(limits)])
     nodes = work = 0
     while depth >= 0 and 4 * work < budget * (4 + depth):
@@ -126,7 +123,7 @@ def explore(
     return depth, nodes, work
 
 
-@kernel
+@part
 def move_group_last(data: SearchData, node: Node, edges: np.ndarray, first: int) -> int:
     """`move_last` for the group whose first position this is."""
     group = 0
@@ -135,13 +132,13 @@ def move_group_last(data: SearchData, node: Node, edges: np.ndarray, first: int)
     return move_last(data, node, first, edges[group + 1])
 
 
-@kernel
+@part
 def can_invert(data: SearchData, rows: int) -> bool:
     """Whether it is worth trying, with this many chosen and free rows, the response among them."""
     return rows <= data.vectors.shape[1] + 1 and rows <= MAX_INVERTED
 
 
-@njit(inline="always")  # Numba cannot return a record inside a tuple
+@inlined  # Numba cannot return a record inside a tuple
 def node_at(stack: Node, depth: int) -> Node:
     return Node(
         stack.state[depth],
@@ -153,7 +150,7 @@ def node_at(stack: Node, depth: int) -> Node:
     )
 
 
-@kernel
+@part
 def push(stack: Node, depth: int, barred: np.ndarray, needs_inverse: bool) -> None:
     """Copy the node above `depth` down to it, and give the original the bounds `barred`."""
     stack.state[depth] = stack.state[depth - 1]
@@ -170,7 +167,7 @@ def push(stack: Node, depth: int, barred: np.ndarray, needs_inverse: bool) -> No
         stack.lower_bounds[depth - 1, s] = barred[s]
 
 
-@kernel
+@part
 def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> None:
     """Put the `wanted` largest of `count` values in `top`, then zeros."""
     for r in range(wanted):
@@ -184,7 +181,7 @@ def largest(values: np.ndarray, count: int, top: np.ndarray, wanted: int) -> Non
             top[r] = values[g]
 
 
-@kernel
+@part
 def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, limits: np.ndarray) -> int:
     """Raise the bounds, pick the group to branch on, and set the bounds for barring it."""
     groups, size = len(edges) - 1, node.state.size
@@ -213,7 +210,7 @@ def bound_by_inverse(node: Node, edges: np.ndarray, scratch: Scratch, limits: np
     return branch
 
 
-@kernel
+@part
 def bound_by_relaxation(
     node: Node, edges: np.ndarray, scratch: Scratch, limits: np.ndarray, price: float
 ) -> tuple[int, float]:
@@ -249,12 +246,12 @@ def bound_by_relaxation(
     return branch, cutoff
 
 
-@kernel
+@part
 def larger(known: float, other: float) -> float:
     return other if other > known else known
 
 
-@kernel
+@part
 def screen(
     data: SearchData, node: Node, edges: np.ndarray, scratch: Scratch, cutoff: float
 ) -> bool:
@@ -266,7 +263,7 @@ def screen(
     return node.state.count < count
 
 
-@kernel
+@inlined
 def scan_singles(
     data: SearchData, incumbents: Incumbents, node: Node, edges: np.ndarray, gains: np.ndarray
 ) -> int:
@@ -283,7 +280,7 @@ def scan_singles(
     return work
 
 
-@kernel
+@inlined
 def scan_pairs(
     data: SearchData, incumbents: Incumbents, node: Node, slopes: np.ndarray, pivots: np.ndarray
 ) -> int:
@@ -309,7 +306,7 @@ def scan_pairs(
     return work
 
 
-@kernel
+@part
 def beats(
     slope: float, pivot: float, overlap: float, coef: float, scale: float, needed: float
 ) -> bool:

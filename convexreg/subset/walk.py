@@ -1,4 +1,4 @@
-"""Greedy selection, as a solver."""
+"""The walks of `search.greedy`, as a solver."""
 
 from __future__ import annotations
 
