@@ -69,6 +69,11 @@ class _Curve:
         self.smooth = not problem.penalty.sparse and problem.penalty.blocks() is not None
         #: Whether a limit has come within rounding of y, so that the next is as good as any.
         self.arrived = False
+        #: Where σ moves the varied level alone, one problem, so that the fits share their work.
+        self.squares: Problem | None = None
+        if not any(term.lam for term in problem.relaxed().terms):
+            self.squares = as_least_squares(problem, 1.0)
+            _ = self.squares.lam_max  # its copies take over only what is cached already
 
     def at(self, factors: Floats) -> Solution:
         """The square-root fits at these multiples of the prices, where σ = factor·‖r‖."""
@@ -96,7 +101,7 @@ class _Curve:
     def _visit(self, sigmas: Floats) -> None:
         if not len(sigmas):
             raise SolverError("its search for σ stalled")
-        squares = as_least_squares(self.problem, sigmas[0])
+        squares = self.squares or as_least_squares(self.problem, sigmas[0])
         near = self.fits[-1].beta[0] if self.fits else self.problem.known.get("near")
         squares.known["near"] = near
         levels = sigmas * self.problem.level if squares.form == "lam" else np.array([squares.level])
