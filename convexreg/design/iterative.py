@@ -6,13 +6,13 @@ the rest away, and the answer is held to the same numerical rank as the spectrum
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator
+from scipy.sparse.linalg import LinearOperator, cg
 
 from convexreg.arrays import EPSILON, Floats
 from convexreg.design.spectrum import rank_threshold
@@ -62,6 +62,17 @@ class Scaled(LinearOperator):
             for row, root, own in zip(gram, roots, cross, strict=True):  # no second square
                 row -= root * cross + own * roots
         return gram
+
+    def row_solver(self, ridge: float) -> Callable[[Floats], Floats]:
+        """Solves with `row_gram` + ridge·I by conjugate gradients, to three digits."""
+        design = self.design
+        diagonal = design.centred.rows.power(2) @ (design.multiplier * self.scales) ** 2
+        ridge += 1e-12 * diagonal.max()  # centring makes it singular
+        square = LinearOperator(
+            (design.n,) * 2, lambda u: self._matmat(self._rmatmat(u)) + ridge * u
+        )
+        jacobi = sparse.diags_array(1 / (diagonal + 0.01 * diagonal.mean() + ridge))
+        return lambda right: cg(square, right, rtol=1e-3, maxiter=MAX_STEPS // 10, M=jacobi)[0]
 
 
 def is_thin(design: Design) -> bool:

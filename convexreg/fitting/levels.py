@@ -23,7 +23,7 @@ from convexreg.model.root import RootRisk
 from convexreg.penalties import Elastic
 from convexreg.penalties.elastic import ridge_spectrum
 from convexreg.solvers.irls import matrix_free
-from convexreg.solvers.krylov import Krylov
+from convexreg.solvers.krylov import Krylov, evenly_ridged
 from convexreg.solvers.pivoting import Pivoting
 
 # These are properties of the problem, so the fastest solver finds them for all the others.
@@ -42,7 +42,7 @@ def budget_range(problem: Problem, exact: bool = True) -> tuple[float, float]:
     """
     free, found = problem.unpenalized(), None
     if not exact and (HOMOTOPY.unsuited(free) or HOMOTOPY.slow(free, 100)):
-        found = by_products(free, FASTEST.tol, by_the_fastest)
+        found = by_products(free, FASTEST.tol)
     if found is None:
         most = float(solve(free, np.array([free.level]), FASTEST).assessment.penalty[0])
     else:
@@ -124,18 +124,14 @@ def pilot(design: Design, loss: Loss, shrunk: bool = False) -> Floats:
     if design.full_rank and not shrunk:
         with suppress(NoOptimumError):
             return unpenalized_fit(design, loss).solution.beta[0]
-    problem = _evenly_ridged(design, loss)
+    problem = evenly_ridged(design, loss)
     lam = 0.01 * problem.loss_scale / problem.response_norm**2
     return solve(problem, np.array([lam]), FASTEST).solution.beta[0]
 
 
 def unpenalized_fit(design: Design, loss: Loss) -> Result:
     """Of the loss alone. Among several optima, the shortest for columns of length 1."""
-    return solve(_evenly_ridged(design, loss), np.zeros(1), FASTEST)
-
-
-def _evenly_ridged(design: Design, loss: Loss) -> Problem:
-    return Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
+    return solve(evenly_ridged(design, loss), np.zeros(1), FASTEST)
 
 
 def _needs_krylov(problem: Problem) -> bool:

@@ -11,15 +11,15 @@ from scipy.optimize import brentq
 
 from convexreg.arrays import Floats
 from convexreg.certificate.assessment import is_slack
-from convexreg.design import Design, iterative
+from convexreg.design import iterative
 from convexreg.errors import SolverError
 from convexreg.fitting.ends import NEWTON, PathSolver, with_ends
 from convexreg.fitting.refinement import refine
 from convexreg.model import Problem, Solution
-from convexreg.penalties import Elastic
 from convexreg.solvers import Solver, interpolation
 from convexreg.solvers.conic import AUXILIARY_SOLVER
 from convexreg.solvers.homotopy import Homotopy
+from convexreg.solvers.krylov import least_squares
 from convexreg.tolerances import ROUNDING
 
 HOMOTOPY = Homotopy()
@@ -94,26 +94,20 @@ def _unpenalized(problem: Problem, solver: Solver, easiest: PathSolver) -> Solut
     if walks and design.max_rank < design.n_live:
         return HOMOTOPY.path(problem, np.zeros(1))  # a wide lasso needs no factor of X
     if problem.plain and not problem.constraints and design.full_rank:
-        beta = _least_squares(design, easiest)
+        beta = least_squares(design)
         return Solution(beta * (np.abs(beta) > 1e-14 * problem.coef_scale), 0.0)
-    if not walks and (found := by_products(problem, ROUNDING * 10, easiest)):
+    if not walks and (found := by_products(problem, ROUNDING * 10)):
         return Solution(found[0], 0.0)
     other = AUXILIARY_SOLVER if NEWTON.unsuited(problem) else NEWTON
     return refine(problem, with_ends(problem, np.zeros(1), other.path, easiest), 1e-6, easiest)
 
 
-def by_products(problem: Problem, tol: float, easiest: PathSolver) -> tuple[Floats, float] | None:
+def by_products(problem: Problem, tol: float) -> tuple[Floats, float] | None:
     """The least-squares β of least penalty, and that penalty, where X is thin and has many."""
     design, key = problem.design, f"least penalty to {tol}"
     if not interpolation.suits(problem) or design.full_rank:
         return None
     if key not in problem.known:
-        fitted = design.fitted(_least_squares(design, easiest))
+        fitted = design.fitted(least_squares(design))
         problem.known[key] = interpolation.least_penalty(problem, fitted, tol)
     return problem.known[key]
-
-
-def _least_squares(design: Design, easiest: PathSolver) -> Floats:
-    if not iterative.patience(design):
-        return design.spectrum.solution * design.inverse_norms
-    return easiest(Problem.of(design, Elastic.ridge(design.lengths**2)), np.zeros(1)).beta[0]

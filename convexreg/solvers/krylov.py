@@ -16,11 +16,12 @@ from scipy.linalg.lapack import dgtsv
 
 from convexreg.arrays import Floats, Indices, ratio
 from convexreg.certificate import assess
-from convexreg.design import iterative
+from convexreg.design import Design, iterative
 from convexreg.design.allowance import Allowance
 from convexreg.errors import OutOfDigits, SolverError
 from convexreg.jit import njit
-from convexreg.model import Problem, Solution
+from convexreg.losses import SQUARED, Loss
+from convexreg.model import Problem, Solution, Term
 from convexreg.penalties import Elastic
 from convexreg.solvers.base import Solver
 from convexreg.solvers.factorization import (
@@ -76,7 +77,7 @@ class Krylov(Solver):
         uneven = unpenalized and len(levels) == 1 and not design.standardize
         if uneven and iterative.patience(design) and design.full_rank:
             # The penalty has no choice to make, and columns of one length take far fewer steps.
-            problem = Problem.of(design, Elastic.ridge(design.lengths**2))
+            problem = evenly_ridged(design)
         found = _solve(problem, levels, patience)
         # The normal equations can hold to rounding while a weak direction is still unfitted.
         if found.lam[-1] == 0 and assess(problem, levels[-1:], found.take([-1])).gap[0] > EXACT_GAP:
@@ -89,6 +90,22 @@ class Krylov(Solver):
             return np.zeros(0), True
         settled = lanczos.converge("lam", 0.0, SURVEY)
         return eigh_tridiagonal(*lanczos.tridiagonal(), eigvals_only=True)[::-1], settled
+
+
+def least_squares(design: Design) -> Floats:
+    """The shortest solution for columns of length 1: by products, where those are quicker."""
+    if iterative.patience(design):
+        try:
+            return Krylov(on_trial=True).path(evenly_ridged(design), np.zeros(1)).beta[0]
+        except SolverError:
+            if not design.factor_fits:
+                raise
+    return design.spectrum.solution * design.inverse_norms
+
+
+def evenly_ridged(design: Design, loss: Loss = SQUARED) -> Problem:
+    """With the ridge penalty that plain ridge has on columns of length 1."""
+    return Problem(design, (Term(Elastic.ridge(design.lengths**2)),), loss)
 
 
 def _solve(problem: Problem, levels: Floats, patience: float) -> Solution:

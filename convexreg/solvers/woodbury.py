@@ -3,6 +3,7 @@
 With u = r/λ, the optimum has Zβ + λu = y and φ′(β) = Z'u. Each step solves with λI + Z·W·Z', where
 W is the inverse of φ″, so it takes time linear in p. A proximal term keeps W finite where φ is
 straight, which makes this the semismooth Newton augmented Lagrangian of Li, Sun and Toh (2018).
+On a thin X conjugate gradients take the place of the factor.
 """
 
 from __future__ import annotations
@@ -11,16 +12,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from convexreg.arrays import EPSILON, Floats
 from convexreg.atoms.profile import pointer, shrink
-from convexreg.design.standardized import MAX_SPARSE_FACTOR_ENTRIES
+from convexreg.design import iterative
 from convexreg.errors import SolverError
 from convexreg.jit import njit
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import NOT_PLAIN, Solver
+from convexreg.solvers.krylov import least_squares
 from convexreg.threads import one_blas_thread, product
 from convexreg.tolerances import CANCELLING, EXACT_KKT
 
@@ -41,9 +42,9 @@ class Woodbury(Solver):
         penalty, design = problem.penalty, problem.design
         if penalty.separable or penalty.elastic is not None or penalty.blocks() is None:
             return "it needs a smooth penalty on each coefficient"
-        if design.p <= (rows := len(design.response)):
+        if design.p <= len(design.response):
             return "it needs more columns than rows"
-        if sparse.issparse(design.centred.rows) and rows * design.p > MAX_SPARSE_FACTOR_ENTRIES:
+        if not (design.factor_fits or iterative.is_thin(design)):
             return "it needs a dense copy of X"
         return "it takes no constraints" if problem.constraints else None
 
@@ -55,12 +56,15 @@ class Woodbury(Solver):
 
     def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
         self.refuse_options(options)
-        design = problem.design
-        newton = _Newton(problem, design.matrix(), design.response)
+        design, thin = problem.design, iterative.is_thin(problem.design)
+        whole = iterative.Scaled(design, np.ones(design.p)) if thin else design.matrix()
+        newton = _Newton(problem, whole, design.response)
 
         def solve_at(lam: float) -> Solution:
             method = newton
-            if lam == 0:  # orthonormal rows that span Z's, so that the equations can be met
+            if lam == 0 and thin:
+                method = _Newton(problem, whole, design.fitted(least_squares(design)))
+            elif lam == 0:  # orthonormal rows that span Z's, so that the equations can be met
                 found = design.spectrum
                 rows, fitted = found.vectors * design.lengths, found.projection / found.values
                 method = _Newton(problem, rows, fitted)
@@ -83,12 +87,15 @@ class _Point(NamedTuple):
 class _Newton:
     """Solves at one λ after another, each from the answer before."""
 
-    def __init__(self, problem: Problem, rows: Floats, response: Floats) -> None:
+    def __init__(self, problem: Problem, rows: Any, response: Floats) -> None:
         blocks = problem.penalty.blocks()
         assert blocks is not None
-        self.rows, self.response, self.scaled = rows, response, np.empty_like(rows)
+        self.rows, self.response, dense = rows, response, isinstance(rows, np.ndarray)
+        self.scaled = np.empty_like(rows) if dense else None
         self.penalty = pointer(problem.penalty.profile), blocks.weights, blocks.a, blocks.b
-        self.lengths = np.sqrt(np.einsum("ij,ij->j", rows, rows))
+        self.lengths = (
+            np.sqrt(np.einsum("ij,ij->j", rows, rows)) if dense else rows.design.norms + 0
+        )
         self.lengths[self.lengths == 0] = self.lengths.max() or 1.0
         self.y_norm = float(np.linalg.norm(response))
         self.usual_lam = problem.loss_scale / problem.penalty_scale
@@ -110,7 +117,7 @@ class _Newton:
             excess = self.rows @ point.beta + lam * point.dual - self.response
             if factor is None:
                 factor, leeway = self._factor(lam, point.leeway), point.leeway
-            step = -dpotrs(factor, excess, lower=True)[0]
+            step = -factor(excess)
             change = step @ self.rows
             changes = np.abs(change) / self.lengths
             drifts = np.abs(point.beta - centre) * stiffness / self.lengths
@@ -161,15 +168,20 @@ class _Newton:
     ) -> _Point:
         return _Point(dual, slopes, *_proximal(*self.penalty, slopes, centre, stiffness, near))
 
-    def _factor(self, lam: float, leeway: Floats) -> Floats:
+    def _factor(self, lam: float, leeway: Floats) -> Callable[[Floats], Floats]:
+        """Solves with λI + Z·W·Z'."""
+        if self.scaled is None:
+            return iterative.Scaled(self.rows.design, np.sqrt(leeway)).row_solver(lam)
         scaled = np.multiply(self.rows, np.sqrt(leeway), out=self.scaled)
         matrix = product(scaled, scaled.T, True)
         for ridge in (10 * EPSILON, 1e-12, 1e-8):
             shift = lam + ridge * matrix.diagonal().max() or 1.0
             factor, failed = dpotrf(matrix + shift * np.eye(len(matrix)), lower=True, clean=False)
             if not failed:
-                return factor
-        raise SolverError("its steps diverged")
+                break
+        else:
+            raise SolverError("its steps diverged")
+        return lambda right: dpotrs(factor, right, lower=True)[0]
 
     def _search(
         self,
