@@ -77,8 +77,9 @@ def load(folder, name):
     y = table.pop(response)
     if table.shape[1] == 0:  # a signal
         return sparse.eye_array(len(y), format="csr"), y.to_numpy()
-    text = table.columns.difference(table.select_dtypes("number").columns)
-    return table.astype(dict.fromkeys(text, "category")), y
+    for text in table.select_dtypes(exclude="number"):
+        table[text] = table[text].astype("category")
+    return table, y
 
 
 def best_single_r_squared(X, y):

@@ -13,8 +13,9 @@ def test_every_estimator_fits_real_data(public_data, name, model):
 
 @pytest.mark.parametrize("name", ["gasoline", "riboflavin"])
 def test_tuning_on_wide_and_nearly_collinear_data(public_data, name):
+    X, y = load(public_data, name)
     for model in (cr.Lasso(), cr.Ridge(), cr.MCP()):
-        fit_tuned(model, *load(public_data, name))
+        fit_tuned(model, X, y)
 
 
 class Zeros(cr.Lasso):

@@ -97,9 +97,13 @@ def test_the_degrees_of_freedom_are_the_divergence_of_the_fit(model, intercept, 
         cr.Tuned(model, "gcv", grid=[2.0]).fit(X, y).scores_["df"][0],
         model.fit(X, y).predict(X),
     )
-    # The fit is locally linear, and its derivative has a rank of at most 100 here.
-    moves = np.linalg.qr(rng.normal(size=(360, 100)))[0].T
-    images = np.array([model.fit(X, y + 1e-6 * move).predict(X) - base for move in moves]) / 1e-6
+    # The fit is locally linear, so its derivative is known once further moves add no rank.
+    moves, images = np.linalg.qr(rng.normal(size=(360, 100)))[0].T, []
+    for move in moves:
+        images.append((model.fit(X, y + 1e-6 * move).predict(X) - base) / 1e-6)
+        if len(images) % 10 == 0 and np.linalg.matrix_rank(images, 1e-4) <= len(images) - 5:
+            break
+    moves, images = moves[: len(images)], np.array(images)
     basis = np.linalg.svd(images, full_matrices=False)[2]
     derivative = np.linalg.lstsq(moves @ basis.T, images @ basis.T)[0]
     assert df == pytest.approx(np.trace(derivative), abs=0.01)

@@ -74,7 +74,8 @@ def test_offsets_follow_their_rows(rng):
     [cr.losses.Quantile(0.7), lambda y, fitted: cp.huber(y - fitted, 2)],
     ids=["quantile", "written"],
 )
-def test_any_loss_is_refitted_as_itself(loss):
+def test_any_loss_is_refitted_as_itself(loss, monkeypatch):
+    monkeypatch.setattr("convexreg.inference.wald.RESAMPLES", 30)
     found = cr.infer(cr.Lasso(loss=loss, s=0.4), X, y)
     held, chosen = found.held_out, [int(name[1:]) for name in found.coef.index]
     assert_close(found.coef, cr.OLS(loss=loss).fit(X[held][:, chosen], y[held]).coef_, 1e-6)

@@ -61,12 +61,13 @@ SPARSE_MODELS = {
 }
 
 
-def assert_agrees_with_clarabel(model, X, y):
-    found = model.fit(X, y).certificate_
-    declared = model.declare(X, y).problem
-    assert found.solver in ("newton", "interior")
-    assert found.kkt < 1e-7
-    assert found.primal == pytest.approx(declared.solve(cp.CLARABEL), rel=1e-6, abs=1e-6)
+def assert_agrees_with_clarabel(model, X, y, solvers=None):
+    optimum = model.declare(X, y).problem.solve(cp.CLARABEL)
+    for solver in solvers or [model.solver]:
+        found = model.set_params(solver=solver).fit(X, y).certificate_
+        assert found.solver in ("newton", "interior")
+        assert found.kkt < 1e-7
+        assert found.primal == pytest.approx(optimum, rel=1e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", SPARSE_MODELS)
@@ -192,13 +193,12 @@ def test_one_vast_norm_is_a_ridge():
     np.testing.assert_allclose(fit.coef_, ridge.coef_, atol=1e-9)
 
 
-@pytest.mark.parametrize("solver", ["interior", "newton"])
 @pytest.mark.parametrize("penalty", [cr.Ridge(lam=3.0), cr.Lasso(lam=0.0), cr.Lasso(t=5.0)])
-def test_a_wide_sparse_design_under_a_loss_with_kinks(penalty, solver):
+def test_a_wide_sparse_design_under_a_loss_with_kinks(penalty):
     rng = np.random.default_rng(0)
     X = sparse.random_array((150, 900), density=0.04, format="csc", rng=rng)
-    model = penalty.set_params(loss="absolute", solver=solver)
-    assert_agrees_with_clarabel(model, X, rng.normal(size=150))
+    model = penalty.set_params(loss="absolute")
+    assert_agrees_with_clarabel(model, X, rng.normal(size=150), ["interior", "newton"])
 
 
 def test_a_tight_budget_on_wide_data_needs_no_unpenalized_fit(monkeypatch):
