@@ -7,24 +7,30 @@ Its multipliers and dual vectors tend to the problem's own, and so does its choi
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
 from convexreg.certificate import assess
-from convexreg.errors import SolverError
+from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting.ends import PathSolver
 from convexreg.fitting.face import solve_on_face
+from convexreg.fitting.search import search_budgets
 from convexreg.model import Problem, Solution
 from convexreg.model.existence import require_no_run_off, require_optimum
 from convexreg.model.smooth import SmoothRisk
 from convexreg.penalties.base import ON_FACE
 from convexreg.solvers import active_set
 from convexreg.solvers.irls import Irls, trail
+from convexreg.solvers.irls.matrix_free import is_large_and_sparse
 from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 MAX_STEPS = 200
+#: With several classes, the entries of a quadratic model's factor that make it costly.
+LARGE_MODEL = 200_000
 #: After this many steps, the coefficients may be running off.
 SUSPECT_STEPS = 15
 #: How many earlier steps are mixed in, where the model's Hessian is only a bound.
@@ -48,9 +54,28 @@ def path(problem: Problem, levels: Floats, solver: Irls, least_squares: PathSolv
         at = problem.at(problem.form, level)
         # From the fit at a tiny λ, a run-off could pass for converged before it is suspected.
         start = _guess(known, level) if known and not at.is_relaxed else None
-        points.append(met.get(level) or converge(at, start, least_squares))
+        found = met.get(level) or (walks and _by_search(at, solver, least_squares))
+        points.append(found or converge(at, start, least_squares))
         known.append((level, points[-1]))
     return Solution.join(points)
+
+
+def _by_search(problem: Problem, solver: Irls, least_squares: PathSolver) -> Solution | None:
+    """The walk's fit that spends a budget, where each quadratic model would be costly."""
+    design, (l1, l2) = problem.design, problem.penalty.elastic or (None, None)
+    if design.n_responses > 1:
+        costly = design.p * min(design.n, design.p) > LARGE_MODEL
+    else:  # ridge needs no search of its own for each model
+        costly = is_large_and_sparse(design) and not (l1 is None and l2 is not None)
+    if not (costly and problem.t):
+        return None
+    penalized, budget = problem.at("lam"), np.array([problem.t])
+    unpenalized = cache(lambda: converge(penalized, None, least_squares))
+    with suppress(SolverError, NoOptimumError):
+        found = search_budgets(penalized, budget, solver.follower(penalized), unpenalized, 1.1)
+        require_no_run_off(problem, found)
+        return found
+    return None
 
 
 def _guess(known: list[tuple[float, Solution]], level: float) -> Solution:

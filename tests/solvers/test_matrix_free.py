@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import convexreg as cr
 from convexreg.fitting import irls, pipeline
-from convexreg.solvers.irls import matrix_free
+from convexreg.solvers.irls import matrix_free, walk
 
 FREE = np.arange(24).clip(0, 1)
 MODELS = [
@@ -52,12 +52,15 @@ def test_it_agrees_with_a_factored_hessian(model, loss, monkeypatch):
     given["offset"] = np.sin(np.arange(120)) if loss in ("poisson", "cox") else None
     expected = model.set_params(lam=2.0).fit(X, y, **given).coef_
     monkeypatch.setattr(matrix_free, "MAX_DENSE_COLUMNS", 0)
+    monkeypatch.setattr(walk, "HESSIAN_PRODUCTS", np.inf)
     forbid_other_routes(monkeypatch)
     model.set_params(solver="newton_cg" if loss == "squared" else "irls")
     assert_close(model.fit(X, y, **given).coef_, expected, 1e-7)
 
 
-def test_a_walk_goes_on_once_its_working_set_is_too_wide(monkeypatch):
+@pytest.mark.parametrize("hessian_products", [np.inf, 1e5])
+def test_a_walk_goes_on_once_its_working_set_is_too_wide(hessian_products, monkeypatch):
+    monkeypatch.setattr(walk, "HESSIAN_PRODUCTS", hessian_products)
     X, y = sample("logistic", 150, 400, 0.05)
     model = cr.Lasso(loss="logistic", tol=1e-9)
     expected = model.path(X, y, n_points=12, min_ratio=0.1)

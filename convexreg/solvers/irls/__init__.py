@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from convexreg.arrays import Floats
+from convexreg.errors import SolverError
 from convexreg.model import Problem, Solution
 from convexreg.solvers.base import EXACT_TARGET, Solver
 from convexreg.solvers.irls.budgets import at_budgets
 from convexreg.solvers.irls.concave import ConcaveWalk
-from convexreg.solvers.irls.matrix_free import is_large_and_sparse
 from convexreg.solvers.irls.ridge import is_wide_ridge, rotated
 from convexreg.solvers.irls.walk import Walk
 
-#: Fewer budgets are quicker one by one, unless the factor of a quadratic model has more entries.
-LEAST_BUDGETS, LARGE_MODEL = 10, 200_000
+#: Fewer budgets are quicker one by one.
+LEAST_BUDGETS = 10
 
 
 class Irls(Solver):
@@ -45,12 +47,21 @@ class Irls(Solver):
 
     def walk_budgets(self, problem: Problem, budgets: Floats) -> dict[float, Solution]:
         """The fits at those budgets that a few walks can meet, if there are enough to pay."""
-        penalized, design = problem.at("lam"), problem.design
-        large = design.n_responses > 1 and design.p * min(design.n, design.p) > LARGE_MODEL
-        pays = len(budgets) >= LEAST_BUDGETS or large or is_large_and_sparse(design)
-        if not (pays and 0 < (penalized.lam_max or 0) < np.inf):
+        penalized = problem.at("lam")
+        if len(budgets) < LEAST_BUDGETS or not 0 < (penalized.lam_max or 0) < np.inf:
             return {}
         return at_budgets(penalized, budgets)
+
+    def follower(self, problem: Problem, **options: Any) -> Callable[[float], Solution]:
+        """If it `walks`, under a convex penalty."""
+        walk = Walk(problem)
+
+        def solve_at(lam: float) -> Solution:
+            if not len((found := walk.through(np.array([lam]), EXACT_TARGET)).beta):
+                raise SolverError("its steps did not converge")
+            return found
+
+        return solve_at
 
     def walk(self, problem: Problem, lams: Floats) -> Solution:
         """The fits at the first of these falling λ, as far as they are positive and converge."""

@@ -64,9 +64,10 @@ class Columns(ABC):
         if likelihood.diagonal:
             return self.weighted_gram(self.risk.working_weights(eta)[0], rough)
         hessian, step = np.empty((width, width)), max(PIECE_ENTRIES // len(eta), 16)
+        times = likelihood.hessian_at(eta)
         for first in range(0, width, step):
             moves = self.moves(np.eye(min(step, width - first), width, first))
-            hessian[first : first + step] = self.correlate(likelihood.hessian_product(eta, moves))
+            hessian[first : first + step] = self.correlate(times(moves))
         return _damped(hessian, DAMPING)
 
 

@@ -78,10 +78,10 @@ class Continuation:
         self.correlations = self._correlations(self.fit)
         self.lam = self.penalty.dual_norm(self.correlations[None])[0]
         self.earlier: tuple[float, Floats] | None = None
-        self.damping, self.steps = 1e-2, 0
+        self.damping, self.steps, self.products = 1e-2, 0, 0
 
     def to(self, lam: float, target: float = EXACT_TARGET) -> Solution:
-        self.steps, target = 0, max(target, EXACT_TARGET)
+        self.steps, self.products, target = 0, 0, max(target, EXACT_TARGET)
         with np.errstate(all="ignore"):
             if lam < LARGEST_FALL * self.lam:
                 stages = int(np.log(lam / self.lam) / np.log(LARGEST_FALL))
@@ -133,7 +133,7 @@ class Continuation:
                 break
             length /= 3
         self.damping = max(self.damping / 3 if length == 1 else self.damping / length, 1e-6)
-        self.steps += 1
+        self.steps, self.products = self.steps + 1, self.products + system.products
 
     def _accept(self, trial: Fit, gain: float) -> bool:
         """Move there, if the objective falls by so much or by what rounding hides."""
@@ -175,7 +175,7 @@ class System:
     """
 
     def __init__(self, at: Continuation) -> None:
-        self.grouped = at.grouped
+        self.grouped, self.products = at.grouped, 0
         self.design, self.beta, order = at.design, at.fit.beta, at.blocks.columns
         self.penalty = at.blocks, at.profile, at.lam
         ordered, self.misses = np.empty((2, len(order)))
@@ -212,7 +212,7 @@ class System:
         part = design if len(active) == design.p else design.restrict(active)
 
         def times(y: Floats) -> Floats:
-            step = self._root(y)
+            step, self.products = self._root(y), self.products + 1
             bent = units * part.correlate(self.hessian(part.fitted(units * step)))
             return y + self._root(bent + (damping - 1) * step)
 

@@ -28,6 +28,8 @@ MAX_NEWTON_STEPS = 100
 MAX_FAILURES = 12
 #: A batch ends before more columns are expected to enter than this, and this share of the rest.
 ENTERING, ENTERING_SHARE = 80, 0.2
+#: A Hessian of 1,000 columns costs each λ as much as so many products.
+HESSIAN_PRODUCTS = 300
 #: A point with this KKT residual is worth starting from.
 NEAR = 1e-2
 #: A working set has this multiple of the columns that are expected to enter, and so many more.
@@ -41,7 +43,8 @@ class _TooWideError(Exception):
 class Walk:
     """Solves at falling λ. Its knots are the last fits: λ, coefficients and correlations.
 
-    Once a working set is too wide for its Hessian, it goes on from products alone.
+    Once a working set is too wide for its Hessian, it goes on from products alone, until it needs
+    so many that the Hessian is cheaper after all.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -86,7 +89,9 @@ class Walk:
             start = self.knots[-1][1][0, : self.p] if self.knots else None
             self.beyond = matrix_free.Continuation(self.given, start)
         found = self.beyond.to(lams[0], target)
-        self.steps += self.beyond.steps
+        self.steps, width = self.steps + self.beyond.steps, int(np.count_nonzero(found.beta))
+        if self.beyond.products > HESSIAN_PRODUCTS * (width / 1000) ** 3 > 0:
+            self.beyond, self.widest = None, 2 * max(self.widest, width)
         return np.append(found.beta, found.intercepts.repeat(self.intercepts))[None]
 
     def _advance(self, lams: Floats, target: float, careful: bool) -> Floats:
