@@ -127,8 +127,8 @@ class OLS(Estimator):
         self._correlations = None
         if iterative.patience(design) and (design.p > design.n or not design.factor_fits):
             known, dependent = iterative.has_max_rank(design), iterative.dependent_columns(design)
-            self.vif_ = np.where(False if dependent is None else dependent, np.inf, np.nan)
-            self.vif_ = np.resize(self.vif_, design.p)
+            self.vif_ = np.full(design.p, np.nan)
+            self.vif_[[] if dependent is None else dependent] = np.inf
             if not design.factor_fits or (known and np.isinf(self.vif_).all()):
                 self.rank_ = self.rank_ if known else np.nan
                 return False
