@@ -108,7 +108,9 @@ def assert_solves(system, A, weights, diagonal, forces, targets):
 
 @pytest.mark.parametrize("patience", [2, 500])
 @pytest.mark.parametrize(("n", "by_columns"), [(20, False), (400, True)])
-@pytest.mark.parametrize(("others", "full"), [(eye(120).tocsr()[::3], 0), (cr.differences(120), 2)])
+@pytest.mark.parametrize(
+    ("others", "full"), [(eye(120).tocsr()[::3], 0), (cr.differences(120)[:50], 2)]
+)
 def test_iterating_solves_the_equations_or_hands_them_over(
     others, full, n, by_columns, patience, rng
 ):

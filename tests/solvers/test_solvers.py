@@ -185,9 +185,9 @@ def test_newton_converges_on_wide_groups_under_a_constraint():
     assert result.assessment.exact.all()
 
 
-def test_a_norm_of_very_many_coefficients_goes_to_newton():
+def test_a_maximum_of_very_many_coefficients_goes_to_interior():
     X, y = make_data(10, 450)
     fit = cr.Regression(penalty=cp.norm_inf, lam=100).fit(X, y)
-    assert fit.certificate_.solver == "newton"
+    assert fit.certificate_.solver == "interior"
     declared = fit.declare(X, y).problem
     assert declared.solve("CLARABEL") == pytest.approx(fit.certificate_.primal, rel=1e-6)

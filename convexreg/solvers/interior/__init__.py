@@ -11,6 +11,7 @@ from convexreg.arrays import Floats, Indices
 from convexreg.atoms import Atom, Kinks, Squares
 from convexreg.model import Part, Problem, Solution
 from convexreg.solvers.base import Solver
+from convexreg.solvers.interior.barrier import START
 from convexreg.solvers.interior.epigraphs import Epigraphs, count_levels
 from convexreg.solvers.interior.method import minimize
 from convexreg.solvers.interior.program import Program
@@ -77,13 +78,14 @@ class _Run:
         self, parts: list[Part], columns: Indices, scales: Scales, _: Iterate | None
     ) -> Iterate:
         lifted = Epigraphs(parts, scales.lengths)
-        found = self._minimize_kinks(lifted.parts, columns, scales._replace(lengths=lifted.lengths))
+        found = self._minimize_kinks(lifted, columns, scales._replace(lengths=lifted.lengths))
         x = found.x[: len(columns)]
         if self.has_simple_rows:
             x = snapped(x, parts, scales if lifted.tops else self.scales)
         return found._replace(x=x, duals=lifted.duals(found.duals))
 
-    def _minimize_kinks(self, parts: list[Part], columns: Indices, scales: Scales) -> Iterate:
+    def _minimize_kinks(self, lifted: Epigraphs, columns: Indices, scales: Scales) -> Iterate:
+        parts = lifted.parts
         used = [
             (index, atom)
             for index, part in enumerate(parts)
@@ -104,7 +106,14 @@ class _Run:
         shapes = lower * each, upper * each, softness / each, np.repeat(owners[indices], counts)
         program = Program(self.rows, *shapes, budgets, scales.norm, scales.curvature)
         guesses = np.array([self._usual_price(parts[k]) for k in limited])
-        point, steps = minimize(program, np.zeros(len(self.rows.lengths)), guesses)
+        prices[limited], start = guesses, np.zeros(len(self.rows.lengths))
+        # On the central path a maximum is so far above its rows that they just pay for it.
+        for index, column, slope in lifted.levels:
+            if prices[index] > 0:
+                start[column] = (
+                    START * scales.curvature * scales.norm**2 / 2 / (prices[index] * slope)
+                )
+        point, steps = minimize(program, start, guesses)
 
         prices[limited] = np.maximum(point.prices, 0.0)
         x = self.origin.copy()

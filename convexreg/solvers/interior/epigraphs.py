@@ -37,7 +37,9 @@ class Epigraphs:
 
     def __init__(self, parts: list[Part], lengths: Floats) -> None:
         self.given, self.lengths, self.tops = parts, lengths, dict[Atom, Tops]()
-        self.parts = [self._lifted(part) for part in parts]
+        #: For each further variable: its part, its column, and its slope in that part.
+        self.levels: list[tuple[int, int, float]] = []
+        self.parts = [self._lifted(*pair) for pair in enumerate(parts)]
 
     def duals(self, lifted: list[list[Floats]]) -> list[list[Floats]]:
         """Of the given atoms."""
@@ -46,17 +48,20 @@ class Epigraphs:
             for part, duals in zip(self.given, lifted, strict=True)
         ]
 
-    def _lifted(self, part: Part) -> Part:
-        atoms = (self._kinks(atom) if count_levels(atom) else atom for atom in part.function.atoms)
+    def _lifted(self, index: int, part: Part) -> Part:
+        atoms = (
+            self._kinks(index, atom) if count_levels(atom) else atom for atom in part.function.atoms
+        )
         return part._replace(function=AtomSum(tuple(atoms), part.function.constant))
 
-    def _kinks(self, atom: Atom) -> Kinks:
+    def _kinks(self, index: int, atom: Atom) -> Kinks:
         rows, signs, labels, counts, weights = self.tops[atom] = _tops(atom)
         picks, known, width = selection(rows, len(atom), signs), len(self.lengths), len(counts)
         own: Matrix = sparse.csr_array(picks @ atom.matrix)
         own.resize((len(rows), known))
         sizes = np.bincount(labels, abs(own) @ (1 / self.lengths)) / np.bincount(labels)
         self.lengths = np.append(self.lengths, 1 / np.where(sizes > 0, sizes, 1.0))
+        self.levels += [(index, *pair) for pair in enumerate(counts * weights, known)]
         blocks = [[own, -selection(labels, width)], [None, sparse.eye_array(width)]]
         # Any steeper slope gives the same maximum, and holds t at it.
         slopes = np.where(counts == 1, 2 * weights, weights)[labels]

@@ -121,7 +121,8 @@ def _least(parts: list[Part], size: int) -> WorkingSet:
         for atom in part.function.atoms if part.level or part.form == "t" else ():
             rows, columns, _ = atom.own_rows
             held[columns[atom.makes_zeros[rows]]] = True
-            if isinstance(atom, Kinks):
+            # In a grid, the ties between chains would cut each of them again and again.
+            if isinstance(atom, Kinks) and len(atom) <= len(rows) + len(atom.links.rows) + BATCH:
                 tied[atom.links.columns + 1] = True
     return WorkingSet(~held, tied & ~_starts(held))
 

@@ -20,6 +20,8 @@ __all__ = ["MAX_DENSE_ORDER", "Borders", "System", "long_rows", "system_for"]
 MAX_DENSE_ORDER = 4000
 #: A sparse factor fills in good part once its columns meet this many others, and wholly at this.
 MANY, MOST = 10, 300
+#: About so many cycles among scattered entries fill one row of a factor.
+CYCLES = 5
 #: Up to this many variables, a dense system is as quick as a sparse one, and more accurate.
 SMALL = 100
 #: This many rows outside a band cost less than giving up the band.
@@ -44,7 +46,7 @@ def system_for(
     borders: Borders = NONE,
     general: type[Sparse] = Sparse,
     data_rows: int = 0,
-    accuracy: float = 1e-10,
+    accuracy: float = 1e-8,
 ) -> System:
     """For the rows of a CSR matrix and then those of a dense one.
 
@@ -62,6 +64,9 @@ def system_for(
         inner = system_for(thin, full, fewer, general, data_rows, accuracy)
         return Level(inner, column, thin, full) if borders.levels else LastColumn(inner, column)
 
+    # The pivoted factor stays, since Newton's singular systems would need a dense QR.
+    if data_rows and general is Sparse and size <= MAX_DENSE_ORDER:
+        crowded |= size <= 3 * _core(thin[:data_rows])
     several = np.flatnonzero(counts > 1)
     rows, long = thin[several], long[several]
     outside = spans(rows) > WIDTHS[-1]
@@ -75,7 +80,7 @@ def system_for(
         is_graph = general is Sparse and (counts[several][~long] == 2).all()
         inner = _with_low_rank(Graph if is_graph else general, rows, full, long)
     direct = SingleEntries(inner, np.append(several, len(counts) + np.arange(len(full))), thin)
-    if data_rows and (patience := _patience(data := thin[:data_rows], inner.speed)) >= FEW_STEPS:
+    if data_rows and (patience := _patience(data := thin[:data_rows], inner.order)) >= FEW_STEPS:
         others = thin[data_rows:]
         rest = system_for(others, full, general=general)
         return Iterative(data, others, rest, direct, patience, accuracy)
@@ -91,17 +96,18 @@ def _is_wide(rows: Matrix, more: int) -> bool:
 
 
 def _core(matrix: Matrix) -> int:
-    """The order of the full block in a factor of scattered rows: one for each cycle, at most."""
+    """The order of the full block in a factor of scattered rows, from their graph's cycles."""
     rows = np.count_nonzero(np.diff(matrix.indptr))
     columns = np.count_nonzero(np.bincount(matrix.indices))
-    return int(np.clip(matrix.nnz - rows - columns, 0, min(rows, columns)))
+    return int(np.clip((matrix.nnz - rows - columns) / CYCLES, 0, min(rows, columns)))
 
 
-def _patience(data: Matrix, speed: float) -> int:
+def _patience(data: Matrix, dense_order: int) -> int:
     """How many steps of conjugate gradients take as long as half a factor of these rows."""
-    order = _core(data)
-    factor = order**3 / 3 / speed + 1e-8 * order**2
-    step = 5e-5 + 2e-9 * data.nnz + 5e-9 * data.shape[1]
+    order = dense_order or _core(data)
+    # In nanoseconds. BLAS is about thirty times as fast as a sparse factorization.
+    factor = order**3 / (90 if dense_order else 3) + 10 * order**2
+    step = 50_000 + 2 * data.nnz + 5 * data.shape[1]
     return int(min(factor / 2 / step, 10 * order))
 
 

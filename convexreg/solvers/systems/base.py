@@ -28,8 +28,8 @@ class System(ABC):
     gentle = np.inf
     #: Whether it loses the ratio of the weights to the diagonal, as the Woodbury identity does.
     needs_damping = False
-    #: About how many operations of its factorization take a second.
-    speed = 1e9
+    #: That of its dense factor, if it has one.
+    order = 0
 
     @abstractmethod
     def factor(self, weights: Floats, diagonal: Floats) -> None:

@@ -24,12 +24,13 @@ MAX_WIDE_ORDER = 6000
 class Dense(System):
     """Some sparse rows and then some dense ones: by the normal equations while those suffice."""
 
-    gentle, speed = 1e9, 3e10
+    gentle = 1e9
 
     def __init__(self, thin: Matrix, full: Floats) -> None:
         if 8 * thin.nnz > thin.shape[0] * thin.shape[1]:  # BLAS is quicker on so many entries
             thin, full = thin[:0], np.vstack([dense(thin), full])
         self.thin, self.transposed, self.full = thin, thin.T.tocsr(), full
+        self.order = thin.shape[1]
         self.stiff: Orthogonal | None = None
         self.count, self.weights = thin.shape[0], np.full(thin.shape[0] + len(full), np.nan)
 
@@ -61,20 +62,20 @@ class Dense(System):
 class Wide(System):
     """Fewer sparse rows than variables, all meeting: by a dense factor of their number."""
 
-    needs_damping, speed = True, Dense.speed
+    needs_damping = True
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
+        self.matrix, self.order = matrix, matrix.shape[0]
 
     @cached_property
     def transposed(self) -> Matrix:
         return self.matrix.T.tocsr()
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
-        if len(weights) > MAX_WIDE_ORDER:
+        if self.order > MAX_WIDE_ORDER:
             raise UnsuitedSolverError(
                 f"This fit is too ill-conditioned to iterate on, and its dense factor would be of "
-                f"order {len(weights):,}; the limit is {MAX_WIDE_ORDER:,}. Shrink more, or use "
+                f"order {self.order:,}; the limit is {MAX_WIDE_ORDER:,}. Shrink more, or use "
                 "fewer rows."
             )
         self.roots, self.diagonal = np.sqrt(weights), diagonal

@@ -36,8 +36,11 @@ class Iterative(System):
         self.data, self.transposed, self.inner, self.direct = data, data.T, inner, direct
         self.squares, self.other_squares = data.power(2), others.power(2)
         self.patience, self.accuracy = patience, accuracy
-        self.stiffest, self.gentle = direct.stiffest, direct.gentle
         self.needs_damping = direct.needs_damping
+        #: Whether M is far from its diagonal, which is all that the preconditioner in u knows.
+        self.coupled = 2 * np.count_nonzero(np.diff(others.indptr) > 1) > data.shape[1]
+        self.stiffest = (inner if self.coupled else direct).stiffest
+        self.gentle = min(direct.gentle, direct.stiffest)
         self.single = bool((np.diff(others.indptr) <= 1).all())
 
     def factor(self, weights: Floats, diagonal: Floats) -> None:
@@ -50,7 +53,8 @@ class Iterative(System):
         lumped = self.weights @ self.squares
         #: The diagonal of I + √W XM⁻¹X'√W, as if M were its own diagonal.
         self.row_scales = 1 + self.weights * (self.squares @ (1 / own))
-        self.by_columns = (lumped / (lumped + own)).sum() < (1 - 1 / self.row_scales).sum()
+        free, heavy = (lumped / (lumped + own)).sum(), (1 - 1 / self.row_scales).sum()
+        self.by_columns = self.coupled or free < heavy
         #: In x, the preconditioner has the diagonal of X'WX in place of that matrix.
         self.lumped = lumped * self.by_columns
         self.inner.factor(rest, diagonal + self.lumped)
