@@ -358,8 +358,8 @@ def test_a_wide_sparse_path_is_the_dense_one(points, rng):
     assert found.gaps.max() < 1e-9
 
 
-@pytest.mark.parametrize("model", [cr.OLS(), cr.AdaptiveLasso(lam=1.0)])
-def test_a_dense_factor_of_large_sparse_data_is_refused(model, rng):
-    X = sparse.random_array((5_000, 20_000), density=1e-3, rng=rng)
+def test_a_dense_factor_of_large_sparse_data_is_refused(rng):
+    X, y = sparse.random_array((5_000, 20_000), density=1e-3, rng=rng), rng.normal(size=5_000)
     with pytest.raises(ValueError, match="the limit is 50,000,000"):
-        model.fit(X, rng.normal(size=5_000))
+        cr.OLS(solver="factorization").fit(X, y)
+    assert_close(cr.OLS().fit(X, y).predict(X), y)
