@@ -75,6 +75,15 @@ def test_the_bounds_rule_out_most_columns_and_none_that_is_better(name, density,
     assert len(fitted) < 20
 
 
+@pytest.mark.parametrize("kind", [cr.BestSubset, cr.Stepwise])
+@pytest.mark.parametrize(("slope", "selected"), [(2.0, ["x1"]), (0.0, [])])
+def test_an_exact_fit_gets_no_further_column(kind, slope, selected):
+    X = draw("quantile", 40, 4)[0]
+    fit = kind(k=3, loss=LOSSES["quantile"]).fit(X, 3 + slope * X[:, 1])
+    assert fit.selected_ == selected
+    assert fit.certificate_.status != "limit"
+
+
 def test_the_last_column_of_many_is_found_by_additions():
     X, y, _ = draw("quantile", 30, 70)
     model = cr.BestSubset(k=2, loss="absolute")

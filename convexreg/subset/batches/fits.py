@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import helmert
 
-from convexreg.arrays import Floats, Indices, Mask
+from convexreg.arrays import EPSILON, Floats, Indices, Mask
 from convexreg.losses.residual import Piecewise
 from convexreg.losses.smooth import RowLikelihood
 from convexreg.losses.softmax import Softmax
@@ -127,6 +127,7 @@ def _sample_of(problem: SubsetProblem) -> samples.Sample:
     if not isinstance(risk, SmoothRisk):
         assert isinstance(problem.loss, Piecewise)
         origin = np.full(y.shape, risk.null_intercept)
+        noise += 16 * EPSILON * float(risk.weights @ problem.loss.value(risk.y, 0 * risk.y))
         return samples.PiecewiseSample(y, weights, origin, noise, problem.loss)
     likelihood, rest = risk.likelihood, (risk.null_eta[None], noise)
     if isinstance(likelihood, RowLikelihood):

@@ -93,6 +93,9 @@ class PiecewiseSample(Sample):
         fits.bounds[:] = -np.inf if batch.tilt.any() else 0.0
         targets = self.y - self.origin
         interior.fit_all(batch, targets, self.weights, shape, self.noise, goals, max_steps, fits)
+        # Exact fits are equal, so that the smallest subset wins.
+        exact = (fits.costs <= self.noise) & ~batch.tilt.any(axis=1)
+        fits.costs[exact] = fits.bounds[exact] = 0.0
         return fits
 
 

@@ -72,7 +72,9 @@ def by_criterion(model: M, criterion: Criterion, add: bool, remove: bool) -> Ite
         floor = max(model.exact_rss, np.finfo(float).tiny)
         return criterion(np.maximum(rss, floor), np.asarray(rank))
 
+    seen = set()
     while True:
+        seen.add(frozenset(model.groups))
         steps = []
         if remove and model.groups:
             if len(idle := model.idle()):  # a group that adds nothing goes first
@@ -85,6 +87,8 @@ def by_criterion(model: M, criterion: Criterion, add: bool, remove: bool) -> Ite
                 steps.append(model.add(_first_best(merits)))
         best = min(steps, key=lambda step: float(merit(step.rss, step.rank)), default=model)
         if not merit(best.rss, best.rank) < merit(_below(model.rss), model.rank):
+            return
+        if frozenset(best.groups) in seen:  # rounding would bring back an idle group for ever
             return
         yield (model := best)
 
