@@ -15,6 +15,7 @@ import numpy as np
 
 from convexreg.arrays import EPSILON, Floats
 from convexreg.certificate import assess
+from convexreg.certificate.assessment import allowance_of
 from convexreg.errors import NoOptimumError, SolverError
 from convexreg.fitting.ends import PathSolver
 from convexreg.fitting.face import solve_on_face
@@ -26,7 +27,6 @@ from convexreg.penalties.base import ON_FACE
 from convexreg.solvers import active_set
 from convexreg.solvers.irls import Irls, trail
 from convexreg.solvers.irls.matrix_free import is_large_and_sparse
-from convexreg.tolerances import EXACT_GAP, EXACT_KKT
 
 MAX_STEPS = 200
 #: With several classes, the entries of a quadratic model's factor that make it costly.
@@ -118,8 +118,11 @@ def converge(problem: Problem, start: Solution | None, least_squares: PathSolver
         if small := risk.is_small(eta[None], move[None])[0]:
             fitted = target[-1] if risk.has_intercept else None
             fit = replace(found, intercept=fitted, bound=None, residual=None, iterations=step)
-            error = _error(problem, fit) if risk.is_majorized else _model_error(risk, eta, move)
-            if error <= 1 or least / 2 < error < (1e3 if risk.is_majorized else 1e5):
+            if risk.is_majorized:
+                error, stalled = _bound_error(problem, model, fit, eta + move), 1e3
+            else:
+                error, stalled = _model_error(risk, eta, move), 1e5
+            if error <= 1 or least / 2 < error < stalled:
                 return fit
             least = min(least, error)
         if small and risk.is_majorized:
@@ -156,15 +159,20 @@ def _mixed(turns: deque[Floats]) -> Floats:
     return mixed[0, 0]
 
 
-def _error(problem: Problem, fit: Solution) -> float:
-    """The certificate's, over a thousandth of what counts as exact."""
-    found = assess(problem, np.array([problem.level]), fit)
-    return 1e3 * max(found.gap[0] / EXACT_GAP, found.kkt[0] / EXACT_KKT)
-
-
 def _model_error(risk: SmoothRisk, eta: Floats, move: Floats) -> float:
     """How far the model's gradient is from the loss's after the move, over their rounding."""
     before, after = risk.likelihood.residuals(np.array([eta, eta + move]))
     terms = np.abs(after) + risk.likelihood.curvatures(eta[None])[0] * (1 + np.abs(eta))
     error = np.linalg.norm(after - before + risk.model_product(eta, move))
     return float(error / (64 * EPSILON * np.linalg.norm(terms) + 1e-300))
+
+
+def _bound_error(problem: Problem, model: Problem, fit: Solution, eta: Floats) -> float:
+    """The same for a model whose Hessian is a bound, by the columns' correlations at its fit."""
+    risk, design = problem.risk, problem.design
+    assert isinstance(risk, SmoothRisk)
+    errors = (
+        risk.correlate(risk.likelihood.residuals(eta[None])) - model.design.evaluate(fit.beta)[1]
+    )
+    errors *= design.inverse_norms * (model.design.norms > 0)
+    return float(np.abs(errors).max() / allowance_of(problem, fit).noise[0])

@@ -200,6 +200,12 @@ class MultinomialRisk(SmoothRisk):
         others = np.delete(np.eye(self.design.n_responses), self.likelihood.totals.argmax(), 0)
         return others if self.design.fit_intercept else others[:0]
 
+    @property
+    def is_majorized(self) -> bool:
+        """On tall data the dense Hessian is the smaller model, as long as there is room for it."""
+        n, p = self.design.n, self.design.p
+        return (n < p or p**2 > MAX_HESSIAN_ENTRIES) and super().is_majorized
+
     def _reweighted(self, eta: Floats, beta: Floats) -> Expansion:
         """Sparse rows with the Hessian at fixed intercepts, which is above that at the best."""
         design, (root, pull) = self.design, self.likelihood.square_root(eta, LONGEST_MOVE)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import convexreg as cr
 from convexreg.losses.softmax import Softmax
-from convexreg.model import smooth
+from convexreg.model import responses, smooth
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])
@@ -43,5 +43,5 @@ def test_a_bound_on_the_hessian_leads_to_the_same_fit(model, loss, rng, monkeypa
     expected = model.fit(X.toarray(), y, weights).coef_
     monkeypatch.setattr(smooth, "MAX_FACTORED_SPARSE_COLUMNS", 0)
     monkeypatch.setattr(smooth, "square_root", None)  # of a dense Hessian
-    monkeypatch.setattr("convexreg.model.responses.square_root", None)
+    monkeypatch.setattr(responses, "MAX_HESSIAN_ENTRIES", 0)
     assert_close(model.set_params(solver="irls").fit(X, y, weights).coef_, expected, 1e-7)
