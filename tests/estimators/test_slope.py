@@ -160,7 +160,7 @@ def test_it_is_native_with_other_losses_terms_and_constraints(loss, as_term):
         (lambda b: 3 * cp.dotsort(cp.abs(2 * b[1:]), [1, 3, 2]), "descent"),
         (lambda b: cp.sum_largest(cp.abs(b), 2.5), "descent"),
         (lambda b: cp.sum_largest(cp.abs(cp.diff(b) - 1), 3) + by_hand(b), "newton"),
-        (lambda b: cp.sum(cp.sum_largest(cp.abs(b.reshape((4, 2), "C")), 2, axis=0)), "newton"),
+        (lambda b: cp.sum(cp.sum_largest(cp.abs(b.reshape((4, 2), "C")), 2, axis=0)), "interior"),
     ],
 )
 def test_sorted_absolute_values_are_recognized(penalty, solver):

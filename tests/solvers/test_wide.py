@@ -99,6 +99,25 @@ def test_one_norm_over_all_columns(penalty, solver, level):
     assert_agrees_with_clarabel(cr.Regression(penalty=penalty, solver=solver, **level), *wide())
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_maximum_ends_on_a_vertex_of_a_wide_linear_programme(seed, monkeypatch):
+    monkeypatch.delattr(Newton, "polish")
+    model = cr.Regression(
+        penalty=cp.norm_inf, lam=12.0, loss="absolute", solver="interior", standardize=False
+    )
+    assert_agrees_with_clarabel(model, *wide(seed=seed))
+    assert np.count_nonzero(np.abs(model.coef_) < (1 - 1e-12) * model.t_) < N
+
+
+def test_a_maximum_over_a_signal_with_faint_points_needs_no_polish(rng, monkeypatch):
+    monkeypatch.delattr(Newton, "polish")
+    y, weights = rng.standard_t(2, size=990), np.where(np.arange(990) % 2, 1.0, 1e-7)
+    model = cr.Regression(penalty=cp.norm_inf, lam=100.0, fit_intercept=False, standardize=False)
+    coef = model.fit(sparse.eye_array(990, format="csr"), y, weights).coef_
+    np.testing.assert_allclose(coef, np.clip(y, -model.t_, model.t_), atol=1e-9)
+    assert weights @ np.abs(y - coef) == pytest.approx(100.0)
+
+
 def test_a_path_on_working_sets_has_the_single_fits():
     X, y = wide()
     model = cr.GroupLasso(groups=GROUPS, constraints=zero_sum)
@@ -189,7 +208,7 @@ def test_one_vast_norm_is_a_ridge():
     X, y = wide(2500)
     fit = cr.Regression(penalty=cp.norm2, lam=100.0, standardize=False).fit(X, y)
     ridge = cr.Ridge(t=fit.t_**2, standardize=False).fit(X, y)
-    assert fit.certificate_.solver == "newton"
+    assert fit.certificate_.solver == "newton_cg"
     np.testing.assert_allclose(fit.coef_, ridge.coef_, atol=1e-9)
 
 
