@@ -14,6 +14,7 @@ from convexreg.design import Columns, Design
 from convexreg.design.responses import StackedColumns
 from convexreg.design.stacked import design_of
 from convexreg.model import Constraints, Problem, Term
+from convexreg.model.declaration import flat
 from convexreg.penalties.custom import Mapped
 
 
@@ -27,7 +28,7 @@ def on_columns(
 
     def constraints(coef: cp.Expression) -> Any:
         assert given is not None
-        padded = cp.Constant(spread) @ coef
+        padded = cp.Constant(spread) @ flat(coef)
         return given.declare(expressions.named(padded, np.ones(whole.p), whole.locator))
 
     return design, terms, Constraints(constraints, design) if given else None
