@@ -15,6 +15,7 @@ from convexreg.model.existence import require_optimum
 from convexreg.solvers import sifting, systems
 from convexreg.solvers.interior import Interior
 from convexreg.solvers.newton import Newton, working_set
+from convexreg.solvers.pivoting import Pivoting
 from convexreg.solvers.systems import general
 
 N, P = 25, 600
@@ -218,6 +219,19 @@ def test_a_wide_sparse_design_under_a_loss_with_kinks(penalty):
     X = sparse.random_array((150, 900), density=0.04, format="csc", rng=rng)
     model = penalty.set_params(loss="absolute")
     assert_agrees_with_clarabel(model, X, rng.normal(size=150), ["interior", "newton"])
+
+
+def test_reweighting_keeps_its_head_start_when_the_pivots_fail(monkeypatch):
+    model = cr.MCP(lam=6.0, constraints=lambda b: [cp.abs(b) <= 1.5])
+    expected, solves, path = model.fit(*wide(320)).coef_, [], Interior.path
+
+    def fail(*_):
+        raise cr.SolverError("its basis is too nearly singular")
+
+    monkeypatch.setattr(Pivoting, "path", fail)
+    monkeypatch.setattr(Interior, "path", lambda *given: solves.append(1) or path(*given))
+    np.testing.assert_allclose(model.fit(*wide(320)).coef_, expected, atol=1e-7)
+    assert 1 <= len(solves) <= 2
 
 
 def test_a_tight_budget_on_wide_data_needs_no_unpenalized_fit(monkeypatch):

@@ -54,6 +54,8 @@ class Pivoting(Solver):
         design, problem = problem.design, problem.convex_surrogate()
         if not problem.recognized or design.is_identity:  # a trend's kinks move a row at a pivot
             return True
+        if points == 1 and problem.risk.is_sparse and design.n * design.p > 1e6:
+            return True  # its dense copy of X would cost more than the fit
         if not problem.loss.squared and design.n * design.p > 20_000:
             many = design.n > 200 * points and isinstance(problem.risk, RowRisk)
             if points == 1 or many or problem.risk.is_sparse:
