@@ -26,9 +26,10 @@ class Tops(NamedTuple):
 
 
 def count_levels(atom: Atom) -> int:
-    """How many further variables it takes."""
+    """How many further variables it takes; 0 unless it is maxima or a sum of the largest."""
     if isinstance(atom, SortedNorm):
-        return int(np.count_nonzero(np.diff(atom.sequence, append=0.0)))
+        drops = int(np.count_nonzero(np.diff(atom.sequence, append=0.0)))
+        return drops if drops <= 2 else 0  # a count that is not whole makes two
     return len(atom.sizes) if isinstance(atom, Maxima) else 0
 
 
