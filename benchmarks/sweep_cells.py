@@ -111,6 +111,7 @@ ON_EVERY_SHAPE = [
     *(("Lasso", loss, "zero sum", "fit lam") for loss in ("quantile", "logistic", "cox")),
     ("Lasso", "multinomial", "box", "fit lam"),
     ("Lasso", "logistic", "", "path"),
+    ("Lasso", "logistic", "zero sum", "path"),
     ("Ridge", "squared", "", "standard_errors"),
     ("GroupLasso", "squared", "zero sum", "fit lam"),
     ("GroupLasso", "huber", "", "fit t"),

@@ -139,17 +139,23 @@ def converge(problem: Problem, start: Solution | None, least_squares: PathSolver
 
 def _resumed(model: Problem, last: Solution) -> Solution | None:
     """The model's optimum, if a few steps from the face of the last model's reach it."""
-    lam = model.lam or (0.0 if last.lam is None else last.lam[0])
-    small = np.count_nonzero(last.beta) <= MAX_RESUMED
-    if not (model.closed_form and small and model.level > 0 and 0 < lam < np.inf):
-        return None  # which also leaves every tie at the ends of a path to the usual solvers
-    found, duals = None, last.duals
-    few_rows = model.rows is None or (duals is not None and duals.size <= MAX_RESUMED)
-    if model.penalty.elastic is not None:
-        found = active_set.resume(model, last.beta[0], lam)
-    elif model.penalty.ranked is None and few_rows:  # descent resumes a sorted norm by itself
-        found = solve_on_face(model, replace(last, lam=lam), ON_FACE)
+    found = _on_face(model, last)
     return found if found and assess(model, np.array([model.level]), found).exact[0] else None
+
+
+def _on_face(model: Problem, last: Solution) -> Solution | None:
+    lam = model.lam or (0.0 if last.lam is None else last.lam[0])
+    if not (model.closed_form and model.level > 0 and 0 < lam < np.inf):
+        return None  # which also leaves every tie at the ends of a path to the usual solvers
+    width, penalty = np.count_nonzero(last.beta), model.penalty
+    if penalty.elastic is not None:
+        narrow = width <= max(MAX_RESUMED, model.design.n)
+        return active_set.resume(model, last.beta[0], lam) if narrow else None
+    few_rows = model.rows is None or (last.duals is not None and last.duals.size <= MAX_RESUMED)
+    # Descent resumes a sorted norm by itself.
+    if penalty.ranked is None and width <= MAX_RESUMED and few_rows:
+        return solve_on_face(model, replace(last, lam=lam), ON_FACE)
+    return None
 
 
 def _mixed(turns: deque[Floats]) -> Floats:
@@ -171,8 +177,7 @@ def _bound_error(problem: Problem, model: Problem, fit: Solution, eta: Floats) -
     """The same for a model whose Hessian is a bound, by the columns' correlations at its fit."""
     risk, design = problem.risk, problem.design
     assert isinstance(risk, SmoothRisk)
-    errors = (
-        risk.correlate(risk.likelihood.residuals(eta[None])) - model.design.evaluate(fit.beta)[1]
-    )
+    errors = risk.correlate(risk.likelihood.residuals(eta[None]))
+    errors -= model.design.evaluate(fit.beta)[1]
     errors *= design.inverse_norms * (model.design.norms > 0)
     return float(np.abs(errors).max() / allowance_of(problem, fit).noise[0])

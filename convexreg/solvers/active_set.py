@@ -121,8 +121,10 @@ class _Face:
         solved = _solve(hessian, np.vstack([pull, normals]))
         move, change, self.duals = solved[0], 0.0, np.zeros(len(self.sides))
         if len(normals):
-            prices = _solve(solved[1:] @ normals.T, (normals @ move - shortfalls)[None])[0]
-            move -= prices @ solved[1:]
+            prices, schur = np.zeros(len(normals)), solved[1:] @ normals.T
+            for _ in range(2):  # the first leaves the rounding of two long moves that cancel
+                more = _solve(schur, (normals @ move - shortfalls)[None])[0]
+                move, prices = move - more @ solved[1:], prices + more
             self.duals[self.tight] = prices[: len(prices) - self.spends]
             change = prices[-1] if self.spends else 0.0
         beta[free] += move

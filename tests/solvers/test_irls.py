@@ -135,6 +135,17 @@ def test_the_general_route_goes_on_where_the_walk_stops(monkeypatch):
     assert worst_miss("poisson", X, y, path) < 2e-6
 
 
+@pytest.mark.parametrize(
+    "model", [cr.Lasso(constraints=lambda b: [b[0] + b[1] == 0]), cr.FusedLasso(), cr.SLOPE()]
+)
+def test_models_that_resume_give_the_fits_of_cold_ones(model, monkeypatch):
+    (X, y), model = sample("logistic", 60, 12), clone(model).set_params(loss="logistic")
+    path = model.path(X, y, lams=np.geomspace(2, 1, 8))
+    monkeypatch.setattr(irls, "_resumed", lambda *_: None)
+    for lam, coef in zip(path.lams[2::5], path.coefs[2::5], strict=True):
+        assert_close(model.set_params(lam=lam).fit(X, y).coef_, coef, 1e-9)
+
+
 def test_a_free_column_that_separates_is_reported():
     X, y = sample("logistic", 100, 6)
     X[:, 0] = y + 0.1 * X[:, 0] / np.abs(X[:, 0]).max()
