@@ -58,7 +58,7 @@ def test_tuning_the_bootstrap_and_a_simulation_run_on_the_workers(client):
         return {entry.key for entry in dask_scheduler.transition_log if "batch_of" in entry.key}
 
     jobs = {
-        "_score_fold": lambda: cr.Tuned(cr.Lasso()).fit(X, y).scores_,
+        "_on_worker": lambda: cr.Tuned(cr.Lasso()).fit(X, y).scores_,
         "_refit": lambda: cr.bootstrap(cr.Tuned(cr.Lasso()), X, y, n_resamples=8).samples,
         "_replicate": lambda: cr.simulate(cr.scenarios.devine(1), methods, 8).results,
     }

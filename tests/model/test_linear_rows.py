@@ -27,7 +27,7 @@ def test_no_row_that_is_violated_or_wrongly_priced_is_passed_over(seed, points):
     lengths = rng.uniform(0.1, 10, 5)
     measures, sizes = rows.measure(found, betas, lengths), rounding_sizes(betas, lengths, 0.0)
     np.testing.assert_array_equal(measures.excess, excess[:, found])
-    terms = measures.terms + np.outer(measures.fitted, measures.reach)
+    terms = measures.terms + np.outer(measures.largest_effect, measures.unit_terms)
     np.testing.assert_allclose(terms, (sizes @ np.abs(matrix).T + bound)[:, found], rtol=1e-13)
 
     correlations = np.zeros_like(betas)
