@@ -43,7 +43,7 @@ def inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
     It gets no entry from Python and counts no references: for named tuples of many arrays, those
     take about as long to compile as the body does. A kernel that allocates nothing can pass
-    `_nrt=False` to `njit` likewise.
+    `_nrt=False` to `njit` likewise. Numba gives that option in `register_jitable`'s docstring.
     """
     return register_jitable(_nrt=False, **options)
 

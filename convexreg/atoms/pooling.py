@@ -20,10 +20,14 @@ class Clusters(NamedTuple):
     sizes: Floats
 
 
+#: The same. If Ctrl-C comes while a kernel runs that returns a named tuple, Numba crashes.
+Fields = tuple[Indices, Floats, Indices, Floats]
+
+
 @njit(cache=True, error_model="numpy")
 def pool(
     v: Floats, nudge: Floats, sequence: Floats, level: float, order: Indices
-) -> tuple[Clusters, Floats]:
+) -> tuple[Fields, Floats]:
     """The proximal point of level·Σ sequenceᵢ·|·|₍ᵢ₎ at v + nudge, and what it takes off that.
 
     Entries are only compared by their differences, so a tiny nudge or level keeps its digits.
@@ -77,13 +81,13 @@ def pool(
             j = members[rank]
             signs[rank] = 1.0 if removed[j] > 0 else -1.0
             removed[j] = signs[rank] * ((high[j] - high[i]) + (low[j] - low[i]) - spread + price)
-    return Clusters(members[:count], signs[:count], starts[: blocks + 1], sizes[:blocks]), removed
+    return (members[:count], signs[:count], starts[: blocks + 1], sizes[:blocks]), removed
 
 
 @njit(cache=True, error_model="numpy")
 def split(
     beta: Floats, correlations: Floats, sequence: Floats, lam: float, noise: Floats, floor: Floats
-) -> tuple[Clusters, float]:
+) -> tuple[Fields, float]:
     """The clusters after a vanishing step of steepest descent, and the KKT residual at β.
 
     That is the steepest slope of any cluster, beyond its `noise` and over its price and `floor`.
@@ -91,8 +95,8 @@ def split(
     nudge, order = np.empty(len(beta)), np.empty(len(beta), np.intp)
     for j in range(len(beta)):
         nudge[j], order[j] = TINY * correlations[j], j
-    clusters, removed = pool(beta, nudge, sequence, TINY * lam, order)
-    worst = 0.0
+    fields, removed = pool(beta, nudge, sequence, TINY * lam, order)
+    clusters, worst = Clusters(*fields), 0.0
     for cluster in range(len(clusters.sizes)):
         slope, forgiven, terms = 0.0, 0.0, 0.0
         for rank in range(clusters.starts[cluster], clusters.starts[cluster + 1]):
@@ -101,7 +105,7 @@ def split(
             forgiven += noise[j]
             terms += lam * sequence[rank] + floor[j]
         worst = max(worst, (abs(slope) - forgiven) / terms)
-    return clusters, worst
+    return fields, worst
 
 
 @njit(cache=True)

@@ -26,14 +26,14 @@ from convexreg.model.risk import SquaredRisk
 from convexreg.model.smooth import SmoothRisk
 from convexreg.parameters import check_levels
 from convexreg.storage import Stored
-from convexreg.summary import Summary, number, title_of
+from convexreg.summary import Reported, Summary, number, title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class Duality(Stored):
+class Duality(Reported, Stored):
     """Solves a convex model, at its own level and by its own solver, and shows its dual.
 
     λ and t are those of the estimator's own penalty P, or of the further term `over`. Everything
@@ -252,12 +252,6 @@ class Duality(Stored):
         return plots.dual_function(
             lams, values, multiplier, optimum, self._symbol, title_of(self._model), ax
         )
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _keep(self, design: Design, X: Any, y: Any, sample_weight: Any) -> None:
         """What a pickle holds of the data: its coded rows, or what a stream was reduced to."""

@@ -55,8 +55,8 @@ class Problem:
         constraints = state["constraints"] = (
             self.constraints.on(design) if self.constraints else None
         )
-        #: A cache of what holds at every level, such as t₀. Copies by `at` share it, and those
-        #: by `replace` do not. No answer may depend on it.
+        #: A cache of what holds at every level, such as t₀, and of hints where to start. Copies by
+        #: `at` share it, and those by `replace` do not. No answer may depend on it.
         self.known: dict[str, Any]
         state["known"] = {}
         #: The user's constraints as a matrix, if there are any and all are linear.

@@ -110,9 +110,17 @@ def _replicate(
                 model.fit(law.present(X), y.copy())
                 metrics[row], slopes[row] = judge(model, law, X, test_seed)
             except Exception as error:
+                _raise_any_interrupt(error)
                 failures[row] = f"{type(error).__name__}: {error}"
             cautions[row] = _describe(caught)
     return Replication(index, metrics, slopes, failures, cautions)
+
+
+def _raise_any_interrupt(error: BaseException | None) -> None:
+    """Ctrl-C in a compiled kernel may arrive as the cause of a SystemError."""
+    while isinstance(error, SystemError):
+        if isinstance(error := error.__cause__, KeyboardInterrupt):
+            raise error
 
 
 def _describe(caught: list[warnings.WarningMessage]) -> str | None:

@@ -1,6 +1,7 @@
 """Where there is no fit, the error names the true cause."""
 
 import re
+import signal
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from helpers import assert_close, make_data, named
 from sklearn import linear_model
 
 import convexreg as cr
+from convexreg.atoms.pooling import pool
 
 X, y = make_data(60, 3)
 
@@ -140,6 +142,19 @@ def test_ctrl_c_stops_each_solver():
     done = subprocess.run([sys.executable, "-c", SLOW_FIT, *names], capture_output=True, text=True)
     assert re.findall(r"stopped (\w+)", done.stdout) == names
     assert "SolverError" not in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a timer's signal")
+def test_ctrl_c_in_the_sorted_norms_kernel_is_no_crash(rng):
+    v = rng.normal(size=500_000)
+    arguments = v, 0 * v, np.linspace(1, 0, len(v)), 0.1, np.arange(len(v))
+    pool(v[:2], v[:2], v[:2], 0.1, np.arange(2))
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    with pytest.raises((KeyboardInterrupt, SystemError)):  # Numba may wrap the one in the other
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+        while True:
+            pool(*arguments)
+    signal.signal(signal.SIGVTALRM, before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")

@@ -154,11 +154,14 @@ def test_failures_are_recorded_and_reported():
     assert len(run.plot_coefficients().axes) == 3
 
 
-def test_an_interrupt_keeps_the_finished_replications():
+@pytest.mark.parametrize("in_a_kernel", [False, True])
+def test_an_interrupt_keeps_the_finished_replications(in_a_kernel):
     calls = []
 
     def interrupt(X, y):
         calls.append(None)
+        if len(calls) == 4 and in_a_kernel:
+            raise SystemError from KeyboardInterrupt()
         if len(calls) == 4:
             raise KeyboardInterrupt
 

@@ -82,7 +82,8 @@ class ClusterSet:
         for rounds in range(MAX_ROUNDS):
             rounding = EPSILON * (self.y_norm + float(np.abs(beta) @ self.lengths))
             correlations, noise = _correlations(gram, xty, beta), 2 * rounding * self.lengths
-            clusters, error = split(beta, correlations, sequence, lam, noise, noise)
+            fields, error = split(beta, correlations, sequence, lam, noise, noise)
+            clusters = Clusters(*fields)
             if rounds and error <= TOLERANCE:
                 return
             factor, self.sweeps = self._factor(clusters), self.sweeps + 1
@@ -136,7 +137,7 @@ def _accelerate(
     for steps in range(1, max_steps + 1):
         for j in range(len(beta)):
             nudge[j] = pull[j] / curvature
-        clusters = pool(ahead, nudge, sequence, lam / curvature, order)[0]
+        clusters = Clusters(*pool(ahead, nudge, sequence, lam / curvature, order)[0])
         expand(clusters, new)
         after, squares, bend, onward = _correlations(gram, xty, new), 0.0, 0.0, 0.0
         for j in range(len(beta)):
