@@ -90,6 +90,8 @@ def lam_grid(problem: Problem, count: int, min_ratio: float | None = None) -> Fl
         top = _first_knot(problem)
     if top is None:
         top = _least_lam_of_the_null_fit(problem)
+    if top is None and problem.constraints and matrix_free.is_large_and_sparse(design):
+        top = _unconstrained_top(problem)  # t₀ would take longer than the path, or be refused
     if top is None or top == np.inf:
         top, weakest = _multipliers_near_the_ends(problem)
         if min_ratio is None and min(top, weakest) > 0:

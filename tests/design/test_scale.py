@@ -363,3 +363,12 @@ def test_a_dense_factor_of_large_sparse_data_is_refused(rng):
     with pytest.raises(ValueError, match="the limit is 50,000,000"):
         cr.OLS(solver="factorization").fit(X, y)
     assert_close(cr.OLS().fit(X, y).predict(X), y)
+
+
+def test_a_constrained_grid_on_large_sparse_data_needs_no_interpolant(rng):
+    X = sparse.random_array((3000, 30_000), density=2e-3, format="csc", rng=rng)
+    y = X[:, :10].sum(axis=1) + 0.1 * rng.normal(size=3000)
+    model = cr.Lasso(constraints=lambda b: [cp.sum(b) == 0])
+    found = model.path(X, y, n_points=2, min_ratio=0.4)
+    assert not found.coefs[0].any() and found.coefs[1].any()
+    assert_close(found.lams[0], cr.Lasso().path(X, y, n_points=1).lams[0], 1e-12)
