@@ -25,6 +25,8 @@ from convexreg.threads import one_blas_thread
 
 #: Each is a variable in so many rows that it has to be eliminated on its own.
 MAX_LEVELS = 4
+#: On an X of this size, a run on all the columns costs no more than three on a few.
+SMALL_ENTRIES = 300_000
 
 
 class Interior(Solver):
@@ -68,9 +70,10 @@ class _Run:
 
     def solve(self, level: float) -> Solution:
         problem, parts = self.problem, solved_parts(self.problem, level)
-        hints = working_set.hints(problem)
+        design, hints = problem.design, working_set.hints(problem)
+        cheap = design.n * design.p <= SMALL_ENTRIES
         self.last = working_set.minimize(
-            self._minimize, parts, scales_of(problem), self.null_point, self.last, *hints
+            self._minimize, parts, scales_of(problem), self.null_point, self.last, *hints, cheap
         )
         return as_solution(problem, self.last)
 

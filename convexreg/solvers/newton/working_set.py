@@ -72,11 +72,13 @@ def minimize(
     start: Iterate | None = None,
     first: Indices | None = None,
     near: Floats | None = None,
+    cheap: bool = False,
 ) -> Iterate:
     """On a growing set of variables, and on all the columns once that is half.
 
     The `first` columns are by default those that the slopes `near` use, or else those that pull
-    hardest: at the start, or else at the origin, where the slopes are 0.
+    hardest: at the start, or else at the origin, where the slopes are 0. If the method is
+    `cheap` on all the columns, it gets them as soon as more pull than two rounds would take in.
     """
     size, point, steps = len(origin), start, 0
     if size <= 4 * BATCH or (first is not None and 2 * len(first) >= size):
@@ -88,7 +90,10 @@ def minimize(
         working = working.allowing(np.append(near, origin[len(near) :]))
     elif 2 * len(working.leaders) < size:
         at = start or _at_origin(parts, origin)
-        working = _grown(parts, at, working, scales, _completed(parts, at, working, scales)[1])
+        pulls = _completed(parts, at, working, scales)[1]
+        if cheap and np.count_nonzero(pulls.sizes) > 2 * BATCH:
+            return method(parts, np.arange(size), scales, start)
+        working = _grown(parts, at, working, scales, pulls)
     if not working.free.any():
         working = working.allowing(1.0 * (np.arange(size) == 0))
     for _ in range(MAX_ROUNDS):
