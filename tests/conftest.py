@@ -7,10 +7,12 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+from helpers import make_data
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_diabetes
 from threadpoolctl import threadpool_limits
 
+import convexreg as cr
 from convexreg.benchmark import Worker
 
 matplotlib.use("Agg")
@@ -28,6 +30,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_in_shares(request):
+    """In a long run, the workers would otherwise compile the same kernels side by side."""
+    shares = {
+        "gw0": [cr.FusedLasso(lam=1, solver=name) for name in ("pivoting", "interior", "newton")],
+        "gw1": [cr.Lasso(lam=1), cr.MCP(lam=1), cr.BestSubset(k=2)],
+    }
+    if len(request.session.items) > 1000:
+        for model in shares.get(os.environ.get("PYTEST_XDIST_WORKER"), []):
+            model.fit(*make_data(40, 8))
 
 
 @pytest.fixture(scope="session")

@@ -71,8 +71,7 @@ def assert_agrees_with_clarabel(model, X, y, solvers=None):
         assert found.primal == pytest.approx(optimum, rel=1e-6, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", SPARSE_MODELS)
-def test_a_working_set_gives_the_optimum_on_all_columns(name, monkeypatch):
+def working_set_sizes(monkeypatch):
     sizes, solve = [], working_set._on_working_set
 
     def counted(method, parts, working, *rest):
@@ -80,8 +79,22 @@ def test_a_working_set_gives_the_optimum_on_all_columns(name, monkeypatch):
         return solve(method, parts, working, *rest)
 
     monkeypatch.setattr(working_set, "_on_working_set", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("name", SPARSE_MODELS)
+def test_a_working_set_gives_the_optimum_on_all_columns(name, monkeypatch):
+    monkeypatch.setattr("convexreg.solvers.interior.SMALL_ENTRIES", 0)
+    sizes = working_set_sizes(monkeypatch)
     assert_agrees_with_clarabel(SPARSE_MODELS[name], *wide())
     assert 0 < min(sizes) < P / 3
+
+
+@pytest.mark.parametrize(("lam", "whole"), [(1.0, True), (10.0, False)])
+def test_a_small_x_goes_whole_if_many_columns_pull(lam, whole, monkeypatch):
+    sizes = working_set_sizes(monkeypatch)
+    assert_agrees_with_clarabel(cr.Lasso(lam=lam, loss="absolute", solver="interior"), *wide())
+    assert (not sizes) == whole
 
 
 def largest(b):
