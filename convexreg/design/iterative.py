@@ -133,7 +133,7 @@ def has_max_rank(design: Design) -> bool:
     if not patience(design):
         return False
     if design.max_rank == design.n_live:
-        return (found := dependent_columns(design)) is not None and not found @ design.norms
+        return (found := design.dependent_columns) is not None and not found @ design.norms
     probe, roots = np.random.default_rng(0).normal(size=design.n), design.centred.root_weights
     probe -= roots * (design.fit_intercept * (roots @ probe) / design.centred.total_weight)
     left = _outside(design, Scaled(design, design.inverse_norms), probe)

@@ -331,11 +331,16 @@ class Design:
         return self.max_rank if iterative.has_max_rank(self) else self.spectrum.rank
 
     @cached_property
+    def dependent_columns(self) -> Mask | None:
+        """By products with X, where those have `patience`; None if they do not settle."""
+        return iterative.dependent_columns(self)
+
+    @cached_property
     def full_rank(self) -> bool:
         """Whether least squares is unique, the constant columns aside."""
         if self.max_rank < self.n_live:
             return False
-        if iterative.patience(self) and (found := iterative.dependent_columns(self)) is not None:
+        if iterative.patience(self) and (found := self.dependent_columns) is not None:
             return not found[self.norms > 0].any()
         return self.spectrum.rank == self.n_live
 

@@ -126,7 +126,7 @@ class OLS(Estimator):
         self.rank_: Any = design.max_rank
         self._correlations = None
         if iterative.patience(design) and (design.p > design.n or not design.factor_fits):
-            known, dependent = iterative.has_max_rank(design), iterative.dependent_columns(design)
+            known, dependent = iterative.has_max_rank(design), design.dependent_columns
             self.vif_ = np.full(design.p, np.nan)
             self.vif_[[] if dependent is None else dependent] = np.inf
             if not design.factor_fits or (known and np.isinf(self.vif_).all()):
